@@ -1,0 +1,5 @@
+"""Not yet stored as data: these types are pickled."""
+
+
+def split(value: object) -> None:
+    return None

@@ -1,0 +1,145 @@
+"""The stored form: a header, the root, a table of pieces, then the pieces."""
+
+from __future__ import annotations
+
+import os
+from collections import namedtuple
+from struct import Struct
+
+from ensue.errors import EnsueError, Unstorable
+from ensue.values import kinds
+from ensue.values.decode import decode
+from ensue.values.encode import Encoder, digest_of_root
+from ensue.values.wire import Blob, allowance
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+    from typing import Any, NamedTuple
+
+    class Packed(NamedTuple):
+        digest: str
+        chunks: list[bytes | memoryview]  # They may be views of the value: write them before it changes.
+        plain: bool
+        paths: tuple[str, ...]
+        refs: tuple[str, ...]  # "module:qualname", or "module:" for a module itself.
+
+else:  # Importing `typing` takes several times as long as all of this package.
+    Packed = namedtuple("Packed", "digest chunks plain paths refs")
+
+MAGIC, VERSION = b"ENSUEVAL", 1
+_HEADER = Struct("<8sBcQQ")  # Magic, version, D for data or P for a pickle, size of the root, number of pieces.
+_ENTRY = Struct("<32sQQ")  # Digest, offset, size.
+_MAP_FROM = 1 << 20
+
+
+def pack(value: object) -> Packed:
+    encoder = Encoder()
+    root = encoder.encode(value)
+    digest, paths, refs = digest_of_root(root), tuple(sorted(encoder.paths)), tuple(sorted(encoder.refs))
+    # Pickle keeps sharing, which a value needs if it would be vast without.
+    if encoder.plain and encoder.expanded <= allowance(sum(map(_size, encoder.pieces.values()))):
+        return Packed(digest, _chunks(b"D", root, encoder.pieces), True, paths, refs)
+    from ensue.values.pickles import dump
+
+    return Packed(digest, _chunks(b"P", *dump(value, encoder)), False, paths, refs)
+
+
+def _size(piece: bytes | Blob) -> int:
+    return piece.size if isinstance(piece, Blob) else len(piece)
+
+
+def _chunks(mode: bytes, root: bytes, pieces: Mapping[bytes, bytes | Blob]) -> list[bytes | memoryview]:
+    table = []
+    body: list[bytes | memoryview] = []
+    at = _HEADER.size + len(root) + _ENTRY.size * len(pieces)
+    for digest, piece in sorted(pieces.items()):
+        if isinstance(piece, Blob):
+            body += (bytes(-at % 64), *piece.chunks)
+            at += -at % 64
+        else:
+            body.append(piece)
+        table.append(_ENTRY.pack(digest, at, _size(piece)))
+        at += _size(piece)
+    header = _HEADER.pack(MAGIC, VERSION, mode, len(root), len(pieces))
+    return [chunk for chunk in (header, root, b"".join(table), *body) if len(chunk)]
+
+
+def unpack(data: bytes) -> Any:
+    """Rebuild a value. This runs code unless `is_plain(data)`."""
+    return _read(memoryview(data).toreadonly())
+
+
+def load(path: str) -> Any:
+    """Rebuild a value from a file. Large arrays are private maps of it: writing to them leaves the file alone."""
+    return _read(_view(path))
+
+
+def is_plain(source: str | bytes) -> bool:
+    """Tell whether a file (by its path) or bytes hold a sound value that loads without running what it names."""
+    try:
+        stored = _Stored(_view(source) if isinstance(source, str) else memoryview(source).toreadonly())
+        if not stored.plain:
+            return False
+        decode(bytes(stored.root), stored.piece, kinds.vet)
+    except Exception:
+        return False
+    return True
+
+
+def _view(path: str) -> memoryview:
+    with open(path, "rb", buffering=0) as file:
+        # A map holds a descriptor for as long as it lives, and a task may have thousands of arguments.
+        if os.fstat(file.fileno()).st_size < _MAP_FROM or file.fileno() >= 200:
+            return memoryview(file.readall())
+        import mmap
+
+        return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY))
+
+
+def _read(view: memoryview) -> Any:
+    try:
+        stored = _Stored(view)
+        if stored.plain:
+            return decode(bytes(stored.root), stored.piece)
+        from ensue.values.pickles import restore
+
+        return restore(stored.root, stored.piece)
+    except (EnsueError, MemoryError):
+        raise
+    except Exception as error:
+        raise Unstorable(
+            f"a stored value cannot be loaded ({type(error).__name__}: {error}); "
+            "run the task that made it again, with --force"
+        ) from error
+
+
+class _Stored:
+    def __init__(self, view: memoryview) -> None:
+        if view[: len(MAGIC)] != MAGIC:
+            raise ValueError("it is not in Ensue's format")
+        _, version, mode, size, count = _HEADER.unpack_from(view)
+        if version != VERSION or mode not in (b"D", b"P"):
+            raise ValueError(f"its format has version {version}, and this Ensue reads version {VERSION}")
+        self.plain = mode == b"D"
+        start = _HEADER.size + size
+        end = start + count * _ENTRY.size
+        self.root = view[_HEADER.size : start]
+        self._pieces: dict[bytes, memoryview] = {}
+        for digest, offset, length in _ENTRY.iter_unpack(view[start:end]):
+            if offset < end:
+                raise ValueError("its pieces overlap")
+            end = offset + length
+            self._pieces[digest] = view[offset:end]
+        if end != len(view):
+            raise ValueError(f"it has {len(view)} bytes, not {end}")
+        self._left = allowance(len(view))
+
+    def piece(self, digest: bytes) -> memoryview:
+        view = self._pieces[digest]
+        # Only the first array to use these bytes may have them for its own; read-only ones are copied.
+        self._pieces[digest] = view.toreadonly()
+        self._left -= len(view)
+        if self._left < 0 and self.plain:
+            raise ValueError("it repeats its pieces too often")
+        return view
