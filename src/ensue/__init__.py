@@ -1,3 +1,37 @@
-"""Ensue: an incremental build and pipeline engine."""
+"""An incremental build and pipeline engine that watches what each task really touches."""
 
 __version__ = "0.1.0"
+
+# Names load on first use: the command line imports this package, and a run with nothing to do needs none of them.
+_HOMES = {
+    "ensue.graph.declare": ("env", "glob", "out", "out_dir", "param", "sh"),
+    "ensue.graph.function": ("Changes", "task"),
+    "ensue.graph.handle": ("Handle",),
+    "ensue.transforms": ("convert", "transform"),
+    "ensue.api": ("run",),
+    "ensue.errors": ("EnsueError", "Mistake", "TaskFailed"),
+}
+__all__ = ["Changes", "EnsueError", "Handle", "Mistake", "TaskFailed"]
+__all__ += ["convert", "env", "glob", "out", "out_dir", "param", "run", "sh", "task", "transform"]
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from ensue.api import run
+    from ensue.errors import EnsueError, Mistake, TaskFailed
+    from ensue.graph.declare import env, glob, out, out_dir, param, sh
+    from ensue.graph.function import Changes, task
+    from ensue.graph.handle import Handle
+    from ensue.transforms import convert, transform
+else:
+
+    def __getattr__(name):
+        for home, names in _HOMES.items():
+            if name in names:
+                found = globals()[name] = getattr(__import__(home, fromlist=[name]), name)
+                return found
+        if name in ("tensor", "models"):
+            return __import__(f"ensue.{name}", fromlist=["_"])
+        raise AttributeError(f"module 'ensue' has no attribute {name!r}")
+
+    def __dir__():
+        return __all__

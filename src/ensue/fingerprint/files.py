@@ -1,0 +1,209 @@
+"""The states of files and the entries of folders, each read once for as long as its signature holds."""
+
+from __future__ import annotations
+
+import marshal
+import os
+import stat as modes
+import time
+from collections.abc import Callable, Iterator
+
+from ensue import ledger
+from ensue.fingerprint import signature
+from ensue.fingerprint.digest import blake3, of_bytes, of_data
+from ensue.paths import STATE
+
+MISSING, FOLDER, SPECIAL, UNREADABLE = "-", "d", "s", "u"
+CHUNK = 1 << 20
+_SHARDS = 256
+_MEMO = f"{STATE}/digests"
+
+
+def chunks(path: str) -> Iterator[bytes]:
+    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    try:
+        size = 1 << 16
+        while data := os.read(descriptor, size):
+            yield data
+            size = CHUNK if len(data) == size else size
+    finally:
+        os.close(descriptor)
+
+
+def digest_file(path: str) -> str:
+    hasher = blake3()
+    for data in chunks(path):
+        hasher.update(data)
+    return hasher.hexdigest()
+
+
+def file_state(digest: str, mode: int) -> str:
+    return digest + "x" if mode & 0o100 else digest
+
+
+def entries_of(folder: str) -> tuple[str, ...] | None:
+    """Return the sorted names in a folder, with "/" after each folder, or None if it cannot be listed."""
+    try:
+        with os.scandir(folder) as found:
+            return tuple(sorted([e.name + "/" if e.is_dir(follow_symlinks=False) else e.name for e in found]))
+    except OSError:
+        return None
+
+
+def module_entries(entries: tuple[str, ...] | None, name: str) -> tuple[str, ...]:
+    """Return those entries of a folder that could change the import of `name`, or that end like `*name`."""
+    from bisect import bisect_left
+
+    if not entries:
+        return ()
+    if name.startswith("*"):
+        return tuple(entry for entry in entries if entry.rstrip("/").endswith(name[1:]))
+    near = entries[bisect_left(entries, name) : bisect_left(entries, name + "0")]
+    return tuple(
+        entry
+        for entry in near
+        if entry in (name, name + "/") or (entry[len(name)] == "." and entry.endswith((".py", ".pyc", ".so")))
+    )
+
+
+class Files:
+    """One run's view of the disk. What it has seen stays as seen until `forget` is called."""
+
+    def __init__(self, by_mtime: Callable[[str], bool] | None = None) -> None:
+        self.by_mtime = by_mtime
+        self.seen: dict[str, tuple[int, str]] = {}
+        self._listed: dict[str, tuple[int, tuple[str, ...] | None]] = {}
+        # Seen within one clock tick of a write: the signature does not yet vouch for the content.
+        self._young: set[str] = set()
+        self._stored: list[bytes] | None = None
+        self._shards: dict[int, dict[str, tuple[int, str]]] = {}
+        self._dirty: set[int] = set()
+
+    def look(self, path: str) -> tuple[int, str]:
+        """Return the signature and the state of a path, without following a final link."""
+        found = self.seen.get(path)
+        if found is None:
+            found = self.seen[path] = self._look(path)
+        return found
+
+    def state(self, path: str) -> str:
+        return self.look(path)[1]
+
+    def fresh(self, path: str) -> tuple[int, str]:
+        found = self.seen[path] = self._look(path)
+        return found
+
+    def forget(self, path: str) -> None:
+        """Note that a path may have been written, which may also have made the folders above it."""
+        self.seen.pop(path, None)
+        self._listed.pop(path, None)
+        while path := path.rpartition("/")[0]:
+            self._listed.pop(path, None)
+            self.seen.pop(path, None)
+        self._listed.pop(".", None)
+
+    def forget_all(self) -> None:
+        self.seen.clear()
+        self._listed.clear()
+
+    def learn(self, path: str, stat: os.stat_result, state: str, young: bool) -> None:
+        """Take the state of a file that the caller has just read or written."""
+        self.seen[path] = found = (signature.of_stat(stat), state)
+        if young:
+            self._young.add(path)
+        else:
+            self._young.discard(path)
+            number, shard = self._shard(path)
+            shard[path] = found
+            self._dirty.add(number)
+
+    def _look(self, path: str) -> tuple[int, str]:
+        try:
+            stat = os.lstat(path)
+            if modes.S_ISDIR(stat.st_mode):
+                return signature.A_FOLDER, FOLDER
+            signed = signature.of_stat(stat)
+            if modes.S_ISLNK(stat.st_mode):
+                return signed, "l:" + os.readlink(path)
+        except (OSError, ValueError):
+            return signature.ABSENT, MISSING
+        if not modes.S_ISREG(stat.st_mode):
+            return signed, SPECIAL
+        if self.by_mtime and self.by_mtime(path):
+            return signed, f"t:{stat.st_size}:{stat.st_mtime_ns}"
+        known = self._shard(path)[1].get(path)
+        if known and known[0] == signed:
+            return known
+        young = is_young(stat)
+        try:
+            state = file_state(digest_file(path), stat.st_mode)
+        except OSError:
+            return signed, UNREADABLE
+        self.learn(path, stat, state, young)
+        return signed, state
+
+    def listing(self, folder: str, again: bool = False) -> tuple[int, tuple[str, ...] | None]:
+        found = self._listed.get(folder)
+        if found and not again:
+            return found
+        try:
+            stat = os.stat(folder + "/.")
+        except (OSError, ValueError):
+            found = self._listed[folder] = (signature.ABSENT, None)
+            return found
+        signed = signature.of_stat(stat)
+        if not found or found[0] != signed or folder + "/." in self._young:
+            (self._young.add if signature.unsettled(stat) else self._young.discard)(folder + "/.")
+            found = self._listed[folder] = (signed, entries_of(folder))
+        return found
+
+    def settle(self) -> set[str]:
+        """Read again what was too young to be vouched for, and return the paths of which that is still so."""
+        doubtful = set()
+        for path in list(self._young):
+            listed = path.endswith("/.")
+            before = self._listed.get(path[:-2]) if listed else self.seen.get(path)
+            try:
+                wait_out(os.lstat(path))
+            except OSError:
+                continue
+            if before != (self.listing(path[:-2], again=True) if listed else self._look(path)) or path in self._young:
+                doubtful.add(path)
+        return doubtful
+
+    def _shard(self, path: str) -> tuple[int, dict[str, tuple[int, str]]]:
+        number = ledger.crc32(path.encode(errors="surrogateescape")) % _SHARDS
+        shard = self._shards.get(number)
+        if shard is None:
+            if self._stored is None:
+                self._stored = next(iter(ledger.read(_MEMO)), None) or [b""] * _SHARDS
+            shard = self._shards[number] = marshal.loads(self._stored[number]) if self._stored[number] else {}
+        return number, shard
+
+    def save(self) -> None:
+        if self._dirty and self._stored:
+            for number in self._dirty:
+                self._stored[number] = ledger.encode(self._shards[number])
+            self._dirty.clear()
+            ledger.replace(_MEMO, ledger.frame(self._stored))
+
+
+def wait_out(stat: os.stat_result) -> None:
+    """Let the clock tick of a file's last write pass, if that is a matter of milliseconds."""
+    while 0 < signature.unsettled(stat) < 30_000_000:
+        time.sleep(0.0005)
+
+
+def is_young(stat: os.stat_result) -> bool:
+    """Call before reading a file. Waiting out the tick is cheaper than reading a large one twice."""
+    if stat.st_size > 4 * CHUNK:
+        wait_out(stat)
+    return signature.unsettled(stat) > 0
+
+
+def text_state(value: str | None) -> str:
+    return MISSING if value is None else of_bytes(os.fsencode(value))[:32]
+
+
+def names_state(names: tuple[str, ...] | None) -> str:
+    return MISSING if names is None else of_data(names)[:32]

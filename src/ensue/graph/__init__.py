@@ -1,0 +1,1 @@
+"""Declares tasks and turns them into data."""

@@ -1,0 +1,107 @@
+"""The words of a build file, apart from `task`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, TypeVar
+
+from ensue import paths, settings
+from ensue.errors import Mistake
+from ensue.fingerprint.files import entries_of, names_state
+from ensue.graph import sources
+from ensue.graph.arguments import Arguments, Output, Variable
+from ensue.graph.context import current
+from ensue.graph.handle import Handle
+
+T = TypeVar("T")
+
+
+def sh(text: str, /, **arguments: Any) -> Handle:
+    """Declare a command. Each `{name}` in the text is replaced by that argument, quoted."""
+    if not isinstance(text, str) or not text.strip() or "\0" in text:
+        raise Mistake(f"sh takes the text of a command, not {text!r}")
+    return Handle(str(text), Arguments(arguments, command=True), {})
+
+
+def out(path: str | os.PathLike[str]) -> Output:
+    """Mark an argument as a file that the task makes."""
+    return Output(path, folder=False, resume=False)
+
+
+def out_dir(path: str | os.PathLike[str], resume: bool = False) -> Output:
+    """Mark an argument as a folder that the task fills. With `resume`, what a failed try left there is kept."""
+    return Output(path, folder=True, resume=bool(resume))
+
+
+def env(name: str, default: str | None = None, secret: bool = False) -> Variable:
+    """Stand for a variable, which is read when the task is checked."""
+    if not isinstance(name, str) or not name or "=" in name:
+        raise Mistake(f"env takes the name of a variable, not {name!r}")
+    if name in (f"ENSUE_{word.upper()}" for word in settings.CREDENTIALS):
+        raise Mistake(f"{name} is Ensue's own credential and reaches no task; use a variable of another name")
+    return Variable(name, None if default is None else str(default), bool(secret))
+
+
+def glob(*patterns: str | os.PathLike[str], exclude: str | Iterable[str] = ()) -> list[Path]:
+    """Return the source files that match, sorted. What tasks make is left out."""
+    if not all(isinstance(pattern, str | os.PathLike) for pattern in patterns):
+        raise Mistake(f"glob takes patterns one by one, as in glob('*.c', '*.h'), not {patterns!r}")
+    root = current.root
+    excluded = [exclude] if isinstance(exclude, str | os.PathLike) else exclude
+    key = sources.key_of(*([paths.normal(os.fspath(one), root) for one in group] for group in (patterns, excluded)))
+    found = current.quietly(lambda: sources.find(key, lambda at: entries_of(os.path.join(root, at)), current.made))
+    current.observed[key] = names_state(found)
+    return [Path(path) for path in found]
+
+
+def param(name: str, default: T) -> T:
+    """Return a value of the default's type, which `ensue run name=value` or the settings may change."""
+    if not isinstance(name, str) or not name or "=" in name:
+        raise Mistake(f"param takes a name without '=', not {name!r}")
+    if current.running:
+        raise Mistake(f"param({name!r}) is called inside a task; call it in the build file and pass the value")
+    value = default
+    if name in current.given:
+        try:
+            value = _like(default, current.given[name])
+        except (ValueError, TypeError, KeyError, ArithmeticError):
+            wanted = "true or false" if isinstance(default, bool) else f"of type {type(default).__name__}"
+            raise Mistake(f"the parameter {name} is {current.given[name]!r}, but must be {wanted}") from None
+    current.params[name] = str(value)
+    return value
+
+
+def _like(default: Any, given: Any) -> Any:
+    kind = type(default)
+    if default is None or (type(given) is kind and kind not in (list, tuple)):
+        return given
+    if kind is bool:
+        return settings.boolean(given)
+    if kind is dict or (kind in (list, tuple) and str(given).startswith("[") and isinstance(given, str)):
+        import json
+
+        given = json.loads(given)
+        if kind is dict:
+            return dict(given)
+    if kind in (list, tuple):
+        items = given if isinstance(given, list) else [item.strip() for item in str(given).split(",") if item.strip()]
+        return kind(_like(default[0] if default else None, item) for item in items)
+    if hasattr(kind, "__members__"):
+        return {key.lower(): one for one in kind for key in (str(one.value), one.name)}[str(given).lower()]
+    return getattr(kind, "fromisoformat", kind)(str(given))
+
+
+def head(path: str | os.PathLike[str], size: int) -> bytes:
+    """Read the start of a file so that only those bytes count: a plan may depend on a header but not on the data."""
+    local = paths.normal(os.fspath(path), current.root)
+
+    def read() -> bytes:
+        with open(os.path.join(current.root, local), "rb") as file:
+            return file.read(size)
+
+    current.observed[key := f"h{size}:{local}"] = names_state(None)
+    data: bytes = current.quietly(read)
+    current.observed[key] = names_state((data.hex(),))
+    return data

@@ -1,0 +1,195 @@
+"""`@task`: a function whose calls declare tasks."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import sys
+from collections.abc import Callable
+from typing import Any, Generic, ParamSpec, TypeVar, overload
+
+from ensue.errors import Mistake
+from ensue.graph import options as known
+from ensue.graph.arguments import Arguments
+from ensue.graph.context import current
+from ensue.graph.handle import Handle
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class Changes:
+    """Which files of a task's `Path` arguments differ from its last run. Annotate a parameter with it to get one."""
+
+    def __init__(self, added: Any = (), modified: Any = (), removed: Any = (), incremental: bool = False) -> None:
+        from pathlib import Path
+
+        self.added = [Path(path) for path in added]
+        self.modified = [Path(path) for path in modified]
+        self.removed = [Path(path) for path in removed]
+        self.incremental = incremental
+
+    def __repr__(self) -> str:
+        return f"Changes({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"
+
+
+class Task(Generic[P, R]):
+    __wrapped__: Callable[P, R]
+
+    def __init__(self, function: Callable[P, R], settings: dict[str, Any]) -> None:
+        if not callable(function) or isinstance(function, Task):
+            raise Mistake(f"@task takes one plain function, not {function!r}; give options by name, as in name=...")
+        functools.update_wrapper(self, function, updated=())
+        self.settings = settings
+        named = _innermost(function)
+        self.label: str = getattr(named, "__name__", type(named).__name__).strip("<>")
+        self._stem = f"{getattr(named, '__module__', '')}:{getattr(named, '__qualname__', self.label)}"
+        # A function made while a task runs exists in no other process, so it travels as a pickle.
+        self.local = current.running and not _importing()
+        self._register()
+
+    def _register(self) -> None:
+        self.token = self._stem
+        count = 1
+        while current.tasks.setdefault(self.token, self) is not self:
+            count = max(count + 1, len(current.tasks) if count > 50 else 0)
+            self.token = f"{self._stem}#{count}"
+        if self.local:
+            from ensue.values import digest_of
+
+            self.token = f"{self._stem}#{digest_of(self.__wrapped__, _by_reference)[:16]}"
+
+    @functools.cached_property
+    def signature(self) -> Any:
+        import inspect
+
+        return inspect.signature(self.__wrapped__)
+
+    @functools.cached_property
+    def traits(self) -> dict[str, Any]:
+        """What the annotations say: which parameter takes `Changes`, and whether it returns nothing."""
+        found: dict[str, Any] = {}
+        for name, parameter in self.signature.parameters.items():
+            note = parameter.annotation
+            if note is Changes or (isinstance(note, str) and note.strip("'\"").rpartition(".")[2] == "Changes"):
+                found["changes"] = name
+        if self.signature.return_annotation in (None, "None"):
+            found["void"] = True
+        return found
+
+    @functools.cached_property
+    def _callers_signature(self) -> Any:
+        kept = [one for name, one in self.signature.parameters.items() if name != self.traits.get("changes")]
+        return self.signature.replace(parameters=kept)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Handle:
+        try:
+            bound = self._callers_signature.bind(*args, **kwargs)
+        except TypeError as error:
+            raise Mistake(f"this call does not fit {self.label}{self._callers_signature}: {error}") from None
+        bound.apply_defaults()
+        given = {
+            name: value
+            for name, value in bound.arguments.items()
+            # Other defaults count as code. These have to be arguments to do their work.
+            if value is not self.signature.parameters[name].default or _is_declarable(value)
+        }
+        settings = {**self.traits, **self.settings}
+        after = settings.pop("after", None)
+        handle = Handle(self, Arguments(given), settings)
+        return handle.options(after=after) if after is not None else handle
+
+    def invoke(self, arguments: dict[str, Any]) -> R:
+        import inspect
+
+        bound = inspect.BoundArguments(self.signature, arguments)  # type: ignore[arg-type]
+        bound.apply_defaults()
+        result = self.__wrapped__(*bound.args, **bound.kwargs)
+        if inspect.iscoroutine(result):
+            import asyncio
+
+            return asyncio.run(result)  # type: ignore[no-any-return]
+        return result
+
+    def __repr__(self) -> str:
+        return f"<task function {self.label}>"
+
+    def __reduce__(self) -> Any:
+        if not self.local and (current.hosted or _is_importable(self)):
+            return task_named, (self.token,)
+        state = {name: vars(self)[name] for name in ("__wrapped__", "settings", "label", "_stem", "local", "token")}
+        return object.__new__, (Task,), state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if not self.local:
+            self._register()
+
+    def __ensue_reach__(self, names: frozenset[str]) -> object:
+        """Code that calls a task only declares it, so the body is not within its reach."""
+        defaults = [(name, int(one.kind), one.default) for name, one in self.signature.parameters.items()]
+        declared = [
+            (*head, value if _is_declarable(value) else value is self.signature.empty) for *head, value in defaults
+        ]
+        return self.token, declared, self.traits, self.settings, self.__wrapped__ if "__wrapped__" in names else None
+
+
+def _by_reference(value: object) -> str | None:
+    return value.ident if isinstance(value, Handle) else value._stem if isinstance(value, Task) else None
+
+
+def _is_declarable(value: object) -> bool:
+    from pathlib import Path
+
+    from ensue.graph.arguments import Output, Variable
+
+    if type(value) in (list, tuple):
+        return any(map(_is_declarable, value))  # type: ignore[call-overload]
+    return isinstance(value, Path | Output | Variable | Handle)
+
+
+def _innermost(function: Any) -> Any:
+    """Find the function that a partial, or a decorator without `functools.wraps`, hides."""
+    for _ in range(20):
+        if isinstance(function, functools.partial):
+            function = function.func
+            continue
+        code = getattr(function, "__code__", None)
+        if code is None or "<locals>" not in function.__qualname__ or not code.co_flags & 0x0C:
+            break
+        cells = [cell.cell_contents for cell in function.__closure__ or () if "empty" not in repr(cell)[-8:]]
+        inner = [one for one in cells if hasattr(one, "__code__")]
+        if len(inner) != 1:
+            break
+        function = inner[0]
+    return function
+
+
+def _importing() -> bool:
+    frame: Any = sys._getframe()
+    while frame and frame.f_code.co_name != "_call_with_frames_removed":
+        frame = frame.f_back
+    return frame is not None
+
+
+def _is_importable(task: Task[..., Any]) -> bool:
+    module, _, name = task.token.partition(":")
+    return module != "__main__" and getattr(sys.modules.get(module), name, None) is task
+
+
+def task_named(token: str) -> Task[..., Any]:
+    if token not in current.tasks:
+        importlib.import_module(token.partition(":")[0])
+    if token not in current.tasks:
+        raise Mistake(f"the task function {token} no longer exists")
+    return current.tasks[token]
+
+
+@overload
+def task(function: Callable[P, R], /, **options: Any) -> Task[P, R]: ...
+@overload
+def task(**options: Any) -> Callable[[Callable[P, R]], Task[P, R]]: ...
+def task(function: Any = None, /, **options: Any) -> Any:
+    """Make a function a task: calling it declares work and returns a `Handle`."""
+    settings = {name: value for name, value in known.checked(options).items() if value is not None}
+    return Task(function, settings) if function is not None else lambda function: Task(function, settings)

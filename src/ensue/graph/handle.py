@@ -1,0 +1,133 @@
+"""A declared task, which stands for its result."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from ensue.errors import Mistake
+from ensue.fingerprint.digest import of_data
+from ensue.graph import options as known
+from ensue.graph.context import caller, current
+
+if TYPE_CHECKING:
+    from ensue.graph.arguments import Arguments
+    from ensue.graph.function import Task
+
+
+class HiddenHandle(Mistake):
+    """A handle was met where only a finished value will do."""
+
+
+class Handle:
+    """What calling a task gives. Pass it to other tasks, return it from one, or give it to `ensue.run`.
+
+    Besides the users' options, `settings` may hold some for kinds of task: `hidden` (left out of reports unless it
+    fails), `label` (the stem of its name), `reports` (names of the tasks that it stands for, which share its outcome)
+    and `details` (a line for `why`, `graph` and `report`).
+    """
+
+    def __init__(self, action: str | Task[..., Any], arguments: Arguments, settings: dict[str, Any]) -> None:
+        self.action = action
+        self.arguments = arguments
+        self.settings = settings
+        self.after: list[Handle] = []
+        self.where = caller()
+        self.planned = False  # it is part of the plan, so an extension may refer to it without repeating it
+        self._ident = ""
+        current.handles.append(self)
+
+    def options(self, **options: Any) -> Handle:
+        """Set options of this task, and return it."""
+        for name, value in known.checked(options).items():
+            if name == "after":
+                earlier = list(value) if isinstance(value, list | tuple) else [value] if value is not None else []
+                if not all(isinstance(one, Handle) for one in earlier):
+                    raise Mistake(f"the option after is {value!r}, but must be a handle or a list of handles")
+                self.after = earlier
+            elif value is None:
+                self.settings.pop(name, None)
+            else:
+                self.settings[name] = value
+        self._ident = ""
+        return self
+
+    def become(self, other: Handle) -> None:
+        """Do the work of a task that was declared for the purpose, and which leaves the graph. Options are kept."""
+        self.settings = {**other.settings, "label": self.label, **self.settings}
+        self.action, self.arguments, self._ident = other.action, other.arguments, ""
+        other.settings = {"replaced": True}
+
+    @property
+    def label(self) -> str:
+        if "label" in self.settings:
+            return str(self.settings["label"])
+        if not isinstance(self.action, str):
+            return self.action.label
+        if self.arguments.outputs:
+            return self.arguments.outputs[0][1]
+        return self.action.split()[0].rpartition("/")[2]
+
+    @property
+    def needs(self) -> list[Handle]:
+        return [handle for _, handle in self.arguments.needs]
+
+    @property
+    def ident(self) -> str:
+        """Digest of the declaration: equal declarations are one task."""
+        if not self._ident:
+            for handle in upstream([self], lambda one: [need for need in one.needs if not need._ident]):
+                action = handle.action if isinstance(handle.action, str) else (handle.action.token,)
+                needs = [need._ident for need in handle.needs]
+                handle._ident = of_data((action, handle.arguments.tree, needs, sorted(handle.settings.items())))[:32]
+        return self._ident
+
+    def __getitem__(self, key: Any) -> Handle:
+        from ensue.graph.builtin import part_of
+
+        return part_of(self, key)
+
+    def __repr__(self) -> str:
+        shown = ", ".join(f"{name}={text}" for name, text in self.arguments.described().items())
+        what = f"sh({self.action!r}{', ' * bool(shown)}" if isinstance(self.action, str) else f"{self.action.label}("
+        return (
+            f"<task {self.settings.get('name', self.label)}: {what}{shown}) at {self.where}; ensue.run gives its value>"
+        )
+
+    def _too_early(self, *_: object) -> NoReturn:
+        raise Mistake(
+            f"'{self.label}' has not run yet, so its handle has no value to use here. Pass the handle to a task, "
+            "which receives the value and may return more handles"
+        )
+
+    __bool__ = __iter__ = __len__ = __fspath__ = __int__ = __float__ = __lt__ = __gt__ = __le__ = __ge__ = _too_early
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = _too_early
+
+    def __format__(self, _: str) -> str:
+        return self._too_early() if current.hosted else repr(self)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        if not current.sending:
+            raise HiddenHandle(
+                f"the handle of '{self.label}' is inside an object that Ensue cannot look into; put it in a list, "
+                "tuple, dict or dataclass"
+            )
+        return object.__new__, (type(self),), {**self.__dict__, "_ident": ""}
+
+    def __ensue_reach__(self, names: frozenset[str]) -> str:
+        return self.ident
+
+
+def upstream(goals: Iterable[Handle], edges: Callable[[Handle], Iterable[Handle]]) -> list[Handle]:
+    """Return the goals and all that `edges` leads to, each after those it leads to."""
+    order, seen = [], set()
+    stack: list[tuple[Handle, bool]] = [(goal, False) for goal in goals][::-1]
+    while stack:
+        handle, ready = stack.pop()
+        if ready:
+            order.append(handle)
+        elif id(handle) not in seen:
+            seen.add(id(handle))
+            stack.append((handle, True))
+            stack += [(one, False) for one in edges(handle)][::-1]
+    return order

@@ -1,0 +1,108 @@
+"""The options of a task, checked as they are given."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+from ensue import paths, settings
+from ensue.errors import Mistake, suggestion
+from ensue.graph.context import current
+
+IN_KEY = ("env", "cwd", "wrap", "ignore", "trace")
+
+
+def _flag(value: object) -> bool:
+    if not isinstance(value, bool):
+        raise ValueError("True or False")
+    return value
+
+
+def _name(value: object) -> str:
+    if not isinstance(value, str) or not value.strip() or not value.isprintable():
+        raise ValueError("one line of text")
+    return str(value)
+
+
+def _whole(least: int) -> Callable[[object], int]:
+    def check(value: object) -> int:
+        if type(value) is not int or value < least:
+            raise ValueError(f"a whole number, at least {least}")
+        return value
+
+    return check
+
+
+def _seconds(value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not value > 0:
+        raise ValueError("a number of seconds above 0")
+    return float(value)
+
+
+def _path(value: object) -> str:
+    if not isinstance(value, str | os.PathLike):
+        raise ValueError("a path")
+    return paths.normal(os.fspath(value), current.root)
+
+
+def _texts(value: object) -> list[str]:
+    items = [value] if isinstance(value, str | os.PathLike) else value
+    if not isinstance(items, list | tuple | set) or not all(isinstance(item, str | os.PathLike) for item in items):
+        raise ValueError("text, or a list of texts")
+    return sorted(map(os.fspath, items))
+
+
+def _env(value: object) -> list[str] | dict[str, str]:
+    if not isinstance(value, dict):
+        return _texts(value)
+    for name, text in value.items():
+        if (
+            not isinstance(name, str)
+            or not name
+            or "=" in name
+            or not isinstance(text, str | int | float | os.PathLike)
+        ):
+            raise ValueError("a list of names, or a dict from names to text")
+    return {name: str(text) for name, text in sorted(value.items())}
+
+
+def _wrap(value: object) -> list[str]:
+    import shlex
+
+    words = shlex.split(value) if isinstance(value, str) else value
+    if not isinstance(words, list | tuple):
+        raise ValueError("a command, as text or as a list of words")
+    return [str(word) for word in words]
+
+
+_PUBLIC: dict[str, Callable[[object], object]] = {
+    "name": _name,
+    "default": _flag,
+    "after": lambda value: value,  # handles: see Handle.options
+    "always": _flag,
+    "cache": _flag,
+    "env": _env,
+    "cwd": _path,
+    "wrap": _wrap,
+    "cpus": _whole(1),
+    "memory": settings.size,
+    "gpus": _whole(0),
+    "timeout": _seconds,
+    "retries": _whole(0),
+    "ignore": _texts,
+    "trace": _flag,
+    "depfile": _path,
+}
+
+
+def checked(options: dict[str, Any]) -> dict[str, Any]:
+    result = {}
+    for name, value in options.items():
+        if name not in _PUBLIC:
+            raise Mistake(f"there is no option '{name}'.{suggestion(name, _PUBLIC)}")
+        try:
+            result[name] = None if value is None else _PUBLIC[name](value)
+        except ValueError as wanted:
+            raise Mistake(f"the option {name} is {value!r}, but must be {wanted}") from None
+    return result

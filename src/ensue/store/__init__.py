@@ -1,0 +1,1 @@
+"""Keeps bytes by digest and entries by key, here and in shared caches."""

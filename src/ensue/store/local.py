@@ -1,0 +1,170 @@
+"""The per-user cache. It takes no locks and never syncs: whatever is missing, torn or damaged is a miss.
+
+    v1/blobs/ab/DIGEST   the bytes with that digest
+    v1/keys/ab/KEY       frames of entries, oldest first
+
+A file's mtime is its last use, to within an hour. Trimming relies on that.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import marshal
+import os
+import time
+from collections.abc import Iterable
+
+from ensue import ledger
+from ensue.fingerprint.digest import blake3, of_bytes
+from ensue.fingerprint.files import chunks
+from ensue.records import Entry, Observed, entry_from
+
+INLINE = 2048  # a file up to this size lives in its entry: a file of its own would cost more than the task
+ENTRIES_PER_KEY = 16
+_HOUR = 3600
+
+
+def encode_set(observed: Observed) -> bytes:
+    """Return the canonical bytes of a set of observations, whose digest names it."""
+    return marshal.dumps(sorted(observed.items()), 2)
+
+
+class Store:
+    def __init__(self, folder: str, limit: int) -> None:
+        self.folder = f"{folder}/v1"
+        self.limit = limit
+        self.added = 0  # bytes of disk that this process has taken
+
+    def blob_path(self, digest: str) -> str:
+        return f"{self.folder}/blobs/{digest[:2]}/{digest}"
+
+    def key_path(self, key: str) -> str:
+        return f"{self.folder}/keys/{key[:2]}/{key}"
+
+    def has(self, digest: str) -> bool:
+        """Tell whether a blob is there, and count that as a use. Its bytes are checked when they are read."""
+        try:
+            self._use(path := self.blob_path(digest), os.stat(path))
+        except OSError:
+            return False
+        return True
+
+    def _use(self, path: str, stat: os.stat_result) -> None:
+        if abs(time.time() - stat.st_mtime) > _HOUR:
+            with contextlib.suppress(OSError):
+                os.utime(path)
+
+    def read(self, digest: str) -> bytes | None:
+        try:
+            data = b"".join(chunks(self.blob_path(digest)))
+        except OSError:
+            return None
+        if of_bytes(data) != digest:
+            self.discard(digest)
+            return None
+        return data
+
+    def copy_out(self, digest: str, descriptor: int) -> bool:
+        """Write a blob to an open file. Return False if it is missing or damaged; a failed write raises."""
+        hasher, source = blake3(), chunks(self.blob_path(digest))
+        while True:
+            try:
+                data = next(source, None)
+            except OSError:
+                return False
+            if data is None:
+                break
+            hasher.update(data)
+            ledger.write_all(descriptor, data)
+        if hasher.hexdigest() != digest:
+            self.discard(digest)
+            return False
+        self.has(digest)
+        return True
+
+    def discard(self, digest: str) -> None:
+        with contextlib.suppress(OSError):
+            os.unlink(self.blob_path(digest))
+
+    def put(self, pieces: Iterable[bytes], expected: str | None = None) -> str:
+        """Store bytes and return their digest. Raises OSError, or ValueError if the digest is not the expected one."""
+        temporary = self.temporary()
+        descriptor, hasher = ledger.create(temporary), blake3()
+        try:
+            for data in pieces:
+                hasher.update(data)
+                ledger.write_all(descriptor, data)
+            digest = hasher.hexdigest()
+            if expected not in (None, digest):
+                raise ValueError("the bytes do not match their digest")
+            self.adopt(temporary, digest)
+        except BaseException:
+            with contextlib.suppress(OSError):
+                os.unlink(temporary)
+            raise
+        finally:
+            os.close(descriptor)
+        return digest
+
+    def temporary(self) -> str:
+        return f"{self.folder}/tmp/{os.urandom(8).hex()}"
+
+    def adopt(self, path: str, digest: str) -> None:
+        """Move a file of the same file system, whose digest is known, into the cache."""
+        target = self.blob_path(digest)
+        self.added += _on_disk(os.stat(path).st_size)
+        try:
+            os.replace(path, target)
+        except FileNotFoundError:
+            os.makedirs(os.path.dirname(target), exist_ok=True)
+            os.replace(path, target)
+
+    def observations(self, digest: str) -> Observed | None:
+        data = self.read(digest)
+        return dict(marshal.loads(data)) if data and self.has(digest) else None
+
+    def entries(self, key: str) -> list[Entry]:
+        """Return what is known under a key, newest first. A later entry hides one that saw the same things."""
+        try:
+            descriptor = os.open(path := self.key_path(key), os.O_RDONLY)
+        except OSError:
+            return []
+        try:
+            self._use(path, stat := os.fstat(descriptor))
+            frames = ledger.parse(os.read(descriptor, stat.st_size))[0]
+        except OSError:
+            return []
+        finally:
+            os.close(descriptor)
+        found: list[Entry] = []
+        for entry in map(entry_from, reversed(frames)):
+            if not any(_same_case(entry, newer) for newer in found):
+                found.append(entry)
+        return found
+
+    def add(self, key: str, entry: Entry) -> None:
+        """Record an entry whose blobs are already stored. Raises OSError."""
+        data = ledger.frame(entry.flat())
+        descriptor = ledger.create(self.key_path(key), ledger.APPEND)
+        try:
+            ledger.write_all(descriptor, data)
+            size = os.lseek(descriptor, 0, os.SEEK_CUR)
+        finally:
+            os.close(descriptor)
+        self.added += _on_disk(len(data))
+        if size > len(data) * 2 * ENTRIES_PER_KEY:
+            kept = reversed(self.entries(key)[:ENTRIES_PER_KEY])
+            ledger.replace(self.key_path(key), b"".join(ledger.frame(one.flat()) for one in kept))
+
+
+def _same_case(one: Entry, other: Entry) -> bool:
+    return (one.observed, one.sets, one.place, one.unsigned) == (
+        other.observed,
+        other.sets,
+        other.place,
+        other.unsigned,
+    )
+
+
+def _on_disk(size: int) -> int:
+    return -(-size // 4096) * 4096
