@@ -1,0 +1,207 @@
+"""What importing a module did outside it. That counts for every task, and the declarations around it must not.
+
+Whatever a module does to its own globals, or through a function to those of another, shows in their values.
+"""
+
+from __future__ import annotations
+
+import ast
+from functools import partial
+from types import FunctionType
+
+from ensue.fingerprint.code import calls, syntax
+from ensue.fingerprint.code.frames import ENSUE, LIBRARY, Frame, calls_of
+from ensue.fingerprint.code.nodes import Node
+from ensue.fingerprint.code.reach import Reach
+from ensue.fingerprint.code.scopes import Scope, Scopes
+from ensue.fingerprint.code.syntax import Statement
+
+
+class Effects:
+    def __init__(self, scopes: Scopes) -> None:
+        self.scopes = scopes
+        self.reach = Reach(scopes, self._link_import, self._link_calls)
+        self._frames: dict[object, Frame] = {}
+        self._effectful: dict[Frame, bool] = {}
+        self._at_start = scopes.loaded()
+        self._counted = set(self._at_start)
+
+    def for_every_task(self) -> list[Node]:
+        return [self._node(self._frame(scope)) for scope in self._at_start if self._acts(self._frame(scope))]
+
+    def _link_import(self, node: Node, scope: Scope) -> None:
+        """A module that was loaded since counts only for the code that reaches it."""
+        if scope not in self._counted and self._acts(frame := self._frame(scope)):
+            node.edges.append(self._node(frame))
+
+    def _link_calls(self, node: Node) -> None:
+        """An object without a digest may have been made or changed by any call of the project's code at import."""
+
+        def fill(frame: Frame, calling: Node) -> None:
+            self._count(calling, frame, {*frame.callees}, sliced=False)
+
+        for frame in map(self._frame, self._at_start):
+            if frame.callees:
+                name = f"import-time calls in {frame.scope.name}"
+                node.edges.append(self.reach.graph.node("calls", name, partial(fill, frame), frame))
+
+    def _frame(self, subject: Scope | FunctionType) -> Frame:
+        if subject not in self._frames:
+            if isinstance(subject, Scope):
+                self._frames[subject] = Frame(self.scopes, subject)
+            else:
+                scope = self.scopes.of(subject.__globals__)
+                self._frames[subject] = Frame(self.scopes, scope, subject, self._frame(scope))
+        return self._frames[subject]
+
+    def _acts(self, start: Frame) -> bool:
+        """Whether running this changes something outside, itself or through the functions that it calls."""
+        if start not in self._effectful:
+            callers: dict[Frame, list[Frame]] = {start: []}
+            frames = [start]
+            for frame in frames:
+                for callee in self._called(frame) if frame not in self._effectful else ():
+                    if callee not in callers:
+                        frames.append(callee)
+                    callers.setdefault(callee, []).append(frame)
+            acting = [frame for frame in frames if self._effectful.setdefault(frame, False) or frame.effects]
+            for frame in acting:
+                self._effectful[frame] = True
+                acting += callers.pop(frame, ())
+        return self._effectful[start]
+
+    def _called(self, frame: Frame) -> list[Frame]:
+        return [self._frame(function) for functions in frame.callees.values() for function in functions]
+
+    def _node(self, frame: Frame) -> Node:
+        where = frame.scope.name + (f".{frame.function.__code__.co_qualname}" if frame.function else "")
+        return self.reach.graph.node("effects", f"import-time effects of {where}", partial(self._fill, frame), frame)
+
+    def _acting_callees(self, frame: Frame, statement: Statement) -> list[Frame]:
+        return [*filter(self._acts, map(self._frame, frame.callees.get(statement, ())))]
+
+    def _fill(self, frame: Frame, node: Node) -> None:
+        chosen = set(frame.effects)
+        plain: dict[Frame, None] = {}
+        for statement in frame.callees:
+            callees = self._acting_callees(frame, statement)
+            if statement in chosen or any(map(self._takes_arguments, callees)):
+                chosen.add(statement)
+            elif callees:  # Its arguments shape only the tasks that it declares.
+                chosen.update([statement.parent] if statement.parent else ())
+                if not plain.keys() >= set(callees):
+                    node.note(sum(other.index < statement.index for other in frame.effects), statement.branch)
+                plain.update(dict.fromkeys(callees))
+        for callee in plain:
+            node.link(self._node(callee))
+        self._count(node, frame, chosen, sliced=True)
+
+    def _takes_arguments(self, frame: Frame) -> bool:
+        """Whether the effects of a function may depend on what it is given."""
+        assert frame.function is not None
+        code = frame.function.__code__
+        starred = bool(code.co_flags & 4) + bool(code.co_flags & 8)
+        parameters = set(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount + starred])
+        acting = frame.effects.union(found for found in frame.callees if self._acting_callees(frame, found))
+        used = (chain[0] for statement in _slice(frame, acting) for chain in statement.summary.globals)
+        return not parameters.isdisjoint(used)
+
+    def _count(self, node: Node, frame: Frame, chosen: set[Statement], sliced: bool) -> None:
+        """Make these statements count, with those that lead up to them and the values that they use."""
+        cells = set()
+        for statement in _slice(frame, chosen):
+            node.note(statement.digest, statement.depth, statement.branch)
+            callees = self._acting_callees(frame, statement) if sliced else []
+            for callee in callees:
+                node.link(self._node(callee))
+            # A function called for its effects may also declare tasks, so only its effects count.
+            dropped = [frame.target(call.func).value for call in statement.discarded]
+            partly = [callee.function for callee in callees if any(callee.function is value for value in dropped)]
+            skipped = {
+                syntax.dotted(call.func)
+                for call in statement.discarded
+                if any(frame.target(call.func).value is function for function in partly)
+            }
+            chains = []
+            for chain in statement.summary.globals:
+                if chain[0] in frame.cells:
+                    cells.add(chain[0])
+                elif chain[0] in frame.imports and frame.function:
+                    for entry in frame.imports[chain[0]]:
+                        self.reach.through(node, frame.scope, frame.scope, entry, chain[1:], frozenset())
+                elif chain not in skipped and _is_settled(frame, chain[0], statement):
+                    chains.append(chain)
+            if isinstance(statement.node, syntax.Definition) and frame.function is None:
+                chains.append((statement.node.name,))
+            self.reach.code(node, frame.scope, statement.summary, chains)
+            self._mark_reads(node, frame, statement, skipped)
+        if frame.function is not None:
+            defaults = frame.function.__defaults__, frame.function.__kwdefaults__
+            held = [frame.cells[name] for name in sorted(cells)], self._takes_arguments(frame) and defaults
+            self.reach.value(node, frame.scope, held, frozenset())
+
+    def _mark_reads(self, node: Node, frame: Frame, statement: Statement, skipped: set[tuple[str, ...]]) -> None:
+        for call in calls_of(statement):
+            found = frame.target(call.func)
+            chain = syntax.dotted(call.func) or ("", getattr(call.func, "attr", ""))
+            if chain in skipped or (found.owner != ENSUE and calls.is_quiet(found.path or chain)):
+                continue
+            node.sees_import = True
+            node.sees_params |= found.owner != LIBRARY
+        stored = [target.value for target in statement.targets if isinstance(target, ast.Subscript)]
+        stored += [call.func.value for call in statement.discarded if isinstance(call.func, ast.Attribute)]
+        for part in statement.executed:
+            if isinstance(part, ast.Name | ast.Attribute) and part not in stored:
+                node.sees_import |= frame.target(part).path == ("os", "environ")
+
+
+def _slice(frame: Frame, chosen: set[Statement]) -> list[Statement]:
+    """Add the heads above the statements, and the sources of each name whose value at the time is gone."""
+    found = set(chosen)
+    queue = [*chosen]
+    for statement in queue:
+        needed = [statement.parent] if statement.parent else []
+        for name in {chain[0] for chain in statement.summary.globals}:
+            if not _is_settled(frame, name, statement):
+                needed += _sources(frame, name, statement)
+        queue += [other for other in needed if other not in found]
+        found.update(needed)
+    return sorted(found, key=lambda statement: statement.index)
+
+
+def _is_settled(frame: Frame, name: str, statement: Statement) -> bool:
+    """Whether the name is a global that still holds what it held when the statement ran."""
+    if frame.function is not None:
+        return name not in frame.locals
+    touching = frame.body.touching.get(name, [])
+    if name in frame.imports:  # Changes to another module's object are effects themselves.
+        touching = [other for other in touching if name in other.binds]
+    return not touching or (touching[-1].index < statement.index and not _share_loop(touching[-1], statement))
+
+
+def _sources(frame: Frame, name: str, statement: Statement) -> list[Statement]:
+    found = []
+    for other in reversed(frame.body.touching.get(name, [])):
+        if name in frame.imports and name not in other.binds:
+            continue
+        if other.index < statement.index or _share_loop(other, statement):
+            found.append(other)
+            if other.index < statement.index and name in other.binds and _always_precedes(other, statement):
+                if not isinstance(other.node, ast.AugAssign):
+                    break
+    return found
+
+
+def _share_loop(one: Statement, other: Statement) -> bool:
+    return one.loop is not None and one.loop is other.loop
+
+
+def _always_precedes(earlier: Statement, statement: Statement) -> bool:
+    above: Statement | None = statement
+    while above is not None:
+        if above is earlier:
+            return True
+        if (above.parent, above.branch) == (earlier.parent, earlier.branch) and not isinstance(earlier.node, ast.For):
+            return True
+        above = above.parent
+    return False

@@ -1,0 +1,219 @@
+"""Judge the statements that run at import: those of a module, and those of the functions that they call."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import functools
+import sys
+from collections.abc import Iterator
+from functools import cached_property
+from types import FunctionType, MethodType
+from typing import Any, NamedTuple
+
+from ensue.fingerprint.code import calls, definitions, syntax
+from ensue.fingerprint.code.bytecode import Chain
+from ensue.fingerprint.code.objects import is_ours
+from ensue.fingerprint.code.scopes import MISSING, Scope, Scopes, attribute, imports_of, namespace_of
+
+LIBRARY, OTHER, OWN, ENSUE = "a library's", "another module's", "this module's", "Ensue's"
+_MAX_ALIASES = 20
+
+
+class Target(NamedTuple):
+    """What an expression such as `np.random.seed` stands for."""
+
+    owner: str
+    path: Chain = ()  # For a library's, from its top-level package.
+    value: Any = MISSING
+
+
+class Frame:
+    """The body of a module, or of one of its functions."""
+
+    def __init__(
+        self, scopes: Scopes, scope: Scope, function: FunctionType | None = None, outer: Frame | None = None
+    ) -> None:
+        self.scopes = scopes
+        self.scope = scope
+        self.function = function
+        self.outer = outer  # For a function, its module's.
+        self.body, self.imports = scope.body, scope.imports
+        self.locals: set[str] = set()
+        self.cells: dict[str, Any] = {}
+        if function is not None:
+            code = function.__code__
+            node = scope.functions.get((code.co_firstlineno, code.co_name)) if code.co_filename == scope.path else None
+            self.body = syntax.Body(node.body if node else [])
+            self.imports = imports_of(self.body)
+            self.locals = {*code.co_varnames, *code.co_cellvars}
+            self.cells = definitions.cells_of(function)
+
+    @cached_property
+    def callees(self) -> dict[syntax.Statement, list[FunctionType]]:
+        """The project's functions that each statement calls."""
+        found = {statement: [*self._callees(statement)] for statement in self.body.statements}
+        return {statement: functions for statement, functions in found.items() if functions}
+
+    @cached_property
+    def effects(self) -> set[syntax.Statement]:
+        """The statements that themselves change something outside the module."""
+        return {statement for statement in self.body.statements if self._is_effect(statement)}
+
+    def target(self, expression: ast.expr, aliases: int = _MAX_ALIASES) -> Target:
+        chain = syntax.dotted(expression)
+        if not chain:
+            return Target(OWN)
+        found = self._root(chain[0], aliases)
+        for name in chain[1:]:
+            found = self._member(found, name)
+        return found
+
+    def _root(self, name: str, aliases: int) -> Target:
+        if self.outer is not None and name not in self.locals and name not in self.cells:
+            return self.outer._root(name, aliases)
+        namespace = self.cells if self.function else self.scope.namespace or {}
+        value = namespace.get(name, MISSING)
+        for entry in self.imports.get(name, ()):
+            base = self.scope.absolute(entry.base, entry.level)
+            found = Target(OTHER if self.scopes.named(base) else LIBRARY, (*base.split("."),), sys.modules.get(base))
+            for inner in entry.attributes:
+                found = self._member(found, inner)
+            return self._known(found)
+        found = self._known(Target(OWN, (), value))
+        binders = self.body.touching.get(name, ())
+        if value is MISSING and not binders and name not in self.locals and hasattr(builtins, name):
+            return Target(LIBRARY, ("builtins", name))
+        if found.owner == OWN and not binders and "*" in self.imports:
+            return found._replace(owner=OTHER)
+        if found.owner == OWN and aliases and (origin := self._origins.get(name)):
+            # One alias of each name is followed, or a name that is rebound from itself would take for ever.
+            if (shared := self.target(origin, aliases - 1)).owner in (LIBRARY, OTHER):
+                return shared
+        return found
+
+    @cached_property
+    def _origins(self) -> dict[str, ast.expr]:
+        """For names that may be another's object under a new name, as in `rc = plt.rcParams`, the expression."""
+        found: dict[str, ast.expr] = {}
+        for statement in self.body.statements:
+            match statement.node:
+                case (
+                    ast.Assign(targets=[ast.Name(id=name)], value=value)
+                    | ast.AnnAssign(target=ast.Name(id=name), value=ast.expr() as value)
+                    | ast.For(target=ast.Name(id=name), iter=ast.Tuple(elts=[value, *_]) | ast.List(elts=[value, *_]))
+                ):
+                    made = [syntax.dotted(part) for part in ast.walk(value) if isinstance(part, ast.Call)][:1]
+                    if syntax.dotted(value) and all(chain and calls.gives_shared_state(chain[-1]) for chain in made):
+                        found.setdefault(name, value)
+        return found
+
+    def _member(self, found: Target, name: str) -> Target:
+        namespace = namespace_of(found.value)
+        value = namespace.get(name, MISSING) if namespace else attribute(found.value, name)
+        inner = Target(found.owner, (*found.path, name), value)
+        return inner if found.owner in (LIBRARY, ENSUE) else self._known(inner)
+
+    def _known(self, found: Target) -> Target:
+        """Correct the owner by the value, which may have come through an assignment or another module."""
+        value = found.value
+        if name := namespace_of(value).get("__name__"):
+            owner = OTHER if self.scopes.is_project_module(value) else LIBRARY
+            found = Target(owner, (*name.split("."),), value)
+        if found.owner != LIBRARY and callable(value) and (name := self.scopes.library_name(value)):
+            found = Target(LIBRARY, (*name.split("."),), value)
+        if is_ours(value) or (found.owner == LIBRARY and found.path[0] == "ensue"):
+            return found._replace(owner=ENSUE)
+        return found
+
+    def _callees(self, statement: syntax.Statement) -> Iterator[FunctionType]:
+        for expression in (*(call.func for call in calls_of(statement)), *_decorators(statement)):
+            found = self.target(expression)
+            value = found.value
+            if found.owner == ENSUE:
+                continue
+            if value is MISSING and found.owner == OWN and isinstance(expression, ast.Attribute):
+                yield from self._methods.get(expression.attr, ())
+            if issubclass(type(value), type):
+                candidates = [attribute(value, name) for name in ("__new__", "__init__", "__post_init__", "__enter__")]
+            else:
+                candidates = [_unwrapped(value, self.scopes), attribute(type(value), "__call__")]
+            yield from filter(self.scopes.is_project_function, candidates)
+
+    @cached_property
+    def _methods(self) -> dict[str, list[FunctionType]]:
+        """The receiver of `self.prepare()` is unknown, so any method of that name in the module may run."""
+        found: dict[str, list[FunctionType]] = {}
+        for cls in (self.scope.namespace or {}).values() if self.function else ():
+            if issubclass(type(cls), type) and not self.scopes.library_name(cls):
+                for name, value in (entry for base in cls.__mro__ for entry in vars(base).items()):
+                    if self.scopes.is_project_function(method := _unwrapped(value, self.scopes)):
+                        found.setdefault(name, []).append(method)
+        return found
+
+    def _is_effect(self, statement: syntax.Statement) -> bool:
+        changed = [target.value for target in statement.targets if isinstance(target, ast.Attribute | ast.Subscript)]
+        if isinstance(statement.node, ast.AugAssign) and isinstance(statement.node.target, ast.Name):
+            changed += [statement.node.target] * (statement.node.target.id in self.imports)
+        for call in calls_of(statement):
+            found = self.target(call.func)
+            dropped = any(call is other for other in statement.discarded)
+            if found.path in (("builtins", "setattr"), ("builtins", "delattr")):
+                changed += call.args[:1]
+            elif found.owner == LIBRARY:
+                if calls.is_setter(found.path) or (dropped and not calls.is_harmless(found.path)):
+                    return True
+            elif found.owner != ENSUE and self._is_project_code(found.value):
+                if any(self._is_library_module(argument) for argument in call.args):
+                    return True  # It may be there to be patched.
+            elif found.owner != ENSUE and dropped and isinstance(call.func, ast.Attribute):
+                if calls.starts_something(call.func.attr):
+                    return True
+                changed += [call.func.value] * (not calls.is_harmless(("", call.func.attr)))
+        owners = {self.target(part).owner for part in changed}
+        if LIBRARY in owners or (OTHER in owners and not self._declares(statement)):
+            return True
+        return any(self._registers(decorator, statement) for decorator in _decorators(statement))
+
+    def _is_project_code(self, value: object) -> bool:
+        return issubclass(type(value), type) or self.scopes.is_project_function(_unwrapped(value, self.scopes))
+
+    def _is_library_module(self, argument: ast.expr) -> bool:
+        found = self.target(argument)
+        return found.owner == LIBRARY and bool(namespace_of(found.value))
+
+    def _declares(self, statement: syntax.Statement) -> bool:
+        """Whether it handles tasks. Another module's table of them counts by value, for the code that reads it."""
+        if self.function is not None or statement in self.callees:
+            return True
+        names = (part for part in statement.executed if isinstance(part, ast.Name | ast.Attribute))
+        return any(self.target(part).owner == ENSUE for part in names)
+
+    def _registers(self, decorator: ast.expr, statement: syntax.Statement) -> bool:
+        found = self.target(decorator)
+        if found.owner != LIBRARY or calls.only_marks(found.path):
+            return False
+        # A decorator that gives back what it was given can only have put it somewhere.
+        result = (self.scope.namespace or {}).get(next(iter(statement.binds))) if self.function is None else None
+        own = decorator in getattr(statement.node, "decorator_list", ())
+        return calls.is_setter(found.path) or (own and self.scopes.is_project_function(result))
+
+
+def calls_of(statement: syntax.Statement) -> list[ast.Call]:
+    return [part for part in statement.executed if isinstance(part, ast.Call)]
+
+
+def _decorators(statement: syntax.Statement) -> list[ast.expr]:
+    return [found for part in statement.executed for found in getattr(part, "decorator_list", ())]
+
+
+def _unwrapped(value: Any, scopes: Scopes) -> Any:
+    """Look through methods, partials and libraries' wrappers for the function that a call runs."""
+    for _ in range(_MAX_ALIASES):
+        if value is MISSING or is_ours(value) or scopes.is_project_function(value):
+            break
+        if type(value) is MethodType:
+            value = value.__func__
+        else:
+            value = attribute(value, "func" if type(value) is functools.partial else "__wrapped__")
+    return value

@@ -1,0 +1,122 @@
+"""Which files are the project's code, and importing them from source alone."""
+
+from __future__ import annotations
+
+import os
+import sys
+from importlib import import_module
+from importlib.machinery import ModuleSpec, SourceFileLoader
+from types import ModuleType
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from types import CodeType
+
+MAIN = "ensuefile"
+
+_ENSUE = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__)))) + os.sep
+_STDLIB = os.path.dirname(os.path.abspath(os.__file__)) + os.sep
+_INSTALLED = {"site-packages", "dist-packages"}
+_COMPILED = (".pyc", ".so", ".pyd", ".dylib")
+
+
+class Modules:
+    def __init__(self, root: str, read: Callable[[str], bytes]) -> None:
+        self.root = os.path.abspath(root)
+        self.read = read
+        # The bytes that ran, by path. A fingerprint describes these, whatever was saved since.
+        self.sources: dict[str, bytes] = {}
+        self.spellings = tuple(dict.fromkeys([self.root, os.path.realpath(root)]))
+        self._owned: dict[str, bool] = {}
+        self._editable: list[str] | None = None
+
+    def install(self) -> None:
+        """Compile project modules from source. Bytecode is trusted by size and whole seconds, so it can be stale."""
+        # The class is patched, not a path hook: editable installs' finders and `spec_from_file_location` use it too.
+        inherited = super(SourceFileLoader, SourceFileLoader).get_code
+
+        def get_code(loader: SourceFileLoader, name: str) -> CodeType | None:
+            return self._compile(loader.path) if self.owns(loader.path) else inherited(loader, name)
+
+        SourceFileLoader.get_code = get_code  # type: ignore[method-assign,assignment]
+
+    def owns(self, filename: str) -> bool:
+        """Whether this is project source. Compiled modules never are: they count by their files, as libraries do."""
+        owned = self._owned.get(filename)
+        if owned is None:
+            owned = self._owned[filename] = self._owns(os.fspath(filename))
+        return owned
+
+    def run_main(self, path: str) -> ModuleType:
+        path = os.path.abspath(path)
+        module = sys.modules[MAIN] = ModuleType(MAIN)
+        module.__file__ = path
+        module.__package__ = ""
+        module.__loader__ = loader = SourceFileLoader(MAIN, path)
+        module.__spec__ = ModuleSpec(MAIN, loader, origin=path)
+        self._owned[path] = True
+        exec(self._compile(path), vars(module))
+        return module
+
+    def source(self, path: str) -> bytes:
+        if path not in self.sources:
+            self.sources[path] = self.read(path)
+        return self.sources[path]
+
+    def _compile(self, path: str) -> CodeType:
+        path = os.path.abspath(path)
+        source = self.sources[path] = self.read(path)
+        return compile(source, path, "exec", dont_inherit=True)
+
+    def _owns(self, filename: str) -> bool:
+        if filename.startswith("<") or filename.endswith(_COMPILED):
+            return False
+        path = os.path.abspath(filename)
+        if path.startswith((_ENSUE, _STDLIB)):
+            return False
+        if any(_is_source_under(root, path) for root in self.spellings):
+            return True
+        if not _INSTALLED.isdisjoint(path.split(os.sep)):
+            return False
+        if self._editable is None:
+            self._editable = _editable_folders()
+        return any(_is_source_under(folder, path) for folder in self._editable)
+
+
+def _is_source_under(folder: str, path: str) -> bool:
+    folder = os.path.join(folder, "")
+    if not path.startswith(folder) or not _INSTALLED.isdisjoint(path[len(folder) :].split(os.sep)):
+        return False
+    return not (sys.prefix.startswith(folder) and path.startswith(sys.prefix + os.sep))
+
+
+def _editable_folders() -> list[str]:
+    """Where `pip install -e` and its like point, by their `direct_url.json` (PEP 610)."""
+    import json
+    from glob import escape, glob
+    from urllib.parse import unquote, urlsplit
+
+    folders = []
+    for entry in sys.path:
+        if os.path.basename(entry) in _INSTALLED:
+            for record in glob(os.path.join(escape(entry), "*.dist-info", "direct_url.json")):
+                if os.path.basename(os.path.dirname(record)).startswith("ensue-"):
+                    continue
+                try:
+                    with open(record, "rb") as file:
+                        origin = json.load(file)
+                    if origin["dir_info"]["editable"]:
+                        folders.append(os.path.abspath(unquote(urlsplit(origin["url"]).path)))
+                except (OSError, ValueError, KeyError, TypeError):
+                    continue  # Not editable, so it counts by its files.
+    return folders
+
+
+def resolve(reference: str) -> object:
+    """Import and look up "module:qualname"."""
+    module, _, qualname = reference.partition(":")
+    found: object = import_module(module)
+    for name in filter(None, qualname.split(".")):
+        found = getattr(found, name)
+    return found

@@ -1,0 +1,219 @@
+"""Digest values that code holds. The functions and classes inside them become edges of the graph."""
+
+from __future__ import annotations
+
+import _thread
+import functools
+import sys
+import types
+import weakref
+from collections.abc import Callable
+from contextvars import ContextVar
+from enum import Enum
+from typing import Any
+
+from ensue.fingerprint.code.nodes import Node
+from ensue.fingerprint.code.scopes import MISSING, Scopes, attribute, namespace_of
+from ensue.values import digest_of
+
+WRAPPED = frozenset({"__wrapped__", "unwrap"})
+_DEPTH = 20  # Below this, text that starts with the project's location is left as it is.
+_CONTAINERS = (list, tuple, set, frozenset)
+_STATELESS = (
+    _thread.LockType,
+    _thread.RLock,
+    types.MemberDescriptorType,
+    types.GetSetDescriptorType,
+)
+_CACHED = type(functools.cache(len))
+_GENERATORS = {"_inst", "_rand"}  # Behind `random.shuffle` and `numpy.random.rand`; seeded anew in each process.
+_PLAIN_WRAPPERS = {"functools", "contextlib", "reprlib", "dataclasses"}
+
+
+class Walk:
+    """One node's values."""
+
+    def __init__(self, scopes: Scopes, node_of: Callable[[Any], Node], node: Node, names: frozenset[str]) -> None:
+        self.scopes = scopes
+        self.node_of = node_of  # For a function, a class or a project module.
+        self.node = node
+        self.names = names
+        self.opaque = False
+        self.asked_names = False
+        self.functions: list[types.FunctionType] = []
+        self.in_library = False  # A library holds some of `functions`, and may read their annotations.
+        self._tokens: dict[int, tuple[str, object]] = {}
+        self._counts: dict[str, int] = {}
+        self._edges: dict[str, Node] = {}
+        self._held: list[tuple[str, object]] = []
+
+    def add(self, value: object) -> None:
+        self._held.append(("", value))
+        digests = {token: self._digest(held) for token, held in self._held}  # `_held` grows.
+        # Sorted, since the members of a set are met in any order.
+        self.node.note(sorted(digests.items()))
+        for token in sorted(self._edges):
+            self.node.link(self._edges[token])
+
+    def _digest(self, value: object) -> str:
+        value = self._relocated(value, _DEPTH, {})
+        for leaf in (self._leaf, self._forgiving_leaf):
+            try:
+                return digest_of(value, leaf)
+            except Exception:  # Also whatever an object's own `__reduce__` or `__eq__` raises.
+                self.opaque = True
+        return "opaque"
+
+    def _forgiving_leaf(self, value: Any) -> str | None:
+        """Pass over only the objects that have no digest, so that those around them still count by value."""
+        try:
+            if (token := self._leaf(value)) is None:
+                digest_of(value, lambda inner: None if inner is value else "")
+            return token
+        except Exception:
+            state = attribute(value, "__dict__")
+            return self._hold(value, "opaque", (type(value), state if type(state) is dict else None))
+
+    def _leaf(self, value: Any) -> str | None:
+        if id(value) in self._tokens:
+            return self._tokens[id(value)][0]
+        cls = type(value)
+        if issubclass(cls, types.ModuleType):
+            if self.scopes.is_project_module(value):
+                return self._edge(value)
+            name = namespace_of(value).get("__name__")
+            return f"module {name}" if name in sys.modules else None
+        if is_ours(value):
+            return self._ours(value)
+        if callable(value) and (name := self.scopes.library_name(value)):
+            return name
+        if cls is types.FunctionType:
+            self.functions.append(value)
+            return self._edge(value)
+        if issubclass(cls, type):
+            return self._edge(value)
+        if issubclass(cls, Enum):  # Its class holds its value.
+            return f"{self._leaf(cls)}.{value._name_}" if value._name_ in cls.__members__ else None
+        if self.scopes.library_name(cls) is None:
+            self._leaf(cls)
+            return None
+        return self._library_object(value)
+
+    def _library_object(self, value: Any) -> str | None:
+        cls = type(value)
+        if cls.__module__.startswith("pathlib"):
+            text = self._relocated(str(value), 0, {})
+            return f"path {text}" if text != str(value) else None
+        if name := _singleton(value):
+            return name
+        if cls is _CACHED and value.cache_info().currsize:
+            self.node.sees_import = self.node.sees_params = True  # It will answer from what it did at import.
+        if (parts := _stand_in(value)) is not None:
+            return self._hold(value, cls.__name__, parts)
+        self.in_library |= callable(value) and cls.__module__ not in _PLAIN_WRAPPERS
+        return None
+
+    def _ours(self, value: Any) -> str:
+        self.asked_names = True
+        if type(function := value.__ensue_reach__(self.names | WRAPPED)) is types.FunctionType:
+            self.node.extras.append((WRAPPED, self.node_of(function)))  # Another function may be the one to unwrap it.
+        stand_in = value.__ensue_reach__(self.names)
+        return stand_in if type(stand_in) is str else self._hold(value, "ensue", stand_in)
+
+    def _edge(self, value: Any) -> str:
+        node = self.node_of(value)
+        token = self._token(value, node.name)
+        self._edges[token] = node
+        return token
+
+    def _hold(self, value: object, label: str, parts: object) -> str:
+        token = self._token(value, label)
+        self._held.append((token, parts))
+        return token
+
+    def _token(self, value: object, label: str) -> str:
+        self._counts[label] = count = self._counts.get(label, 0) + 1
+        self._tokens[id(value)] = (f"{label} {count}", value)
+        return f"{label} {count}"
+
+    def _relocated(self, value: Any, depth: int, done: dict[int, object]) -> Any:
+        """Copy builtin containers, with the project's location taken out of their text."""
+        cls = type(value)
+        if cls is str:
+            for root in self.scopes.modules.spellings:
+                if value.startswith(root) and value[len(root) : len(root) + 1] in ("", "/"):
+                    return "\0root" + value[len(root) :]
+        elif depth and (cls is dict or cls in _CONTAINERS):
+            if id(value) not in done:
+                done[id(value)] = value  # What a cycle finds.
+                items = value.items() if cls is dict else value
+                if not {str, dict, *_CONTAINERS}.isdisjoint(map(type, items)):
+                    copy = self._relocated
+                    done[id(value)] = (
+                        {copy(key, 0, done): copy(item, depth - 1, done) for key, item in items}
+                        if cls is dict
+                        else cls(copy(item, depth - 1, done) for item in items)
+                    )
+            return done[id(value)]
+        return value
+
+
+def is_ours(value: object) -> bool:
+    return attribute(type(value), "__ensue_reach__") is not MISSING
+
+
+def is_plain_wrapper(function: types.FunctionType) -> bool:
+    return function.__globals__.get("__name__") in _PLAIN_WRAPPERS
+
+
+def _singleton(value: object) -> str | None:
+    """Name an object that belongs to its library, like `os.environ`. Changes to it count as effects of importing."""
+    for name in ("stdin", "stdout", "stderr"):
+        if value is getattr(sys, name):
+            return f"sys.{name}"
+    module = type(value).__module__
+    entry = _owned_by(module).get(id(value))
+    return f"{module}.{entry[0]}" if entry else None
+
+
+@functools.cache
+def _owned_by(module: str) -> dict[int, tuple[str, object]]:
+    entries = namespace_of(sys.modules.get(module)).items() if module != "builtins" else ()
+    return {id(item): (name, item) for name, item in entries if name in _GENERATORS or not name.startswith("_")}
+
+
+def _stand_in(value: Any) -> object:
+    """Return what counts of a standard object that pickling refuses, or knows only by a name; else None."""
+    cls = type(value)
+    if cls in _STATELESS:
+        return ()
+    if cls is _CACHED:
+        return value.__wrapped__, value.cache_parameters()
+    if cls is types.MethodType:
+        return value.__func__, value.__self__
+    if cls is staticmethod or cls is classmethod:
+        return (value.__func__,)
+    if issubclass(cls, property):
+        return value.fget, value.fset, value.fdel
+    if cls is functools.cached_property:
+        return (value.func,)
+    if cls is types.MappingProxyType:
+        return (dict(value),)
+    if cls is weakref.ref:
+        return (value(),)
+    if cls is _thread._local:
+        return (vars(value),)
+    if cls is ContextVar:
+        try:
+            return value.name, value.get()
+        except LookupError:
+            return (value.name,)
+    if cls.__name__ == "_tuplegetter":  # A field of a named tuple. Its docstring would be pickled.
+        return value.__reduce__()[1][:1]
+    if cls.__name__ == "TypeAliasType":  # These three are pickled by name alone.
+        return value.__name__, value.__value__
+    if cls.__module__ == "typing" and cls.__name__ == "TypeVar":
+        return value.__name__, value.__bound__, value.__constraints__
+    if cls.__module__ == "typing" and cls.__name__ == "NewType":
+        return value.__name__, value.__supertype__
+    return None

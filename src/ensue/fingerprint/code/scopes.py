@@ -1,0 +1,169 @@
+"""The project's modules: those that are loaded, and those that a task will import late."""
+
+from __future__ import annotations
+
+import ast
+import sys
+from functools import cached_property
+from importlib.machinery import ModuleSpec, PathFinder
+from types import FunctionType, ModuleType
+from typing import Any
+
+from ensue.fingerprint.code import syntax
+from ensue.fingerprint.code.bytecode import Import
+from ensue.fingerprint.code.modules import Modules
+
+MISSING: Any = object()
+_HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
+
+
+class Scope:
+    """A module's globals. A late module has no `namespace`; a notebook or a namespace package has no `path`."""
+
+    def __init__(
+        self, modules: Modules, name: str, package: str, path: str | None, namespace: dict[str, Any] | None
+    ) -> None:
+        self.name = name
+        self.package = package
+        self.path = path
+        self.namespace = namespace
+        self.folders: list[str] = []  # Where its submodules lie.
+        self.readable = True
+        self._modules = modules
+
+    @cached_property
+    def tree(self) -> ast.Module:
+        try:
+            return syntax.parse(self._modules.source(self.path) if self.path else b"")
+        except (OSError, SyntaxError, ValueError, RecursionError, MemoryError):
+            self.readable = False  # Importing it will say so, in the task that does.
+            return syntax.parse(b"")
+
+    @cached_property
+    def body(self) -> syntax.Body:
+        return syntax.Body(self.tree.body)
+
+    @cached_property
+    def imports(self) -> dict[str, list[Import]]:
+        return imports_of(self.body)
+
+    @cached_property
+    def functions(self) -> dict[tuple[int, str], syntax.Function]:
+        """By `co_firstlineno` and `co_name`."""
+        found = (node for node in ast.walk(self.tree) if isinstance(node, syntax.Function))
+        return {(min(part.lineno for part in (node, *node.decorator_list)), node.name): node for node in found}
+
+    def absolute(self, name: str, level: int) -> str:
+        parents = self.package.split(".")
+        return ".".join(filter(None, [*parents[: len(parents) - level + 1], name])) if level else name
+
+
+class Scopes:
+    def __init__(self, modules: Modules) -> None:
+        self.modules = modules
+        self._live: dict[int, Scope] = {}
+        self._late: dict[str, Scope | None] = {}
+
+    def of(self, namespace: dict[str, Any]) -> Scope:
+        scope = self._live.get(id(namespace))
+        if scope is None:
+            name, path = str(namespace.get("__name__")), namespace.get("__file__")
+            # Code from `__main__` was compiled elsewhere, perhaps from other text than its file holds now.
+            path = path if name != "__main__" and isinstance(path, str) and self.modules.owns(path) else None
+            scope = Scope(self.modules, name, namespace.get("__package__") or "", path, namespace)
+            scope.folders = [*namespace.get("__path__", ())]
+            self._live[id(namespace)] = scope
+        return scope
+
+    def loaded(self) -> list[Scope]:
+        """Every project module that has been imported, by name."""
+        found = (module for _, module in sorted(sys.modules.items()) if self.is_project_module(module))
+        return [*dict.fromkeys(self.of(namespace_of(module)) for module in found)]
+
+    def named(self, name: str) -> Scope | None:
+        """Return the project module of that name, without importing it or anything else."""
+        if name in sys.modules:
+            module = sys.modules[name]
+            return self.of(namespace_of(module)) if self.is_project_module(module) else None
+        if name not in self._late:
+            self._late[name] = self._find(name)
+        return self._late[name]
+
+    def is_project_module(self, value: object) -> bool:
+        namespace = namespace_of(value)
+        if not namespace or namespace.get("__name__") == "__main__":
+            return False
+        path = namespace.get("__file__")
+        if isinstance(path, str):
+            return self.modules.owns(path)
+        return namespace.get("__spec__") is not None and any(map(self.modules.owns, namespace.get("__path__", ())))
+
+    def is_library(self, name: object) -> bool:
+        """Whether this names a loaded module that counts by its files."""
+        return isinstance(name, str) and name != "__main__" and name in sys.modules and self.named(name) is None
+
+    def is_project_function(self, value: object) -> bool:
+        return type(value) is FunctionType and not self.is_library(value.__globals__.get("__name__"))
+
+    def library_name(self, value: object) -> str | None:
+        """Return "module.qualname" if a library defines this callable and offers it under that name."""
+        module, qualname = attribute(value, "__module__"), attribute(value, "__qualname__")
+        if not isinstance(qualname, str) or not self.is_library(module) or self.is_project_function(value):
+            return None
+        if isinstance(value, type) and value.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) != _HEAP_TYPE:
+            return f"{module}.{qualname}"
+        found = sys.modules[module]
+        for name in qualname.split("."):
+            found = attribute(found, name)
+        return f"{module}.{qualname}" if found is value else None
+
+    def _find(self, name: str) -> Scope | None:
+        package, _, last = name.rpartition(".")
+        parent = self.named(package) if package else None
+        if not last or (package and not (parent and parent.folders)):
+            return None
+        spec = _spec(name, parent.folders if parent else None)
+        if spec is None:
+            return None
+        # A namespace package's list of folders consults its parent module, which may not be loaded.
+        locations = spec.submodule_search_locations
+        folders = [*getattr(locations, "_path", locations or ())]
+        path = spec.origin if spec.has_location else None
+        if not any(map(self.modules.owns, [path] if path else folders)):
+            return None
+        scope = Scope(self.modules, name, name if folders else package, path, None)
+        scope.folders = folders
+        return scope
+
+
+def imports_of(body: syntax.Body) -> dict[str, list[Import]]:
+    """For each name, the import statements of `body` that bind it."""
+    found: dict[str, list[Import]] = {}
+    for statement in body.statements:
+        if isinstance(statement.node, ast.Import | ast.ImportFrom):
+            for entry in statement.summary.imports:
+                found.setdefault(entry.alias, []).append(entry)
+    return found
+
+
+def namespace_of(value: object) -> dict[str, Any]:
+    """Return a module's globals without waking a lazy one; anything else has none."""
+    return object.__getattribute__(value, "__dict__") if issubclass(type(value), ModuleType) else {}
+
+
+def attribute(value: object, name: str) -> Any:
+    """Look an attribute up without `__getattr__`, which may import, connect or invent."""
+    try:
+        return (type if issubclass(type(value), type) else object).__getattribute__(value, name)
+    except Exception:
+        return MISSING
+
+
+def _spec(name: str, folders: list[str] | None) -> ModuleSpec | None:
+    # Below the top level the last name is enough, and spares the finder a look at a parent that is not loaded.
+    if folders is not None:
+        return PathFinder.find_spec(name.rpartition(".")[2], folders)
+    for finder in sys.meta_path:
+        if hasattr(finder, "find_spec") and (spec := finder.find_spec(name, None)) is not None:
+            return spec
+    return None
