@@ -3,7 +3,7 @@
     v1/blobs/ab/DIGEST   the bytes with that digest
     v1/keys/ab/KEY       frames of entries, oldest first
 
-A file's mtime is its last use, to within an hour. Trimming relies on that.
+A file's mtime is its last use. Trimming relies on that.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from ensue.records import Entry, Observed, entry_from
 
 INLINE = 2048  # a file up to this size lives in its entry: a file of its own would cost more than the task
 ENTRIES_PER_KEY = 16
-_HOUR = 3600
+BLOCK = 4096
 
 
 def encode_set(observed: Observed) -> bytes:
@@ -50,7 +50,7 @@ class Store:
         return True
 
     def _use(self, path: str, stat: os.stat_result) -> None:
-        if abs(time.time() - stat.st_mtime) > _HOUR:
+        if abs(time.time() - stat.st_mtime) > 0.1:
             with contextlib.suppress(OSError):
                 os.utime(path)
 
@@ -112,7 +112,7 @@ class Store:
     def adopt(self, path: str, digest: str) -> None:
         """Move a file of the same file system, whose digest is known, into the cache."""
         target = self.blob_path(digest)
-        self.added += _on_disk(os.stat(path).st_size)
+        self.added += on_disk(os.stat(path).st_size)
         try:
             os.replace(path, target)
         except FileNotFoundError:
@@ -151,7 +151,7 @@ class Store:
             size = os.lseek(descriptor, 0, os.SEEK_CUR)
         finally:
             os.close(descriptor)
-        self.added += _on_disk(len(data))
+        self.added += on_disk(len(data))
         if size > len(data) * 2 * ENTRIES_PER_KEY:
             kept = reversed(self.entries(key)[:ENTRIES_PER_KEY])
             ledger.replace(self.key_path(key), b"".join(ledger.frame(one.flat()) for one in kept))
@@ -166,5 +166,5 @@ def _same_case(one: Entry, other: Entry) -> bool:
     )
 
 
-def _on_disk(size: int) -> int:
-    return -(-size // 4096) * 4096
+def on_disk(size: int) -> int:
+    return max(1, -(-size // BLOCK)) * BLOCK

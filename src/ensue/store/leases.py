@@ -1,0 +1,79 @@
+"""Lets a process keep blobs from being trimmed for as long as it lives.
+
+A lease is a locked file that lists digests. Writing to one and trimming exclude each other through the file `gate`, so
+a blob that is there once it has been listed stays there.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import os
+import time
+from collections.abc import Iterator
+
+from ensue import ledger
+from ensue.store.local import Store
+
+_OPEN = os.O_RDWR | os.O_CREAT
+
+
+@contextlib.contextmanager
+def locked(path: str, patience: float = 30) -> Iterator[int]:
+    """Lock a file. The wait has an end, since the holder may be suspended; then this raises BlockingIOError."""
+    descriptor, deadline = ledger.create(path, _OPEN), time.monotonic() + patience
+    try:
+        while True:
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            except BlockingIOError:
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(0.002)
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+class Lease:
+    """For one thread at a time. Raises OSError."""
+
+    def __init__(self, store: Store) -> None:
+        self._gate = ledger.create(f"{store.folder}/gate", _OPEN)
+        self._path = f"{store.folder}/leases/{os.urandom(8).hex()}"
+        fcntl.flock(self._gate, fcntl.LOCK_SH)
+        self._list = ledger.create(self._path)
+        fcntl.flock(self._list, fcntl.LOCK_EX)
+        fcntl.flock(self._gate, fcntl.LOCK_UN)
+
+    def keep(self, digest: str) -> None:
+        """Call before looking for the blob, or storing it."""
+        fcntl.flock(self._gate, fcntl.LOCK_SH)
+        try:
+            ledger.write_all(self._list, f"{digest}\n".encode())
+        finally:
+            fcntl.flock(self._gate, fcntl.LOCK_UN)
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):
+            os.unlink(self._path)
+        os.close(self._list)
+        os.close(self._gate)
+
+
+@contextlib.contextmanager
+def held(store: Store) -> Iterator[set[str]]:
+    """Give the digests that living processes keep. They can add none until the block ends."""
+    folder, digests = f"{store.folder}/leases", set()
+    with locked(f"{store.folder}/gate", patience=2):
+        os.makedirs(folder, exist_ok=True)
+        for name in os.listdir(folder):
+            with contextlib.suppress(FileNotFoundError), open(f"{folder}/{name}", errors="replace") as file:
+                try:
+                    fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    digests.update(file.read().split())
+                else:
+                    os.unlink(file.name)
+        yield digests
