@@ -23,7 +23,7 @@ def split(value: Any) -> Parts | None:
     if cls is np.str_ or cls is np.bytes_:
         return "text", str.__str__(value) if cls is np.str_ else bytes(memoryview(value))
     if isinstance(value, np.generic):
-        layout = _layout(value.dtype)
+        layout = _layout(value.dtype) if value.itemsize else None
         return layout and ("scalar", layout, _without_padding(np.asarray(value)).tobytes())
     if isinstance(value, np.dtype):
         layout = _layout(value)
@@ -44,7 +44,7 @@ def _split_array(array: Any) -> Parts | None:
     if array.dtype == object and array.dtype.metadata is None:
         return "objects", array.shape, fortran, array.ravel("F" if fortran else "C").tolist()
     layout = _layout(array.dtype)
-    if layout is None:
+    if layout is None or not array.itemsize:
         return None
     flat = _without_padding(array.T if fortran else array).reshape(-1)
     content = memoryview(flat.view(np.uint8)) if flat.nbytes else b""
@@ -128,7 +128,7 @@ def _dtype(layout: Any) -> Any:
 def _array(layout: Any, shape: tuple[int, ...], fortran: bool, blob: memoryview) -> Any:
     dtype = _dtype(layout)
     size = math.prod(exactly(int, length) for length in exactly(tuple, shape)) * dtype.itemsize
-    if not 0 <= size <= len(exactly(memoryview, blob)):
+    if not dtype.itemsize or not 0 <= size <= len(exactly(memoryview, blob)):
         raise ValueError("an array is larger than its bytes")
     content = np.frombuffer(blob, np.uint8)[len(blob) - size :]
     return np.ndarray(shape, dtype, content.copy() if blob.readonly else content, order="F" if fortran else "C")

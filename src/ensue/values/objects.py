@@ -7,11 +7,13 @@ import io
 import sys
 from collections.abc import Sequence
 from enum import Enum
+from functools import partial
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 # Protocol 5 would bring PickleBuffers, which say less than the bytes and arrays that stand in for them here.
 _PROTOCOL = 4
+_IMMUTABLE = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE
 
 
 def describe(
@@ -24,10 +26,9 @@ def describe(
             return b"V", ({name: item for name, item in vars(value).items() if name != "__builtins__"},)
         return _named(value.__name__, "", refs)
     if cls is FunctionType or issubclass(cls, type):
-        if _is_importable(value):
-            return _named(value.__module__, value.__qualname__, refs)
-        if found := _by_value(value):
+        if not _is_importable(value, value.__module__, value.__qualname__) and (found := _by_value(value)):
             return b"V", found
+        return _named(value.__module__, value.__qualname__, refs)
     if cls is CodeType:
         return b"C", _code(value)
     if issubclass(cls, io.IOBase) and not issubclass(cls, io.BytesIO | io.StringIO):
@@ -38,7 +39,12 @@ def describe(
     if isinstance(reduced, str):
         from pickle import whichmodule  # type: ignore[attr-defined]
 
-        return _named(whichmodule(value, reduced), reduced, refs)
+        module = whichmodule(value, reduced)
+        if _is_importable(value, module, reduced):
+            return _named(module, reduced, refs)
+        if not hasattr(value, "__wrapped__"):
+            raise TypeError(f"it goes by the name {module}.{reduced}, which cannot be imported")
+        return b"V", (cls, value.__wrapped__)  # Such as a local function under `functools.cache`.
     make, arguments, state, items, pairs, setter = (*reduced, None, None, None, None)[:6]
     items, pairs = items and [*items], pairs and [*pairs]
     if issubclass(cls, set | frozenset) and cls.__reduce__ in (set.__reduce__, frozenset.__reduce__):
@@ -55,17 +61,18 @@ def _named(module: str, qualname: str, refs: dict[str, None]) -> tuple[bytes, tu
     return b"G", (name,)
 
 
-def _is_importable(value: Any) -> bool:
-    if value.__module__ == "builtins" and isinstance(value, type) and not value.__flags__ & (1 << 9):
-        return True  # Written in C, though perhaps not to be found by name, like the type of None.
-    found: Any = sys.modules.get(value.__module__) if value.__module__ != "__main__" else None
-    for name in value.__qualname__.split("."):
+def _is_importable(value: object, module: str, qualname: str) -> bool:
+    found: Any = sys.modules.get(module) if module != "__main__" else None
+    for name in qualname.split("."):
         found = getattr(found, name, None)
     return found is value
 
 
 def _reduce(value: Any) -> Any:
     cls: Any = type(value)
+    if (jax := sys.modules.get("jax")) and isinstance(value, jax.Array):
+        # A random key, the one JAX array that gets here. Its own pickle breaks if its words come back as NumPy's.
+        return partial(jax.random.wrap_key_data, impl=jax.random.key_impl(value)), (jax.random.key_data(value),)
     reducers: Any = copyreg.dispatch_table
     if cls.__module__ in sys.stdlib_module_names:  # All that cloudpickle adds; it is slow to import.
         from cloudpickle import Pickler  # type: ignore[import-untyped]
@@ -76,11 +83,13 @@ def _reduce(value: Any) -> Any:
 
 def _by_value(value: Any) -> tuple[object, ...]:
     """Describe a lambda, or a function or class that is local or in `__main__`, by what cloudpickle keeps of it."""
+    if isinstance(value, type) and value.__flags__ & _IMMUTABLE:
+        return ()  # Written in C, though not to be found by its name, like the type of None.
     from cloudpickle import Pickler
 
     reduced = Pickler(io.BytesIO()).reducer_override(value)
     if reduced is NotImplemented or len(reduced) < 3:
-        return (value.__module__, value.__qualname__)
+        return ()
     _, arguments, (attributes, slots), *_ = reduced
     if isinstance(value, FunctionType):
         slots = _without(slots, "_cloudpickle_submodules", "__doc__")

@@ -29,7 +29,7 @@ class _NoForm(Exception):
 def json_text(value: object) -> str | None:
     try:
         return "".join(_tokens(value))
-    except (_NoForm, ValueError):  # ValueError: an integer with more digits than Python will print.
+    except (_NoForm, ValueError, RecursionError):  # Also too many digits in an integer, or levels in a key.
         return None
 
 
@@ -145,7 +145,10 @@ def _from_library(value: Any) -> Any:
     if _is(value, "polars", "DataFrame"):
         return value.to_dicts()
     if _is(value, "pydantic", "BaseModel"):
-        return value.model_dump(mode="json")
+        try:
+            return value.model_dump(mode="json")
+        except ValueError:  # A field that pydantic does not know, such as an array.
+            return dict(value)
     return _from_pandas(value) if "pandas" in sys.modules else value
 
 

@@ -49,7 +49,7 @@ def _zone(key: str) -> Any:
     from zoneinfo import ZoneInfo
 
     # Where the system lacks the zone, its folders become the name of a module below `tzdata`.
-    if "." in key:
+    if "." in exactly(str, key):
         raise ValueError(f"{key} is no time zone")
     return ZoneInfo(key)
 

@@ -89,12 +89,18 @@ def is_plain(source: str | bytes) -> bool:
 
 def _view(path: str) -> memoryview:
     with open(path, "rb", buffering=0) as file:
-        # A map holds a descriptor for as long as it lives, and a task may have thousands of arguments.
-        if os.fstat(file.fileno()).st_size < _MAP_FROM or file.fileno() >= 200:
+        if os.fstat(file.fileno()).st_size < _MAP_FROM or not _has_spare_descriptors(file.fileno()):
             return memoryview(file.readall())
         import mmap
 
         return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY))
+
+
+def _has_spare_descriptors(any_open: int) -> bool:
+    """A map holds one for as long as it lives, and a task may have thousands of arguments. macOS allows 256."""
+    lowest_free = os.dup(any_open)
+    os.close(lowest_free)
+    return lowest_free < 200
 
 
 def _read(view: memoryview) -> Any:
