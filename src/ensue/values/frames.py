@@ -11,7 +11,7 @@ from datetime import tzinfo
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
+import pandas as pd  # type: ignore[import-untyped]
 
 from ensue.values.kinds import exactly
 
@@ -149,10 +149,9 @@ def _levels(levels: list[Any], codes: list[Any], names: list[Any], order: int | 
 
 
 def _strings(values: Any, uses_na: bool) -> Any:
-    missing = pd.NA if uses_na else np.nan
-    if type(values) is np.ndarray:
-        return pd.array(_column(values), pd.StringDtype("python", missing))
-    return pd.arrays.ArrowStringArray(values, dtype=pd.StringDtype("pyarrow", missing))
+    storage = "python" if type(values) is np.ndarray else "pyarrow"
+    dtype = pd.StringDtype(storage) if uses_na else pd.StringDtype(storage, np.nan)  # The second is new in pandas 2.3.
+    return pd.array(_column(values), dtype) if storage == "python" else dtype.__from_arrow__(values)
 
 
 def _zoned(moments: Any, zone: tzinfo) -> Any:

@@ -19,7 +19,7 @@ _EXTENSION = b"ARROW:extension"
 def split(value: Any) -> Parts | None:
     if type(value).__module__.startswith("polars"):
         return _split_polars(value)
-    import pyarrow as pa
+    import pyarrow as pa  # type: ignore[import-untyped]
 
     if isinstance(value, pa.Array | pa.ChunkedArray):
         shape, table = "array" if isinstance(value, pa.Array) else "chunked", pa.table({"": value})
@@ -66,6 +66,7 @@ def _canonical_column(column: Any) -> Any:
 def _canonical(array: Any) -> Any:
     """Rewrite an array whose buffers hold more than its values: what is under nulls, or around a slice."""
     import pyarrow as pa
+    from pyarrow import compute
 
     kind, types = array.type, pa.types
     if types.is_dictionary(kind):
@@ -76,7 +77,8 @@ def _canonical(array: Any) -> Any:
     whole = array.offset == 0 and array.nbytes == array.get_total_buffer_size()
     if whole and not (array.null_count or types.is_nested(kind) or types.is_boolean(kind)):
         return array
-    return array.take(pa.arange(0, len(array)))
+    every = compute.indices_nonzero(pa.repeat(True, len(array)))
+    return array.take(every)
 
 
 def _split_polars(value: Any) -> Parts | None:
