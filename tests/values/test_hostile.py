@@ -121,6 +121,13 @@ def test_arrow_offsets_must_stay_in_their_buffers(forge):
     assert not is_plain(forge("tables.arrow", "table", Blob(bad)))
 
 
+def test_damaged_polars_metadata_is_an_ordinary_error(forge):
+    field = pa.field("c", pa.dictionary(pa.uint8(), pa.string()), metadata={"_PL_ENUM_VALUES2": "x;y"})
+    table = pa.schema([field]).empty_table()
+    with pytest.raises(Unstorable, match="cannot be loaded"):
+        unpack(forge("tables.polars", table, table, False))
+
+
 def test_small_files_cannot_stand_for_vast_values(forge, monkeypatch):
     assert_refused(with_root((b"(" + struct.pack("<Q", 1)) * 100_000 + b"N"))
     assert_refused(with_root(b"D" + struct.pack("<Q", 1 << 40)))

@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from values.stored_values import Box, round_trip, stored
 
-from ensue.values import digest_of, load, pack
+from ensue.values import digest_of, load, pack, unpack
 
 DAYS = pd.date_range("2024-10-26", periods=3, tz="Europe/Paris", name="day")
 COLUMNS = {
@@ -171,7 +171,16 @@ def test_arrow_tables_come_back_with_their_metadata():
         back = round_trip(value)
         assert type(back) is type(value)
         assert back.equals(value, check_metadata=True)
-    assert round_trip(table.select([])).num_rows == 3
+    assert round_trip(table.select([])).num_rows == round_trip(table.to_batches()[0].select([])).num_rows == 3
+    assert round_trip(table["c"].chunk(0)[:0]).dictionary.to_pylist() == ["z", "b", "a"]
+
+
+def test_arrow_layouts_that_cannot_be_tidied_come_back():
+    runs = pa.RunEndEncodedArray.from_arrays([2, 5], ["a", None])
+    union = pa.UnionArray.from_sparse(pa.array([0, 1], pa.int8()), [pa.array([1, 2]), pa.array(["a", "b"])])
+    for array in runs, union, pa.array([["a"], None], pa.list_(pa.string_view())):
+        for value in array, array[1:], array[:0], pa.table({"x": pa.chunked_array([array, array])}):
+            assert unpack(stored(value)).to_pylist() == value.to_pylist()
 
 
 def test_a_table_with_an_extension_type_is_pickled():

@@ -31,11 +31,14 @@ def split(value: Any) -> Parts | None:
         return None
     if _EXTENSION in table.schema.serialize().to_pybytes():
         return None
-    if table.num_columns:
-        table = pa.Table.from_arrays([*map(_canonical_column, table.columns)], schema=table.schema)
+    columns = [*map(_canonical_column, table.columns)]
+    if columns and all(isinstance(column, pa.Array) for column in columns):
+        batches = [pa.RecordBatch.from_arrays(columns, schema=table.schema)]  # Even if empty: it has the categories.
+    else:
+        batches = table.to_batches()
     sink = _Sink()
     with pa.ipc.new_stream(sink, table.schema, options=pa.ipc.IpcWriteOptions(allow_64bit=True)) as writer:
-        for batch in table.to_batches():
+        for batch in batches:
             writer.write_batch(batch)
     return "arrow", shape, Blob(*sink.chunks)
 
@@ -58,7 +61,8 @@ def _canonical_column(column: Any) -> Any:
     import pyarrow as pa
 
     try:
-        return _canonical(column.chunk(0) if column.num_chunks == 1 else column.combine_chunks())
+        column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+        return _canonical(column)
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowCapacityError):
         return column  # Such as over 2 GB of `string`. Its digest then depends on its layout too.
 
@@ -91,10 +95,15 @@ def _split_polars(value: Any) -> Parts | None:
         empty = pl.DataFrame(schema=frame.schema).to_arrow()
         if not frame.width or _from_arrow(empty).schema != frame.schema:
             return None
-    except (ImportError, ValueError):  # No Arrow, or a type that it lacks, such as Int128.
+        table = _cast(frame, map(_without_categories, frame.dtypes)).to_arrow()
+        # Polars 1.20, for one, exports wrong values for a slice of a nested column.
+        if nested := [name for name, dtype in frame.schema.items() if dtype.is_nested()]:
+            table.select(nested).validate(full=True)
+            if not _polars(table.select(nested), empty.select(nested), False).equals(frame[nested]):
+                return None
+    except (ImportError, ValueError, pl.exceptions.PanicException):  # No Arrow, or a type that it lacks: Int128.
         return None
-    texts = _cast(frame, map(_without_categories, frame.dtypes))
-    return "polars", texts.to_arrow(), empty, type(value) is pl.Series
+    return "polars", table, empty, type(value) is pl.Series
 
 
 def _without_categories(dtype: Any) -> Any:
@@ -119,7 +128,10 @@ def _cast(frame: Any, dtypes: Iterable[Any]) -> Any:
 def _from_arrow(table: Any) -> Any:
     import polars as pl
 
-    frame: Any = pl.from_arrow(table)
+    try:
+        frame: Any = pl.from_arrow(table)
+    except pl.exceptions.PanicException as panic:  # At metadata that it cannot parse. This is no `Exception`.
+        raise ValueError(str(panic)) from None
     frame.columns = table.column_names  # An empty name is replaced on the way.
     return frame
 
@@ -140,9 +152,11 @@ def _arrow(shape: str, blob: memoryview) -> Any:
     if shape == "table":
         return table
     if shape == "batch":
-        return (table.to_batches() or [pa.RecordBatch.from_pylist([], table.schema)])[0]
-    column = table.column(0)
-    return column if shape == "chunked" else column.chunk(0) if column.num_chunks else column.combine_chunks()
+        columns = [column.chunk(0) for column in table.columns]
+        if not columns and table.num_rows:
+            return table.to_batches()[0]
+        return pa.RecordBatch.from_arrays(columns, schema=table.schema)
+    return table.column(0) if shape == "chunked" else table.column(0).chunk(0)
 
 
 def _polars(table: Any, empty: Any, is_series: bool) -> Any:
