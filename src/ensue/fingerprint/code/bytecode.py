@@ -58,6 +58,8 @@ def summarise(code: CodeType) -> Summary:
         for at, (op, argument) in enumerate(steps):
             if op in _GLOBAL_LOADS or op in _ATTRIBUTES or op == "IMPORT_FROM":
                 names.add(argument)
+            if op == "LOAD_FAST" and argument in current.co_cellvars + current.co_freevars:
+                continue  # From Python 3.13, this is how a cell is handed to an inner function.
             if op in _GLOBAL_LOADS or op in _LOCAL_LOADS:
                 loads[op in _GLOBAL_LOADS].add(_chain(steps, at))
             elif op == "IMPORT_NAME":

@@ -7,14 +7,14 @@ from ensue.fingerprint.code.bytecode import Chain
 # These leave nothing behind in the process. What they do to files, a task sees by reading the files.
 _HARMLESS_PACKAGES = {"builtins", "heapq", "bisect", "json", "pickle", "pprint", "rich", "shutil", "subprocess", "time"}
 _HARMLESS = {
-    *("mkdir", "makedirs", "touch", "unlink", "remove", "rmdir", "rename", "chmod", "symlink", "symlink_to"),
+    *("mkdir", "makedirs", "touch", "unlink", "rmdir", "rename", "chmod", "symlink", "symlink_to"),
     *("write", "write_text", "write_bytes", "writelines", "flush", "save", "savez", "to_csv", "to_parquet"),
-    *("debug", "info", "warn", "warning", "error", "exception", "critical", "log", "exit", "system"),
+    *("debug", "info", "warn", "warning", "error", "exception", "critical", "log", "exit", "system", "options"),
 }
 # These change a library's state even where their result is kept.
 _SETTERS = re.compile(
     r"(manual_)?seed\w*|set(_\w+|err\w*|locale|env|attr)|(de|un)?register\w*|load_dotenv|chdir|umask|putenv"
-    r"|(en|dis)able\w*|init|patch\w*|install|activate|reload|__enter__"
+    r"|(en|dis)able\w*|init(iali[sz]e)?|configure\w*|setup|patch\w*|install|activate|reload|__enter__"
 )
 _ON_OWN_OBJECTS = {"start", "install", "activate", "enable", "__enter__", "seed", "manual_seed"}
 # These read no file and no variable.
@@ -32,8 +32,8 @@ _MARKING |= {"typing_extensions", "typeguard", "beartype", "jaxtyping"}
 
 
 def is_harmless(path: Chain) -> bool:
-    if path[:2] in (("sys", "path"), ("sys", "meta_path")):
-        return False
+    if path == ("os", "remove"):
+        return True
     return (path[0] in _HARMLESS_PACKAGES and path[-1] not in ("exec", "eval", "tzset")) or path[-1] in _HARMLESS
 
 

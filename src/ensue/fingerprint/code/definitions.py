@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from enum import Enum
-from types import FunctionType
+from types import FunctionType, GetSetDescriptorType, MemberDescriptorType
 from typing import Any
 
-from ensue.fingerprint.code.scopes import MISSING
-
+SLOTS = (MemberDescriptorType, GetSetDescriptorType)
 # Documentation, positions, and what Python or pydantic derives from the rest, often lazily or with addresses in it.
 _DERIVED = {
     *("__doc__", "__module__", "__qualname__", "__firstlineno__", "__static_attributes__", "__dict__", "__weakref__"),
@@ -41,16 +40,22 @@ def state_of_wrapper(function: FunctionType) -> list[object]:
     return [*state_of_function(function), cells_of(function)]
 
 
+def names_of(cls: type) -> list[str]:
+    # Merely asking a class for its annotations gives it an empty dict of them.
+    return [name for name, value in vars(cls).items() if name not in _DERIVED and (name != "__annotations__" or value)]
+
+
 def state_of_class(cls: type) -> list[object]:
-    entries = {name: value for name, value in vars(cls).items() if name not in _DERIVED}
-    if not entries.get("__annotations__", MISSING):
-        del entries["__annotations__"]  # Merely asking a class for them makes this.
+    entries = {name: vars(cls)[name] for name in names_of(cls)}
+    for meta in type.mro(type(cls))[:-2]:  # One written in C, as msgspec's is, keeps settings outside the dictionary.
+        slots = (name for name, value in vars(meta).items() if type(value) in SLOTS and name not in _DERIVED)
+        entries.update({name: getattr(cls, name, None) for name in slots})
     if issubclass(cls, Enum):
         entries["members"] = [
             (name, {key: value for key, value in vars(member).items() if key not in _DERIVED})
             for name, member in cls.__members__.items()
         ]
-    # cloudpickle reorders a class. Fields keep their order in `__annotations__`; other data may be looped over.
+    # Moving a method changes nothing, but the order of other attributes may be that of fields.
     methods = sorted(name for name, value in entries.items() if _is_method(name, value))
     return [type(cls), cls.__bases__, {name: entries.pop(name) for name in methods}, entries]
 
@@ -68,4 +73,4 @@ def texts_of(annotations: object) -> list[str]:
 
 
 def _is_method(name: str, value: object) -> bool:
-    return name.startswith("__") or isinstance(value, FunctionType | property | staticmethod | classmethod)
+    return name.startswith("__") or issubclass(type(value), FunctionType | property | staticmethod | classmethod)

@@ -10,11 +10,14 @@ from functools import partial
 from types import FunctionType
 
 from ensue.fingerprint.code import calls, syntax
-from ensue.fingerprint.code.frames import ENSUE, LIBRARY, Frame, calls_of
+from ensue.fingerprint.code.bytecode import Chain
+from ensue.fingerprint.code.frames import ENSUE, LIBRARY, Frame, Target, calls_of, methods_of
 from ensue.fingerprint.code.nodes import Node
 from ensue.fingerprint.code.reach import Reach
 from ensue.fingerprint.code.scopes import Scope, Scopes
 from ensue.fingerprint.code.syntax import Statement
+
+_CONDITIONAL = (ast.IfExp, ast.BoolOp, ast.comprehension, ast.If, ast.While, ast.For, ast.With, ast.Match)
 
 
 class Effects:
@@ -24,10 +27,17 @@ class Effects:
         self._frames: dict[object, Frame] = {}
         self._effectful: dict[Frame, bool] = {}
         self._at_start = scopes.loaded()
+        self._methods = methods_of(scopes)
         self._counted = set(self._at_start)
 
     def for_every_task(self) -> list[Node]:
-        return [self._node(self._frame(scope)) for scope in self._at_start if self._acts(self._frame(scope))]
+        acting = [frame for frame in map(self._frame, self._at_start) if self._acts(frame)]
+        nodes = [*map(self._node, acting)]
+        if len(acting) > 1:  # The last to set something wins.
+            names = {frame.scope.path: frame.scope.name for frame in acting}
+            order = [names[path] for path in self.scopes.modules.sources if path in names]
+            nodes.append(Node("order of import-time effects", lambda node: node.note(order)))
+        return nodes
 
     def _link_import(self, node: Node, scope: Scope) -> None:
         """A module that was loaded since counts only for the code that reaches it."""
@@ -48,10 +58,10 @@ class Effects:
     def _frame(self, subject: Scope | FunctionType) -> Frame:
         if subject not in self._frames:
             if isinstance(subject, Scope):
-                self._frames[subject] = Frame(self.scopes, subject)
+                self._frames[subject] = Frame(self.scopes, self._methods, subject)
             else:
                 scope = self.scopes.of(subject.__globals__)
-                self._frames[subject] = Frame(self.scopes, scope, subject, self._frame(scope))
+                self._frames[subject] = Frame(self.scopes, self._methods, scope, subject, self._frame(scope))
         return self._frames[subject]
 
     def _acts(self, start: Frame) -> bool:
@@ -82,19 +92,35 @@ class Effects:
 
     def _fill(self, frame: Frame, node: Node) -> None:
         chosen = set(frame.effects)
-        plain: dict[Frame, None] = {}
+        last = None
         for statement in frame.callees:
             callees = self._acting_callees(frame, statement)
-            if statement in chosen or any(map(self._takes_arguments, callees)):
+            if statement in chosen or not callees:
+                continue
+            if any(map(self._takes_arguments, callees)) or any(isinstance(p, _CONDITIONAL) for p in statement.executed):
                 chosen.add(statement)
-            elif callees:  # Its arguments shape only the tasks that it declares.
-                chosen.update([statement.parent] if statement.parent else ())
-                if not plain.keys() >= set(callees):
-                    node.note(sum(other.index < statement.index for other in frame.effects), statement.branch)
-                plain.update(dict.fromkeys(callees))
-        for callee in plain:
-            node.link(self._node(callee))
+                continue
+            # Its arguments shape only the tasks that it declares, so only its place counts, and not a repetition.
+            chosen.update([statement.parent] if statement.parent else ())
+            before = sum(other.index < statement.index for other in chosen)
+            place = (before, statement.parent and statement.parent.digest, statement.branch)
+            if last != (place, callees):
+                last = (place, callees)
+                node.note(place)
+                for callee in callees:
+                    node.link(self._node(callee))
+        self._note_imports(node, frame, chosen)
         self._count(node, frame, chosen, sliced=True)
+
+    def _note_imports(self, node: Node, frame: Frame, chosen: set[Statement]) -> None:
+        """Note where, among these statements, each module with effects of its own is first imported."""
+        places: dict[str, int] = {}
+        for statement in frame.body.statements:
+            for entry in statement.summary.imports if isinstance(statement.node, ast.Import | ast.ImportFrom) else ():
+                scope = self.scopes.named(frame.scope.absolute(entry.module, entry.level))
+                if scope in self._counted and scope is not None and self._acts(self._frame(scope)):
+                    places.setdefault(scope.name, sum(other.index < statement.index for other in chosen))
+        node.note(places)
 
     def _takes_arguments(self, frame: Frame) -> bool:
         """Whether the effects of a function may depend on what it is given."""
@@ -108,43 +134,50 @@ class Effects:
 
     def _count(self, node: Node, frame: Frame, chosen: set[Statement], sliced: bool) -> None:
         """Make these statements count, with those that lead up to them and the values that they use."""
-        cells = set()
         for statement in _slice(frame, chosen):
             node.note(statement.digest, statement.depth, statement.branch)
             callees = self._acting_callees(frame, statement) if sliced else []
             for callee in callees:
                 node.link(self._node(callee))
             # A function called for its effects may also declare tasks, so only its effects count.
-            dropped = [frame.target(call.func).value for call in statement.discarded]
-            partly = [callee.function for callee in callees if any(callee.function is value for value in dropped)]
+            partly = {id(callee.function) for callee in callees}
             skipped = {
-                syntax.dotted(call.func)
-                for call in statement.discarded
-                if any(frame.target(call.func).value is function for function in partly)
+                syntax.dotted(call) for call in statement.discarded if id(frame.target(call.func).value) in partly
             }
             chains = []
             for chain in statement.summary.globals:
-                if chain[0] in frame.cells:
-                    cells.add(chain[0])
-                elif chain[0] in frame.imports and frame.function:
-                    for entry in frame.imports[chain[0]]:
-                        self.reach.through(node, frame.scope, frame.scope, entry, chain[1:], frozenset())
-                elif chain not in skipped and _is_settled(frame, chain[0], statement):
+                if library := frame.imported_library(chain[0]):  # It has done its work, however reflective it is.
+                    node.note(library)
+                elif chain not in skipped:
                     chains.append(chain)
+            if frame.outer is not None:
+                chains = [chain for chain in chains if not self._count_local(node, frame, frame.outer, chain)]
+            chains = [chain for chain in chains if _is_settled(frame, chain[0], statement)]
             if isinstance(statement.node, syntax.Definition) and frame.function is None:
                 chains.append((statement.node.name,))
             self.reach.code(node, frame.scope, statement.summary, chains)
             self._mark_reads(node, frame, statement, skipped)
-        if frame.function is not None:
-            defaults = frame.function.__defaults__, frame.function.__kwdefaults__
-            held = [frame.cells[name] for name in sorted(cells)], self._takes_arguments(frame) and defaults
-            self.reach.value(node, frame.scope, held, frozenset())
+        if frame.function is not None and self._takes_arguments(frame):
+            self.reach.value(node, frame.scope, (frame.function.__defaults__, frame.function.__kwdefaults__))
 
-    def _mark_reads(self, node: Node, frame: Frame, statement: Statement, skipped: set[tuple[str, ...]]) -> None:
+    def _count_local(self, node: Node, frame: Frame, module: Frame, chain: Chain) -> bool:
+        """Count what a function called at import finds under a name, and say whether that is all there is to it."""
+        name = chain[0]
+        if name in frame.cells:
+            self.reach.value(node, frame.scope, frame.cells[name])
+            return True
+        for entry in frame.imports.get(name, ()):
+            self.reach.through(node, frame.scope, frame.scope, entry, chain[1:], frozenset())
+        binders = {other for other in module.body.touching.get(name, ()) if name in other.binds}
+        if name not in frame.locals and len(binders) > 1:  # It may have held something else when the call was made.
+            self._count(node, module, binders, sliced=False)
+        return name in frame.locals
+
+    def _mark_reads(self, node: Node, frame: Frame, statement: Statement, skipped: set[Chain]) -> None:
         for call in calls_of(statement):
             found = frame.target(call.func)
             chain = syntax.dotted(call.func) or ("", getattr(call.func, "attr", ""))
-            if chain in skipped or (found.owner != ENSUE and calls.is_quiet(found.path or chain)):
+            if chain in skipped or (found.owner != ENSUE and self._is_quiet(frame, found, chain)):
                 continue
             node.sees_import = True
             node.sees_params |= found.owner != LIBRARY
@@ -153,6 +186,11 @@ class Effects:
         for part in statement.executed:
             if isinstance(part, ast.Name | ast.Attribute) and part not in stored:
                 node.sees_import |= frame.target(part).path == ("os", "environ")
+
+    def _is_quiet(self, frame: Frame, found: Target, chain: Chain) -> bool:
+        if found.owner == LIBRARY:
+            return calls.is_quiet(found.path)
+        return not frame.is_project_code(found.value) and chain[-1] not in self._methods and calls.is_quiet(chain)
 
 
 def _slice(frame: Frame, chosen: set[Statement]) -> list[Statement]:

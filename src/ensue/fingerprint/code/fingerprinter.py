@@ -7,7 +7,7 @@ from types import FunctionType
 from ensue.fingerprint.code.effects import Effects
 from ensue.fingerprint.code.modules import Modules
 from ensue.fingerprint.code.nodes import Code, Node, gather
-from ensue.fingerprint.code.scopes import Scopes, attribute
+from ensue.fingerprint.code.scopes import Scopes, qualname_of
 
 __all__ = ["Code", "Fingerprinter"]
 
@@ -36,9 +36,7 @@ class Fingerprinter:
             return reach.node_of(subject)
 
         def fill(node: Node) -> None:
-            if reach.value(node, None, subject, frozenset()).opaque:  # Any module may have made it.
+            if reach.value(node, None, subject).opaque:  # Any module may have made it.
                 node.edges += map(reach.whole, self._scopes.loaded())
 
-        name = attribute(subject, "__qualname__")
-        name = name if isinstance(name, str) else type(subject).__qualname__
-        return reach.graph.node("entry", f"callable {name}", fill, subject)
+        return reach.graph.node("entry", f"callable {qualname_of(subject)}", fill, subject)

@@ -6,9 +6,9 @@ import ast
 import builtins
 import functools
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, MutableMapping
 from functools import cached_property
-from types import FunctionType, MethodType
+from types import FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 from ensue.fingerprint.code import calls, definitions, syntax
@@ -32,12 +32,18 @@ class Frame:
     """The body of a module, or of one of its functions."""
 
     def __init__(
-        self, scopes: Scopes, scope: Scope, function: FunctionType | None = None, outer: Frame | None = None
+        self,
+        scopes: Scopes,
+        methods: dict[str, list[FunctionType]],
+        scope: Scope,
+        function: FunctionType | None = None,
+        outer: Frame | None = None,
     ) -> None:
         self.scopes = scopes
         self.scope = scope
         self.function = function
         self.outer = outer  # For a function, its module's.
+        self.methods = methods
         self.body, self.imports = scope.body, scope.imports
         self.locals: set[str] = set()
         self.cells: dict[str, Any] = {}
@@ -67,7 +73,15 @@ class Frame:
         found = self._root(chain[0], aliases)
         for name in chain[1:]:
             found = self._member(found, name)
+        if found.owner == LIBRARY and not all(map(calls.gives_shared_state, syntax.called_within(expression))):
+            return Target(OWN)  # As in `pd.read_csv(path).set_index`.
         return found
+
+    def imported_library(self, name: str) -> Chain:
+        """What in a library an import statement bound to this name, if anything."""
+        frame = self if self.outer is None or name in self.locals or name in self.cells else self.outer
+        found = frame._root(name, 0) if name in frame.imports else Target(OWN)
+        return found.path if found.owner == LIBRARY else ()
 
     def _root(self, name: str, aliases: int) -> Target:
         if self.outer is not None and name not in self.locals and name not in self.cells:
@@ -103,8 +117,7 @@ class Frame:
                     | ast.AnnAssign(target=ast.Name(id=name), value=ast.expr() as value)
                     | ast.For(target=ast.Name(id=name), iter=ast.Tuple(elts=[value, *_]) | ast.List(elts=[value, *_]))
                 ):
-                    made = [syntax.dotted(part) for part in ast.walk(value) if isinstance(part, ast.Call)][:1]
-                    if syntax.dotted(value) and all(chain and calls.gives_shared_state(chain[-1]) for chain in made):
+                    if syntax.dotted(value) and all(map(calls.gives_shared_state, syntax.called_within(value))):
                         found.setdefault(name, value)
         return found
 
@@ -133,23 +146,12 @@ class Frame:
             if found.owner == ENSUE:
                 continue
             if value is MISSING and found.owner == OWN and isinstance(expression, ast.Attribute):
-                yield from self._methods.get(expression.attr, ())
+                yield from self.methods.get(expression.attr, ())
             if issubclass(type(value), type):
                 candidates = [attribute(value, name) for name in ("__new__", "__init__", "__post_init__", "__enter__")]
             else:
                 candidates = [_unwrapped(value, self.scopes), attribute(type(value), "__call__")]
             yield from filter(self.scopes.is_project_function, candidates)
-
-    @cached_property
-    def _methods(self) -> dict[str, list[FunctionType]]:
-        """The receiver of `self.prepare()` is unknown, so any method of that name in the module may run."""
-        found: dict[str, list[FunctionType]] = {}
-        for cls in (self.scope.namespace or {}).values() if self.function else ():
-            if issubclass(type(cls), type) and not self.scopes.library_name(cls):
-                for name, value in (entry for base in cls.__mro__ for entry in vars(base).items()):
-                    if self.scopes.is_project_function(method := _unwrapped(value, self.scopes)):
-                        found.setdefault(name, []).append(method)
-        return found
 
     def _is_effect(self, statement: syntax.Statement) -> bool:
         changed = [target.value for target in statement.targets if isinstance(target, ast.Attribute | ast.Subscript)]
@@ -157,14 +159,14 @@ class Frame:
             changed += [statement.node.target] * (statement.node.target.id in self.imports)
         for call in calls_of(statement):
             found = self.target(call.func)
-            dropped = any(call is other for other in statement.discarded)
+            dropped = call in statement.discarded
             if found.path in (("builtins", "setattr"), ("builtins", "delattr")):
                 changed += call.args[:1]
             elif found.owner == LIBRARY:
                 if calls.is_setter(found.path) or (dropped and not calls.is_harmless(found.path)):
                     return True
-            elif found.owner != ENSUE and self._is_project_code(found.value):
-                if any(self._is_library_module(argument) for argument in call.args):
+            elif found.owner != ENSUE and self.is_project_code(found.value):
+                if any(map(self._is_library_state, [*call.args, *(keyword.value for keyword in call.keywords)])):
                     return True  # It may be there to be patched.
             elif found.owner != ENSUE and dropped and isinstance(call.func, ast.Attribute):
                 if calls.starts_something(call.func.attr):
@@ -175,12 +177,12 @@ class Frame:
             return True
         return any(self._registers(decorator, statement) for decorator in _decorators(statement))
 
-    def _is_project_code(self, value: object) -> bool:
+    def is_project_code(self, value: object) -> bool:
         return issubclass(type(value), type) or self.scopes.is_project_function(_unwrapped(value, self.scopes))
 
-    def _is_library_module(self, argument: ast.expr) -> bool:
+    def _is_library_state(self, argument: ast.expr) -> bool:
         found = self.target(argument)
-        return found.owner == LIBRARY and bool(namespace_of(found.value))
+        return found.owner == LIBRARY and issubclass(type(found.value), ModuleType | MutableMapping | list)
 
     def _declares(self, statement: syntax.Statement) -> bool:
         """Whether it handles tasks. Another module's table of them counts by value, for the code that reads it."""
@@ -190,13 +192,26 @@ class Frame:
         return any(self.target(part).owner == ENSUE for part in names)
 
     def _registers(self, decorator: ast.expr, statement: syntax.Statement) -> bool:
-        found = self.target(decorator)
+        found = self.target(decorator.func if isinstance(decorator, ast.Call) else decorator)
         if found.owner != LIBRARY or calls.only_marks(found.path):
             return False
         # A decorator that gives back what it was given can only have put it somewhere.
-        result = (self.scope.namespace or {}).get(next(iter(statement.binds))) if self.function is None else None
+        result: Any = (self.scope.namespace or {}).get(next(iter(statement.binds))) if self.function is None else None
         own = decorator in getattr(statement.node, "decorator_list", ())
-        return calls.is_setter(found.path) or (own and self.scopes.is_project_function(result))
+        same = own and self.scopes.is_project_function(result) and result.__code__.co_name in statement.binds
+        return calls.is_setter(found.path) or same
+
+
+def methods_of(scopes: Scopes) -> dict[str, list[FunctionType]]:
+    """By name. The receiver of `self.prepare()` is unknown, so any of the project's methods of that name may run."""
+    found: dict[str, list[FunctionType]] = {}
+    values = [value for scope in scopes.loaded() for value in (scope.namespace or {}).values()]
+    classes = {id(value): value for value in values if issubclass(type(value), type)}
+    for cls in classes.values():
+        for name, value in vars(cls).items() if not scopes.library_name(cls) else ():
+            if scopes.is_project_function(method := _unwrapped(value, scopes)):
+                found.setdefault(name, []).append(method)
+    return found
 
 
 def calls_of(statement: syntax.Statement) -> list[ast.Call]:

@@ -33,6 +33,8 @@ def is_inert(statement: syntax.Statement, scope: Scope) -> bool:
         return False
     if statement.targets or any(len(scope.body.touching[name]) > 1 for name in statement.binds):
         return False
+    if "__all__" in statement.binds:
+        return False
     if not isinstance(node, syntax.Definition):
         return not any(isinstance(part, ast.Name | ast.Lambda) for part in ast.walk(node.value or ast.Pass()))
     allowed: list[ast.AST] = []

@@ -37,7 +37,11 @@ class Modules:
         inherited = super(SourceFileLoader, SourceFileLoader).get_code
 
         def get_code(loader: SourceFileLoader, name: str) -> CodeType | None:
-            return self._compile(loader.path) if self.owns(loader.path) else inherited(loader, name)
+            if self.owns(loader.path):
+                return self._compile(loader)
+            if _may_be_stale(loader.path):
+                return loader.source_to_code(loader.get_data(loader.path), loader.path)
+            return inherited(loader, name)
 
         SourceFileLoader.get_code = get_code  # type: ignore[method-assign,assignment]
 
@@ -56,7 +60,7 @@ class Modules:
         module.__loader__ = loader = SourceFileLoader(MAIN, path)
         module.__spec__ = ModuleSpec(MAIN, loader, origin=path)
         self._owned[path] = True
-        exec(self._compile(path), vars(module))
+        exec(self._compile(loader), vars(module))
         return module
 
     def source(self, path: str) -> bytes:
@@ -64,10 +68,10 @@ class Modules:
             self.sources[path] = self.read(path)
         return self.sources[path]
 
-    def _compile(self, path: str) -> CodeType:
-        path = os.path.abspath(path)
+    def _compile(self, loader: SourceFileLoader) -> CodeType:
+        path = os.path.abspath(loader.path)
         source = self.sources[path] = self.read(path)
-        return compile(source, path, "exec", dont_inherit=True)
+        return loader.source_to_code(source, path)
 
     def _owns(self, filename: str) -> bool:
         if filename.startswith("<") or filename.endswith(_COMPILED):
@@ -89,6 +93,18 @@ def _is_source_under(folder: str, path: str) -> bool:
     if not path.startswith(folder) or not _INSTALLED.isdisjoint(path[len(folder) :].split(os.sep)):
         return False
     return not (sys.prefix.startswith(folder) and path.startswith(sys.prefix + os.sep))
+
+
+def _may_be_stale(path: str) -> bool:
+    """Whether a library that people edit, as on `PYTHONPATH`, has bytecode that is not newer than its source."""
+    if path.startswith((_ENSUE, _STDLIB)) or not _INSTALLED.isdisjoint(path.split(os.sep)):
+        return False
+    from importlib.util import cache_from_source
+
+    try:
+        return os.stat(cache_from_source(path)).st_mtime_ns <= os.stat(path).st_mtime_ns
+    except OSError:
+        return False
 
 
 def _editable_folders() -> list[str]:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import _thread
+import copyreg
 import functools
+import operator
 import sys
 import types
 import weakref
@@ -12,6 +14,8 @@ from contextvars import ContextVar
 from enum import Enum
 from typing import Any
 
+from ensue.errors import Unstorable
+from ensue.fingerprint.code.definitions import SLOTS
 from ensue.fingerprint.code.nodes import Node
 from ensue.fingerprint.code.scopes import MISSING, Scopes, attribute, namespace_of
 from ensue.values import digest_of
@@ -19,14 +23,25 @@ from ensue.values import digest_of
 WRAPPED = frozenset({"__wrapped__", "unwrap"})
 _DEPTH = 20  # Below this, text that starts with the project's location is left as it is.
 _CONTAINERS = (list, tuple, set, frozenset)
-_STATELESS = (
-    _thread.LockType,
-    _thread.RLock,
-    types.MemberDescriptorType,
-    types.GetSetDescriptorType,
-)
+_STATELESS = (_thread.LockType, _thread.RLock, *SLOTS)
 _CACHED = type(functools.cache(len))
 _GENERATORS = {"_inst", "_rand"}  # Behind `random.shuffle` and `numpy.random.rand`; seeded anew in each process.
+# The attributes that count, by package and class. Pickling these fails, gives only a name, or includes addresses.
+_ATTRIBUTES = {
+    ("builtins", "method"): "__func__ __self__",
+    ("builtins", "staticmethod"): "__func__",
+    ("builtins", "classmethod"): "__func__",
+    ("functools", "cached_property"): "func",
+    ("_struct", "Struct"): "format",
+    ("typing", "NewType"): "__name__ __supertype__",
+    ("typing", "TypeAliasType"): "__name__ __value__",
+    ("typing", "TypeVar"): "__name__ __bound__ __constraints__",
+    ("msgspec", "Factory"): "factory",
+    ("msgspec", "StructConfig"): "frozen eq order tag tag_field array_like omit_defaults forbid_unknown_fields",
+    ("pydantic", "Decorator"): "cls_var_name func info",
+    ("pydantic", "TypeAdapter"): "_type _config",
+    ("pydantic", "ValidateCallWrapper"): "function validate_return config_wrapper.config_dict",
+}
 _PLAIN_WRAPPERS = {"functools", "contextlib", "reprlib", "dataclasses"}
 
 
@@ -41,8 +56,10 @@ class Walk:
         self.opaque = False
         self.asked_names = False
         self.functions: list[types.FunctionType] = []
+        self.wrappers: list[object] = []  # Ensue's own, such as tasks.
         self.in_library = False  # A library holds some of `functions`, and may read their annotations.
         self._tokens: dict[int, tuple[str, object]] = {}
+        self._opened: dict[int, object] = {}
         self._counts: dict[str, int] = {}
         self._edges: dict[str, Node] = {}
         self._held: list[tuple[str, object]] = []
@@ -96,6 +113,7 @@ class Walk:
             return f"{self._leaf(cls)}.{value._name_}" if value._name_ in cls.__members__ else None
         if self.scopes.library_name(cls) is None:
             self._leaf(cls)
+            self._hidden_state(value)
             return None
         return self._library_object(value)
 
@@ -110,15 +128,33 @@ class Walk:
             self.node.sees_import = self.node.sees_params = True  # It will answer from what it did at import.
         if (parts := _stand_in(value)) is not None:
             return self._hold(value, cls.__name__, parts)
-        self.in_library |= callable(value) and cls.__module__ not in _PLAIN_WRAPPERS
+        if callable(value):
+            self.in_library |= cls.__module__ not in _PLAIN_WRAPPERS
+            self._refuse_bare_name(value)
         return None
+
+    def _refuse_bare_name(self, value: Any) -> None:
+        """A library's callable that is pickled as a name may hide the project's code, as `numpy.frompyfunc`'s does."""
+        reduce = copyreg.dispatch_table.get(type(value))
+        if isinstance(name := reduce(value) if reduce else value.__reduce_ex__(4), str):
+            homes = (home for home, module in [*sys.modules.items()] if namespace_of(module).get(name) is value)
+            if not any(map(self.scopes.is_library, homes)):
+                raise Unstorable(f"{name} is known only by its name")
 
     def _ours(self, value: Any) -> str:
         self.asked_names = True
-        if type(function := value.__ensue_reach__(self.names | WRAPPED)) is types.FunctionType:
-            self.node.extras.append((WRAPPED, self.node_of(function)))  # Another function may be the one to unwrap it.
         stand_in = value.__ensue_reach__(self.names)
-        return stand_in if type(stand_in) is str else self._hold(value, "ensue", stand_in)
+        if type(stand_in) is str:
+            return stand_in
+        self.wrappers.append(value)
+        return self._hold(value, "ensue", stand_in)
+
+    def _hidden_state(self, value: object) -> None:
+        """A class that chooses what is pickled may leave out state that a task, running in a fork, still sees."""
+        hooks = (attribute(type(value), name) for name in ("__reduce_ex__", "__reduce__", "__getstate__"))
+        if id(value) not in self._opened and any(map(self.scopes.is_project_function, hooks)):
+            self._opened[id(value)] = value
+            self._hold(object(), "state", object.__getstate__(value))
 
     def _edge(self, value: Any) -> str:
         node = self.node_of(value)
@@ -189,14 +225,10 @@ def _stand_in(value: Any) -> object:
         return ()
     if cls is _CACHED:
         return value.__wrapped__, value.cache_parameters()
-    if cls is types.MethodType:
-        return value.__func__, value.__self__
-    if cls is staticmethod or cls is classmethod:
-        return (value.__func__,)
+    if names := _ATTRIBUTES.get((cls.__module__.partition(".")[0], cls.__name__)):
+        return [operator.attrgetter(name)(value) for name in names.split()]
     if issubclass(cls, property):
         return value.fget, value.fset, value.fdel
-    if cls is functools.cached_property:
-        return (value.func,)
     if cls is types.MappingProxyType:
         return (dict(value),)
     if cls is weakref.ref:
@@ -210,10 +242,4 @@ def _stand_in(value: Any) -> object:
             return (value.name,)
     if cls.__name__ == "_tuplegetter":  # A field of a named tuple. Its docstring would be pickled.
         return value.__reduce__()[1][:1]
-    if cls.__name__ == "TypeAliasType":  # These three are pickled by name alone.
-        return value.__name__, value.__value__
-    if cls.__module__ == "typing" and cls.__name__ == "TypeVar":
-        return value.__name__, value.__bound__, value.__constraints__
-    if cls.__module__ == "typing" and cls.__name__ == "NewType":
-        return value.__name__, value.__supertype__
     return None

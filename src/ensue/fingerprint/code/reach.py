@@ -14,10 +14,11 @@ from ensue.fingerprint.code.bytecode import Chain, Import, Summary, summarise
 from ensue.fingerprint.code.modules import MAIN
 from ensue.fingerprint.code.nodes import Graph, Node
 from ensue.fingerprint.code.objects import WRAPPED, Walk, is_ours, is_plain_wrapper
-from ensue.fingerprint.code.scopes import MISSING, Scope, Scopes, attribute, namespace_of
+from ensue.fingerprint.code.scopes import MISSING, Scope, Scopes, attribute, namespace_of, qualname_of
 
 _MACHINERY = {"__builtins__", "__cached__", "__doc__", "__file__", "__loader__", "__path__", "__spec__"}
 _MACHINERY |= {"__annotations__", "__warningregistry__"}
+_MAX_CHAIN = 32  # Ends any cycle of aliases. A shorter chain reaches more, never less.
 _NONE: frozenset[str] = frozenset()
 
 
@@ -43,9 +44,12 @@ class Reach:
     def whole(self, scope: Scope) -> Node:
         return self.graph.node("whole", f"module {scope.name}", partial(self._whole, scope), scope)
 
-    def value(self, node: Node, scope: Scope | None, value: object, names: frozenset[str]) -> Walk:
+    def value(self, node: Node, scope: Scope | None, value: object, names: frozenset[str] = _NONE) -> Walk:
         walk = Walk(self.scopes, self.node_of, node, names)
         walk.add(value)
+        for found in walk.wrappers:  # The code that unwraps a task may not be the code that names it.
+            name = f"task {qualname_of(found)}"
+            node.extras.append((WRAPPED, self.graph.node("unwrapped", name, partial(self._unwrapped, found), found)))
         if walk.in_library:
             node.edges += map(self._annotations, walk.functions)
         if walk.opaque:
@@ -88,15 +92,16 @@ class Reach:
             self._absent(node, user, scope, chain, names)
         elif namespace_of(value):
             self._from_module(node, user, value, rest, names)
-        elif not self._from_origin(node, user, scope, chain, names):
-            if self.scopes.is_project_function(value):
-                node.link(self.node_of(value))
-            elif callable(value) and (known := self.scopes.library_name(value)):
-                self._library(node, user, tuple(known.split(".")))
-            elif issubclass(type(value), type):
-                node.link(self.node_of(value))
-            else:
-                node.link(self._global(scope, name, names))
+        elif self.scopes.is_project_function(value):
+            node.link(self.node_of(value))
+        elif library := (origin := self.scopes.origin(scope, name)).library:
+            self._library(node, user, (*library, *rest))
+        elif callable(value) and (known := self.scopes.library_name(value)):
+            self._library(node, user, tuple(known.split(".")))
+        elif issubclass(type(value), type):
+            node.link(self.node_of(value))
+        else:
+            node.link(self._global(origin.scope, origin.name, names))
 
     def _from_module(self, node: Node, user: Scope, module: object, rest: Chain, names: frozenset[str]) -> None:
         namespace = namespace_of(module)
@@ -106,28 +111,11 @@ class Reach:
         else:
             self._library(node, user, (*name.split("."), *rest))
 
-    def _from_origin(self, node: Node, user: Scope, scope: Scope, chain: Chain, names: frozenset[str]) -> bool:
-        """Follow `from module import name` to its source, if that still holds the same object."""
-        assert scope.namespace is not None
-        name = chain[0]
-        stars = (entry._replace(attributes=(name,)) for entry in scope.imports.get("*", ()))
-        for entry in (*scope.imports.get(name, ()), *stars):
-            origin = namespace_of(sys.modules.get(scope.absolute(entry.base, entry.level)))
-            if entry.attributes and origin.get(entry.attributes[0], MISSING) is scope.namespace[name]:
-                if self.scopes.is_library(origin.get("__name__")):
-                    self.through(node, user, scope, entry, chain[1:], names)
-                else:  # A node of its own, since modules may import a name from each other.
-                    key = ("origin", entry, chain, user, names)
-                    fill = partial(self.through, user=user, scope=scope, entry=entry, rest=chain[1:], names=names)
-                    node.link(self.graph.node(key, f"import {scope.name}.{name}", fill, scope))
-                return True
-        return False
-
     def through(self, node: Node, user: Scope, scope: Scope, entry: Import, rest: Chain, names: frozenset[str]) -> None:
         """Follow a name that `entry` binds in `scope`."""
         base = scope.absolute(entry.base, entry.level)
         if (target := self.scopes.named(base)) is not None:
-            self.follow(node, user, target, (*entry.attributes, *rest), names)
+            self.follow(node, user, target, (*entry.attributes, *rest)[:_MAX_CHAIN], names)
         else:
             self._library(node, user, (*base.split("."), *entry.attributes, *rest))
 
@@ -152,7 +140,9 @@ class Reach:
         if build and reflection.BUILD in reaches:
             node.edges.append(self.whole(build))
         elif build and build.namespace and reflection.ANY in reaches and reflection.DEFINITIONS in reaches:
-            found = (value for _, value in sorted(build.namespace.items()) if isinstance(value, FunctionType | type))
+            found = (
+                value for _, value in sorted(build.namespace.items()) if issubclass(type(value), FunctionType | type)
+            )
             node.edges += [self.node_of(value) for value in found if not self.scopes.library_name(value)]
 
     def _words(self, node: Node, scope: Scope, chains: Iterable[Chain]) -> None:
@@ -186,10 +176,14 @@ class Reach:
         node.complete()
         return node
 
+    def _unwrapped(self, wrapper: object, node: Node) -> None:
+        self.value(node, None, wrapper, WRAPPED)
+
     def _function(self, function: FunctionType, node: Node) -> None:
         if not self.scopes.is_project_function(function):
+            node.note(function.__code__.co_firstlineno)  # Tells a library's lambdas apart.
             home = self.scopes.named(str(function.__module__))
-            walk = self.value(node, home, definitions.state_of_wrapper(function), _NONE)
+            walk = self.value(node, home, definitions.state_of_wrapper(function))
             if not is_plain_wrapper(function):
                 node.edges += map(self._annotations, walk.functions)
             return
@@ -213,17 +207,21 @@ class Reach:
         def fill(node: Node) -> None:
             scope = self.scopes.of(function.__globals__)
             if self.scopes.is_project_function(function):
-                self.value(node, scope, function.__annotations__, _NONE)
+                self.value(node, scope, function.__annotations__)
                 self._words(node, scope, reflection.words(definitions.texts_of(function.__annotations__)))
 
         return self.graph.node("annotations", f"signature of {self.node_of(function).name}", fill, function)
 
     def _class(self, cls: type, node: Node) -> None:
         scope = self.scopes.named(str(attribute(cls, "__module__")))
-        self.value(node, scope, definitions.state_of_class(cls), _NONE)
+        self.value(node, scope, definitions.state_of_class(cls))
         if scope is not None:
             self._loading(node, scope)
             self._words(node, scope, reflection.words(definitions.texts_of(vars(cls).get("__annotations__"))))
+        order = self.graph.node(
+            "order", f"order in {node.name}", lambda inner: inner.note(definitions.names_of(cls)), cls
+        )
+        node.extras.append((reflection.ORDER, order))
         self._documented(node, cls, vars(cls).get("__doc__"))
 
     def _documented(self, node: Node, subject: object, texts: object) -> None:

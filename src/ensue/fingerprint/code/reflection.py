@@ -7,6 +7,7 @@ from ensue.fingerprint.code.bytecode import Chain, Summary
 
 DOCSTRINGS = frozenset({"__doc__", "getdoc", "help", "model_json_schema", "json_schema", "doctest"})
 ANNOTATIONS = frozenset({"__annotations__", "get_annotations", "get_type_hints", "signature", "getfullargspec"})
+ORDER = frozenset({"__dict__", "vars"})  # Of a class's methods.
 
 # How far each reaches: the caller's own module; any module but the build file; the build file's functions and
 # classes; the whole build file.
@@ -19,6 +20,8 @@ _FUNCTIONS: dict[Chain, tuple[str, ...]] = {
     ("builtins", "exec"): (OWN, ANY),
     ("builtins", "__import__"): (ANY,),
     ("sys", "modules"): (OWN, ANY),
+    ("sys", "path"): (ANY,),  # What it goes on to import is unknown, and so is what that uses.
+    ("site", "addsitedir"): (ANY,),
     ("inspect", "getmodule"): (OWN, ANY),
     ("importlib", "import_module"): (ANY,),
     ("importlib", "__import__"): (ANY,),

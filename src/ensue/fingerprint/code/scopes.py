@@ -7,10 +7,10 @@ import sys
 from functools import cached_property
 from importlib.machinery import ModuleSpec, PathFinder
 from types import FunctionType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 from ensue.fingerprint.code import syntax
-from ensue.fingerprint.code.bytecode import Import
+from ensue.fingerprint.code.bytecode import Chain, Import
 from ensue.fingerprint.code.modules import Modules
 
 MISSING: Any = object()
@@ -58,11 +58,18 @@ class Scope:
         return ".".join(filter(None, [*parents[: len(parents) - level + 1], name])) if level else name
 
 
+class Origin(NamedTuple):
+    scope: Scope
+    name: str
+    library: Chain = ()  # Where a library keeps it, if it came from one.
+
+
 class Scopes:
     def __init__(self, modules: Modules) -> None:
         self.modules = modules
         self._live: dict[int, Scope] = {}
         self._late: dict[str, Scope | None] = {}
+        self._loaded: tuple[int, list[Scope]] = 0, []
 
     def of(self, namespace: dict[str, Any]) -> Scope:
         scope = self._live.get(id(namespace))
@@ -71,14 +78,18 @@ class Scopes:
             # Code from `__main__` was compiled elsewhere, perhaps from other text than its file holds now.
             path = path if name != "__main__" and isinstance(path, str) and self.modules.owns(path) else None
             scope = Scope(self.modules, name, namespace.get("__package__") or "", path, namespace)
-            scope.folders = [*namespace.get("__path__", ())]
+            scope.folders = [*(namespace.get("__path__") or ())]
             self._live[id(namespace)] = scope
         return scope
 
     def loaded(self) -> list[Scope]:
-        """Every project module that has been imported, by name."""
-        found = (module for _, module in sorted(sys.modules.items()) if self.is_project_module(module))
-        return [*dict.fromkeys(self.of(namespace_of(module)) for module in found)]
+        """Every project module that has been imported, or loaded by its path and kept in another's global."""
+        if self._loaded[0] != len(sys.modules):
+            found = [self.of(namespace_of(m)) for _, m in sorted(sys.modules.items()) if self.is_project_module(m)]
+            held = [value for scope in found for value in (scope.namespace or {}).values()]
+            found += [self.of(namespace_of(value)) for value in held if self.is_project_module(value)]
+            self._loaded = len(sys.modules), [*dict.fromkeys(found)]
+        return self._loaded[1]
 
     def named(self, name: str) -> Scope | None:
         """Return the project module of that name, without importing it or anything else."""
@@ -89,6 +100,25 @@ class Scopes:
             self._late[name] = self._find(name)
         return self._late[name]
 
+    def origin(self, scope: Scope, name: str) -> Origin:
+        """Follow a global back through `from module import name`, for as long as it is the same object."""
+        value = (scope.namespace or {})[name]
+        trail = [Origin(scope, name)]
+        for scope, name, _ in trail:  # Grows.
+            stars = (entry._replace(attributes=(name,)) for entry in scope.imports.get("*", ()))
+            for entry in (*scope.imports.get(name, ()), *stars):
+                module = scope.absolute(entry.base, entry.level)
+                namespace = namespace_of(sys.modules.get(module))
+                if entry.attributes and namespace.get(entry.attributes[0], MISSING) is value:
+                    if self.is_library(module) and entry.alias == "*":
+                        continue  # Small numbers and None are the same object by chance.
+                    if self.is_library(module):
+                        return Origin(scope, name, (*module.split("."), *entry.attributes))
+                    if (source := Origin(self.of(namespace), entry.attributes[0])) not in trail:
+                        trail.append(source)
+                        break
+        return trail[-1]
+
     def is_project_module(self, value: object) -> bool:
         namespace = namespace_of(value)
         if not namespace or namespace.get("__name__") == "__main__":
@@ -96,14 +126,17 @@ class Scopes:
         path = namespace.get("__file__")
         if isinstance(path, str):
             return self.modules.owns(path)
-        return namespace.get("__spec__") is not None and any(map(self.modules.owns, namespace.get("__path__", ())))
+        return namespace.get("__spec__") is not None and any(map(self.modules.owns, namespace.get("__path__") or ()))
 
     def is_library(self, name: object) -> bool:
         """Whether this names a loaded module that counts by its files."""
         return isinstance(name, str) and name != "__main__" and name in sys.modules and self.named(name) is None
 
     def is_project_function(self, value: object) -> bool:
-        return type(value) is FunctionType and not self.is_library(value.__globals__.get("__name__"))
+        if type(value) is not FunctionType:
+            return False
+        name, path = value.__globals__.get("__name__"), value.__globals__.get("__file__")
+        return not self.is_library(name) or (isinstance(path, str) and self.modules.owns(path))
 
     def library_name(self, value: object) -> str | None:
         """Return "module.qualname" if a library defines this callable and offers it under that name."""
@@ -157,6 +190,11 @@ def attribute(value: object, name: str) -> Any:
         return (type if issubclass(type(value), type) else object).__getattribute__(value, name)
     except Exception:
         return MISSING
+
+
+def qualname_of(value: object) -> str:
+    name = attribute(value, "__qualname__")
+    return name if isinstance(name, str) else type(value).__qualname__
 
 
 def _spec(name: str, folders: list[str] | None) -> ModuleSpec | None:

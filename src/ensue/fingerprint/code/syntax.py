@@ -81,7 +81,7 @@ class Statement:
         return [part for part in parts if not isinstance(part.ctx, ast.Load)]
 
     @cached_property
-    def discarded(self) -> list[ast.Call]:
+    def discarded(self) -> set[ast.Call]:
         """The calls whose results it drops, so that they can be there only for what they do."""
         values = [node.value for node in self.executed if isinstance(node, ast.Expr)]
         if isinstance(self.node, ast.Assign) and self.binds == {"_"}:
@@ -94,7 +94,7 @@ class Statement:
                     values += [one, other]
                 case ast.ListComp(elt=one):
                     values.append(one)
-        return [value for value in values if isinstance(value, ast.Call)]
+        return {value for value in values if isinstance(value, ast.Call)}
 
 
 class Body:
@@ -140,6 +140,14 @@ def dotted(node: ast.expr) -> Chain:
         else:
             return ()
     return (node.id, *reversed(names))
+
+
+def called_within(node: ast.expr) -> Iterator[str]:
+    """`a.b(1)[2].c` gives "b"."""
+    while isinstance(node, ast.Call | ast.Attribute | ast.Subscript):
+        if isinstance(node, ast.Call):
+            yield (dotted(node) or ("",))[-1]
+        node = node.func if isinstance(node, ast.Call) else node.value
 
 
 def digest_of_tree(tree: ast.AST) -> str:
