@@ -18,6 +18,9 @@ from ensue.fingerprint.code.scopes import MISSING, Scope, Scopes, attribute, imp
 
 LIBRARY, OTHER, OWN, ENSUE = "a library's", "another module's", "this module's", "Ensue's"
 _MAX_ALIASES = 20
+_BUILTIN_METHODS = {name for cls in (dict, list, set, str) for name in vars(cls)}
+
+Methods = dict[str, list[tuple[type, FunctionType]]]
 
 
 class Target(NamedTuple):
@@ -34,7 +37,7 @@ class Frame:
     def __init__(
         self,
         scopes: Scopes,
-        methods: dict[str, list[FunctionType]],
+        methods: Methods,
         scope: Scope,
         function: FunctionType | None = None,
         outer: Frame | None = None,
@@ -146,12 +149,21 @@ class Frame:
             if found.owner == ENSUE:
                 continue
             if value is MISSING and found.owner == OWN and isinstance(expression, ast.Attribute):
-                yield from self.methods.get(expression.attr, ())
+                yield from self._methods_for(expression)
             if issubclass(type(value), type):
                 candidates = [attribute(value, name) for name in ("__new__", "__init__", "__post_init__", "__enter__")]
             else:
                 candidates = [_unwrapped(value, self.scopes), attribute(type(value), "__call__")]
             yield from filter(self.scopes.is_project_function, candidates)
+
+    def _methods_for(self, expression: ast.Attribute) -> list[FunctionType]:
+        """The receiver's class is unknown, so any method of that name may run: for `self`, any within its family."""
+        candidates = self.methods.get(expression.attr, [])
+        if self.function and syntax.dotted(expression)[:-1] in (("self",), ("cls",), ("super",)):
+            homes = [cls for cls, method in self.methods.get(self.function.__name__, ()) if method is self.function]
+            if homes:
+                return [method for cls, method in candidates if cls in homes[0].__mro__ or homes[0] in cls.__mro__]
+        return [] if expression.attr in _BUILTIN_METHODS else [method for _, method in candidates]
 
     def _is_effect(self, statement: syntax.Statement) -> bool:
         changed = [target.value for target in statement.targets if isinstance(target, ast.Attribute | ast.Subscript)]
@@ -202,15 +214,15 @@ class Frame:
         return calls.is_setter(found.path) or same
 
 
-def methods_of(scopes: Scopes) -> dict[str, list[FunctionType]]:
-    """By name. The receiver of `self.prepare()` is unknown, so any of the project's methods of that name may run."""
-    found: dict[str, list[FunctionType]] = {}
+def methods_of(scopes: Scopes) -> Methods:
+    """The project's methods and their classes, by name."""
+    found: Methods = {}
     values = [value for scope in scopes.loaded() for value in (scope.namespace or {}).values()]
     classes = {id(value): value for value in values if issubclass(type(value), type)}
     for cls in classes.values():
         for name, value in vars(cls).items() if not scopes.library_name(cls) else ():
             if scopes.is_project_function(method := _unwrapped(value, scopes)):
-                found.setdefault(name, []).append(method)
+                found.setdefault(name, []).append((cls, method))
     return found
 
 
