@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from ensue.fingerprint.code import Fingerprinter
+from ensue.fingerprint.code import Fingerprinter, resolve
 
 from .code_program import changed, code_of, in_child, split, write
 from .test_edits import PROGRAMS
@@ -54,6 +54,19 @@ def test_a_late_module_is_covered_without_being_run(tmp_path):
 )
 def test_nothing_is_covered_where_imports_are_unknown(tmp_path, text):
     assert code_of(tmp_path, text).covered == frozenset()
+
+
+def test_resolving_a_late_module_leaves_other_fingerprints_as_they_were(tmp_path):
+    alone = code_of(tmp_path, "def f():\n    import late\n    return late.Row()\n--- late.py\nclass Row: n = 1")
+
+    def action(modules):
+        build = modules.run_main("ensuefile.py")
+        fingerprinter = Fingerprinter(modules)
+        return [fingerprinter.of(one) for one in (resolve("late:Row"), resolve("late:"), build.f)]
+
+    row, module, after = in_child(tmp_path, action)
+    assert after == alone
+    assert "class late.Row" in row.parts.keys() & module.parts.keys()
 
 
 def test_callables_of_every_kind_differ(tmp_path):

@@ -39,7 +39,7 @@ def is_harmless(path: Chain) -> bool:
 
 def is_setter(path: Chain) -> bool:
     environment = path[:2] == ("os", "environ") and path[-1] in ("setdefault", "pop")
-    return environment or (path[0] != "builtins" and _SETTERS.fullmatch(path[-1]) is not None)
+    return environment or _draws(path) or (path[0] != "builtins" and _SETTERS.fullmatch(path[-1]) is not None)
 
 
 def starts_something(method: str) -> bool:
@@ -53,7 +53,12 @@ def gives_shared_state(name: str) -> bool:
 
 
 def is_quiet(path: Chain) -> bool:
-    return bool(path) and (path[-1] in _QUIET or path == ("matplotlib", "use"))
+    return bool(path) and (path[-1] in _QUIET or _draws(path) or path == ("matplotlib", "use"))
+
+
+def _draws(path: Chain) -> bool:
+    """After a seed at import, what a task draws depends on what was drawn before it."""
+    return path[:-1] in (("random",), ("numpy", "random")) and path[-1].islower() and path[-1] != "default_rng"
 
 
 def only_marks(path: Chain) -> bool:

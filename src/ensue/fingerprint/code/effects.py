@@ -26,12 +26,10 @@ class Effects:
         self.reach = Reach(scopes, self._link_import, self._link_calls)
         self._frames: dict[object, Frame] = {}
         self._effectful: dict[Frame, bool] = {}
-        self._at_start = scopes.loaded()
         self._methods = methods_of(scopes)
-        self._counted = set(self._at_start)
 
     def for_every_task(self) -> list[Node]:
-        acting = [frame for frame in map(self._frame, self._at_start) if self._acts(frame)]
+        acting = [frame for frame in map(self._frame, self.scopes.loaded) if self._acts(frame)]
         nodes = [*map(self._node, acting)]
         if len(acting) > 1:  # The last to set something wins.
             names = {frame.scope.path: frame.scope.name for frame in acting}
@@ -41,7 +39,7 @@ class Effects:
 
     def _link_import(self, node: Node, scope: Scope) -> None:
         """A module that was loaded since counts only for the code that reaches it."""
-        if scope not in self._counted and self._acts(frame := self._frame(scope)):
+        if scope not in self.scopes.loaded and self._acts(frame := self._frame(scope)):
             node.edges.append(self._node(frame))
 
     def _link_calls(self, node: Node) -> None:
@@ -50,7 +48,7 @@ class Effects:
         def fill(frame: Frame, calling: Node) -> None:
             self._count(calling, frame, {*frame.callees}, sliced=False)
 
-        for frame in map(self._frame, self._at_start):
+        for frame in map(self._frame, self.scopes.loaded):
             if frame.callees:
                 name = f"import-time calls in {frame.scope.name}"
                 node.edges.append(self.reach.graph.node("calls", name, partial(fill, frame), frame))
@@ -118,7 +116,7 @@ class Effects:
         for statement in frame.body.statements:
             for entry in statement.summary.imports if isinstance(statement.node, ast.Import | ast.ImportFrom) else ():
                 scope = self.scopes.named(frame.scope.absolute(entry.module, entry.level))
-                if scope in self._counted and scope is not None and self._acts(self._frame(scope)):
+                if scope in self.scopes.loaded and scope is not None and self._acts(self._frame(scope)):
                     places.setdefault(scope.name, sum(other.index < statement.index for other in chosen))
         node.note(places)
 

@@ -37,6 +37,6 @@ class Fingerprinter:
 
         def fill(node: Node) -> None:
             if reach.value(node, None, subject).opaque:  # Any module may have made it.
-                node.edges += map(reach.whole, self._scopes.loaded())
+                node.edges += map(reach.whole, self._scopes.loaded)
 
         return reach.graph.node("entry", f"callable {qualname_of(subject)}", fill, subject)

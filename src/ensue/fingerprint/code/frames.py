@@ -217,7 +217,7 @@ class Frame:
 def methods_of(scopes: Scopes) -> Methods:
     """The project's methods and their classes, by name."""
     found: Methods = {}
-    values = [value for scope in scopes.loaded() for value in (scope.namespace or {}).values()]
+    values = [value for scope in scopes.loaded for value in (scope.namespace or {}).values()]
     classes = {id(value): value for value in values if issubclass(type(value), type)}
     for cls in classes.values():
         for name, value in vars(cls).items() if not scopes.library_name(cls) else ():

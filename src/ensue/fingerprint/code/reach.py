@@ -132,11 +132,14 @@ class Reach:
 
     def _widen(self, node: Node, user: Scope, reaches: tuple[str, ...]) -> None:
         build = self.scopes.named(MAIN) if reaches and MAIN in sys.modules else None
+        if reflection.PICKLED in reaches:
+            fill = partial(self._widen, user=user, reaches=reflection.BY_NAME)
+            node.extras.append((reflection.WORKERS, self.graph.node("pickled", "code that pickles name", fill)))
         if reflection.OWN in reaches:
             node.link(self.whole(user))
         if reflection.ANY in reaches:
             node.imports_anything = True
-            node.edges += [self.whole(scope) for scope in self.scopes.loaded() if scope is not build]
+            node.edges += [self.whole(scope) for scope in self.scopes.loaded if scope is not build]
         if build and reflection.BUILD in reaches:
             node.edges.append(self.whole(build))
         elif build and build.namespace and reflection.ANY in reaches and reflection.DEFINITIONS in reaches:

@@ -12,7 +12,10 @@ ORDER = frozenset({"__dict__", "vars"})  # Of a class's methods.
 # How far each reaches: the caller's own module; any module but the build file; the build file's functions and
 # classes; the whole build file.
 OWN, ANY, DEFINITIONS, BUILD = "own", "any", "definitions", "build"
-_BY_NAME = (ANY, DEFINITIONS)
+# The engine sees which classes a task's own process unpickles, but not which its workers do.
+PICKLED = "pickled"
+WORKERS = frozenset({"Pool", "Process", "ProcessPoolExecutor", "Parallel", "DataLoader", "process_map", "fork"})
+BY_NAME = (ANY, DEFINITIONS)
 _UNPICKLERS = ("pickle", "_pickle", "cloudpickle", "dill", "joblib", "torch", "shelve")
 _FUNCTIONS: dict[Chain, tuple[str, ...]] = {
     ("builtins", "globals"): (OWN,),
@@ -31,16 +34,16 @@ _FUNCTIONS: dict[Chain, tuple[str, ...]] = {
     ("importlib", "entry_points"): (ANY,),
     ("runpy", "run_path"): (ANY,),
     ("runpy", "run_module"): (ANY,),
-    ("pkgutil", "resolve_name"): _BY_NAME,
-    ("pydoc", "locate"): _BY_NAME,
-    ("hydra", "instantiate"): _BY_NAME,
-    ("hydra", "call"): _BY_NAME,
-    ("pandas", "read_pickle"): _BY_NAME,
-    ("yaml", "unsafe_load"): _BY_NAME,
-    **{(module, name): _BY_NAME for module in _UNPICKLERS for name in ("load", "loads", "Unpickler")},
+    ("pkgutil", "resolve_name"): BY_NAME,
+    ("pydoc", "locate"): BY_NAME,
+    ("hydra", "instantiate"): BY_NAME,
+    ("hydra", "call"): BY_NAME,
+    ("pandas", "read_pickle"): (PICKLED,),
+    ("yaml", "unsafe_load"): BY_NAME,
+    **{(module, name): (PICKLED,) for module in _UNPICKLERS for name in ("load", "loads", "Unpickler")},
 }
 _ATTRIBUTES = {
-    "__subclasses__": _BY_NAME,
+    "__subclasses__": BY_NAME,
     "__globals__": (OWN, ANY, BUILD),
     "f_globals": (OWN, ANY, BUILD),
     "getsource": (OWN, ANY),

@@ -69,7 +69,11 @@ class Scopes:
         self.modules = modules
         self._live: dict[int, Scope] = {}
         self._late: dict[str, Scope | None] = {}
-        self._loaded: tuple[int, list[Scope]] = 0, []
+        found = [self.of(namespace_of(m)) for _, m in sorted(sys.modules.items()) if self.is_project_module(m)]
+        held = [value for scope in found for value in (scope.namespace or {}).values()]
+        found += [self.of(namespace_of(value)) for value in held if self.is_project_module(value)]
+        # What every task finds loaded: imported, or loaded by its path and kept in another module's global.
+        self.loaded = dict.fromkeys(found)
 
     def of(self, namespace: dict[str, Any]) -> Scope:
         scope = self._live.get(id(namespace))
@@ -82,23 +86,17 @@ class Scopes:
             self._live[id(namespace)] = scope
         return scope
 
-    def loaded(self) -> list[Scope]:
-        """Every project module that has been imported, or loaded by its path and kept in another's global."""
-        if self._loaded[0] != len(sys.modules):
-            found = [self.of(namespace_of(m)) for _, m in sorted(sys.modules.items()) if self.is_project_module(m)]
-            held = [value for scope in found for value in (scope.namespace or {}).values()]
-            found += [self.of(namespace_of(value)) for value in held if self.is_project_module(value)]
-            self._loaded = len(sys.modules), [*dict.fromkeys(found)]
-        return self._loaded[1]
-
     def named(self, name: str) -> Scope | None:
         """Return the project module of that name, without importing it or anything else."""
+        live = None
         if name in sys.modules:
-            module = sys.modules[name]
-            return self.of(namespace_of(module)) if self.is_project_module(module) else None
-        if name not in self._late:
+            if not self.is_project_module(sys.modules[name]):
+                return None
+            if (live := self.of(namespace_of(sys.modules[name]))) in self.loaded:
+                return live
+        if name not in self._late:  # One that was imported since, for another fingerprint's sake, is still late.
             self._late[name] = self._find(name)
-        return self._late[name]
+        return self._late[name] or live
 
     def origin(self, scope: Scope, name: str) -> Origin:
         """Follow a global back through `from module import name`, for as long as it is the same object."""
@@ -130,7 +128,12 @@ class Scopes:
 
     def is_library(self, name: object) -> bool:
         """Whether this names a loaded module that counts by its files."""
-        return isinstance(name, str) and name != "__main__" and name in sys.modules and self.named(name) is None
+        return (
+            isinstance(name, str)
+            and name != "__main__"
+            and name in sys.modules
+            and not self.is_project_module(sys.modules[name])
+        )
 
     def is_project_function(self, value: object) -> bool:
         if type(value) is not FunctionType:
