@@ -158,9 +158,13 @@ class Reach:
         """Link what runs when this import does: the module, the packages above it and a submodule that it names."""
         module = scope.absolute(entry.module, entry.level)
         path = [*module.split("."), *(entry.attributes if entry.base == entry.module else ())]
+        target: Scope | None = None
         for end in range(1, len(path) + 1):
-            if (target := self.scopes.named(".".join(path[:end]))) is not None:
+            name, parent = ".".join(path[:end]), target
+            if (target := self.scopes.named(name)) is not None:
                 self._loading(node, target)
+            elif name in self.scopes.unfound and not (parent and parent.may_define(path[end - 1])):
+                self._widen(node, scope, (reflection.ANY,))  # Another task may yet write it, to use who knows what.
 
     def _loading(self, node: Node, scope: Scope) -> None:
         if scope.namespace is not None:

@@ -53,6 +53,9 @@ class Scope:
         found = (node for node in ast.walk(self.tree) if isinstance(node, syntax.Function))
         return {(min(part.lineno for part in (node, *node.decorator_list)), node.name): node for node in found}
 
+    def may_define(self, name: str) -> bool:
+        return not {name, "*", "__getattr__"}.isdisjoint(self.namespace or self.body.touching)
+
     def absolute(self, name: str, level: int) -> str:
         parents = self.package.split(".")
         return ".".join(filter(None, [*parents[: len(parents) - level + 1], name])) if level else name
@@ -68,6 +71,7 @@ class Scopes:
     def __init__(self, modules: Modules) -> None:
         self.modules = modules
         self._live: dict[int, Scope] = {}
+        self.unfound: set[str] = set()  # Names that `named` looked for and that nothing provides.
         self._late: dict[str, Scope | None] = {}
         found = [self.of(namespace_of(m)) for _, m in sorted(sys.modules.items()) if self.is_project_module(m)]
         held = [value for scope in found for value in (scope.namespace or {}).values()]
@@ -160,6 +164,7 @@ class Scopes:
             return None
         spec = _spec(name, parent.folders if parent else None)
         if spec is None:
+            self.unfound.add(name)
             return None
         # A namespace package's list of folders consults its parent module, which may not be loaded.
         locations = spec.submodule_search_locations
