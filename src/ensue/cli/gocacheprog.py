@@ -1,0 +1,60 @@
+"""`ensue gocacheprog`: Go's build cache, kept in Ensue's. Go starts it for every command, so it imports little."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from ensue import paths, settings
+from ensue.errors import Mistake
+from ensue.store import upkeep
+from ensue.store.gocache import GoCache
+from ensue.store.local import Store
+
+USAGE = 'Go runs this itself, without arguments: export GOCACHEPROG="ensue gocacheprog"'
+
+
+def main(argv: list[str]) -> int:
+    if argv in (["-h"], ["--help"]):
+        print(USAGE)
+        return 0
+    if argv or sys.stdin.isatty():
+        raise Mistake(USAGE)
+    chosen = _settings()
+    store = Store(chosen.cache_dir, chosen.cache_size)
+    try:
+        cache = GoCache(chosen, store, sys.stdout.fileno(), _warn)
+    except OSError as error:
+        from tempfile import TemporaryDirectory
+
+        _warn(f"the cache in {chosen.cache_dir} cannot be written ({error.strerror}); nothing is kept this time")
+        with TemporaryDirectory(prefix="ensue-go-") as folder:
+            GoCache(chosen, Store(folder, store.limit), sys.stdout.fileno(), _warn).serve(sys.stdin.buffer)
+        return 0
+    try:
+        cache.serve(sys.stdin.buffer)
+    except BrokenPipeError:
+        return 1
+    finally:
+        if store.added:
+            upkeep.keep_bounded(store)
+    return 0
+
+
+def _settings() -> settings.Settings:
+    root = paths.find_root(os.getcwd())
+    chosen = settings.load(root)
+    if not chosen.remote or os.environ.get("ENSUE_REMOTE") or not root:
+        return chosen
+    if chosen.remote.startswith("prog:"):  # `go build` promises to run nothing that a checkout supplies.
+        _warn("a 'prog:' remote in the project's settings is not used for Go; set it in ENSUE_REMOTE")
+        return chosen._replace(remote="")
+    return (
+        chosen
+        if ":" in chosen.remote
+        else chosen._replace(remote=os.path.join(root, os.path.expanduser(chosen.remote)))
+    )
+
+
+def _warn(message: str) -> None:
+    print(f"ensue: warning: {message}", file=sys.stderr)

@@ -1,0 +1,1 @@
+"""The shared cache as an HTTP server, for Ensue, Gradle, Bazel and ccache."""

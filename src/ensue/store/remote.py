@@ -1,0 +1,170 @@
+"""The shared cache, as a run sees it. Only `close` blocks, no future raises, and all trouble costs one warning.
+
+Threads do the work, and write only into the local cache. They also load the libraries, while the caller goes on.
+"""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import TYPE_CHECKING, Any
+
+from ensue.errors import missing_extra
+from ensue.records import Entry, Value
+from ensue.settings import Settings
+from ensue.store import backends
+from ensue.store.crew import Crew, Job, after, ready
+from ensue.store.local import Store
+from ensue.store.sizes import readable
+
+if TYPE_CHECKING:
+    from ensue.store.transfer import Transfer
+    from ensue.store.wire import Parcel
+
+_INLINE_TOTAL = 16 << 20
+
+
+class Remote:
+    def __init__(self, settings: Settings, store: Store, warn: Callable[[str], None]) -> None:
+        self._settings, self._store, self._warn = settings, store, warn
+        self._down = Crew(settings.remote_timeout, self._cannot_read, awaited=True)
+        self._up = Crew(settings.remote_timeout, self._cannot_push, awaited=False)
+        self._transfer: Transfer | None = None
+        self._connecting, self._warning, self._sharing = threading.Lock(), threading.Lock(), threading.RLock()
+        self._started: dict[tuple[object, ...], Future[Any]] = {}
+        self._sizes: dict[str, int] = {}  # as entries state them
+
+    def entries(self, key: str) -> Future[list[Entry]]:
+        """Find the key's entries, newest first, and put their sets of observations in the local cache."""
+        found = self._down.run(lambda job: self._link().look_up(job, key))
+        return after([found], lambda parcels: after([self._complete(one) for one in parcels[0] or ()], _present))
+
+    def _complete(self, parcel: Parcel) -> Future[Entry | None]:
+        for digest, size in parcel.sizes.items():
+            self._sizes[digest] = max(size, self._sizes.get(digest, 0))
+        return after(
+            [self._once(self._down, "get_set", digest) for digest in parcel.entry.sets],
+            lambda sets: parcel.entry._replace(sets=tuple(sets)) if all(sets) else None,
+        )
+
+    def fetch(self, entry: Entry) -> Future[bool]:
+        """Bring the entry's outputs and log into the local cache, but not its value."""
+        wanted = entry.files() - entry.inline.keys()
+        return after([self._blob(digest, self._sizes.get(digest)) for digest in wanted], all)
+
+    def fetch_value(self, value: Value, unsigned: bool) -> Future[bool]:
+        """Bring a value into the local cache. For an unsigned one, True also means that loading it runs no code."""
+
+        def vet(job: Job) -> bool:
+            from ensue.values import is_plain
+
+            job.moved(value.size)
+            return is_plain(self._store.blob_path(value.blob) if value.data is None else value.data)
+
+        there = self._blob(value.blob, value.size) if value.data is None else ready(True)
+        checked: Future[Any] = after([there], lambda got: self._down.run(vet) if got[0] and unsigned else got[0])
+        return after([checked], all)
+
+    def _blob(self, digest: str, size: int | None) -> Future[Any]:
+        if self._store.has(digest):
+            return ready(True)
+        most = self._store.limit if size is None else size
+        future = self._once(self._down, "get_blob", digest, most, size=1 if size is None else size)
+        # Only those who ask meanwhile share it: the blob may be trimmed before the next one asks.
+        future.add_done_callback(lambda _: self._started.pop(("get_blob", digest, most), None))
+        return future
+
+    def push(self, key: str, entry: Entry, replace: bool) -> None:
+        """Share an entry, once all its files are there. `replace` sends even those that seem to be."""
+        if entry.unsigned or self._up.stopped:
+            return
+        inline, spilled = _split_inline(entry)
+        sizes = {digest: len(data) for digest, data in spilled.items()}
+        try:
+            for digest in entry.files() - entry.inline.keys():
+                sizes[digest] = os.stat(self._store.blob_path(digest)).st_size
+        except OSError:  # trimmed meanwhile
+            return
+        blobs = sizes | ({entry.value.blob: entry.value.size} if entry.value and entry.value.data is None else {})
+        sent = [self._once(self._up, "share_set", digest) for digest in entry.sets]
+        for digest, size in blobs.items():
+            sent.append(self._once(self._up, "put_blob", digest, size, replace, spilled.get(digest), size=size))
+
+        def publish(results: list[Any]) -> None:
+            if all(results):
+                shared = entry._replace(sets=tuple(results[: len(entry.sets)]), inline=inline)
+                self._up.run(lambda job: self._link().publish(job, key, shared, sizes), size=1)
+
+        after(sent, publish)
+
+    def progress(self) -> str:
+        words = []
+        for verb, crew in (("downloading", self._down), ("uploading", self._up)):
+            if sizes := crew.sizes():
+                words.append(f"{verb} {len(sizes)} file{'s' * (len(sizes) > 1)}, {readable(sum(sizes))}")
+        return "; ".join(words)
+
+    def close(self, wait: bool = True) -> None:
+        """Drop the downloads, and wait for the uploads for as long as they make headway."""
+        self._down.stop()
+        sound = False
+        try:
+            if wait:
+                self._up.finish()
+                sound = not self._up.stopped
+        finally:
+            self._up.stop()
+            transfer, self._transfer = self._transfer, None
+            if transfer:
+                transfer.backend.close(self._settings.remote_timeout if sound else 0)
+
+    def _once(self, crew: Crew, method: str, *arguments: object, size: int = 0) -> Future[Any]:
+        """Call a method of Transfer on a thread, unless the same call has been made."""
+        with self._sharing:
+            if (future := self._started.get(call := (method, *arguments))) is None:
+                future = crew.run(lambda job: getattr(self._link(), method)(job, *arguments), size)
+                self._started[call] = future
+            return future
+
+    def _link(self) -> Transfer:
+        with self._connecting:
+            if self._transfer is None:
+                try:
+                    from ensue.store.transfer import Transfer
+
+                    backend = backends.connect(self._settings)
+                except ModuleNotFoundError:
+                    raise missing_extra("remote", "it") from None
+                secret = self._settings.cache_secret
+                self._transfer = Transfer(backend, self._store, secret, lambda why: self._cannot_read(why, False))
+            return self._transfer
+
+    def _cannot_read(self, why: str, final: bool) -> None:
+        self._complain("cannot read from", why, "the work is done here instead")
+        if final:
+            self._up.stop()  # or it would cost a second wait
+
+    def _cannot_push(self, why: str, final: bool) -> None:
+        self._complain("cannot push to", why, "some results are not shared")
+
+    def _complain(self, what: str, why: str, outcome: str) -> None:
+        if self._warning.acquire(blocking=False):
+            where, why = backends.describe(self._settings), backends.scrub(why, self._settings)
+            self._warn(f"{what} the shared cache {where} ({why}); {outcome}")
+
+
+def _present(entries: list[Entry | None]) -> list[Entry]:
+    return [entry for entry in entries if entry]
+
+
+def _split_inline(entry: Entry) -> tuple[dict[str, bytes], dict[str, bytes]]:
+    """Return the small files that travel in the entry, and those for which it has no room."""
+    inside: dict[str, bytes] = {}
+    outside: dict[str, bytes] = {}
+    room = _INLINE_TOTAL
+    for digest in sorted(entry.files() & entry.inline.keys()):
+        room -= len(data := entry.inline[digest])
+        (inside if room >= 0 else outside)[digest] = data
+    return inside, outside

@@ -1,0 +1,166 @@
+import base64
+import hashlib
+import http.client
+import socket
+import subprocess
+from os import urandom
+
+import pytest
+import zstandard
+from scratch import eventually
+from sharing.parts import READER, TOKEN, needs
+
+from ensue.fingerprint.digest import of_bytes
+
+
+def basic(password):
+    return "Basic " + base64.b64encode(f"anyone:{password}".encode()).decode()
+
+
+def begin_upload(server, path, length, extra=""):
+    connection = socket.create_connection(("127.0.0.1", server.port), timeout=60)
+    head = f"PUT {path} HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {TOKEN}\r\nContent-Length: {length}\r\n"
+    connection.sendall(f"{head}{extra}\r\n".encode())
+    return connection
+
+
+def test_who_may_do_what(serve):
+    server = serve("--allow-host", "Cache.Example")
+    assert server.ask("PUT", "/gradle/a", b"one", Authorization=basic(TOKEN))[0] == 200
+    assert server.ask("GET", "/gradle/a", token=READER, Host="cache.example:443") == (200, b"one")
+    for method in ("PUT", "DELETE"):
+        assert server.ask(method, "/gradle/a", b"two", token=READER)[0] == 403
+    for header in ("", "Bearer", "Bearer x", basic(""), "Basic \xe9", TOKEN):
+        assert server.ask("GET", "/gradle/a", Authorization=header)[0] == 401
+    assert server.ask("GET", "/gradle/a", Host="rebound.example")[0] == 403
+    assert server.ask("GET", "/health", token=None) == (200, b"ok\n")
+    assert server.ask("GET", "/metrics", token=None)[0] == 401
+    assert b'{namespace="gradle",method="PUT",status="200"} 1\n' in server.ask("GET", "/metrics", token=READER)[1]
+    with begin_upload(server, "/gradle/a", 0, f"Authorization: {TOKEN}\0\r\n") as connection:
+        assert b" 400 " in connection.recv(100)
+    assert TOKEN not in server.stop() and server.process.returncode == 0
+
+
+def test_a_token_is_made_up_if_none_is_set(serve):
+    server = serve(ENSUE_TOKEN="", ENSUE_READ_TOKEN="")
+    token = server.process.stdout.readline().strip().removeprefix("ENSUE_TOKEN=")
+    assert [server.ask("GET", "/gradle/a", token=one)[0] for one in (token, " ", None)] == [404, 401, 401]
+
+
+def test_namespaces_paths_and_digests(serve):
+    server, data = serve(), urandom(1000)
+    cas, blob = f"/bazel/cas/{hashlib.sha256(data).hexdigest()}", f"/shared1/blobs/ab/{of_bytes(data)}"
+    for path, body in ((cas, data), (blob, zstandard.compress(data)), (f"/bazel/cas/{of_bytes(data)}", data)):
+        assert [server.ask("PUT", path, wrong)[0] for wrong in (b"", body[:-9], zstandard.compress(b"x"))] == [400] * 3
+        assert server.ask("GET", path)[0] == 404
+        assert server.ask("PUT", path, body)[0] == 200 and server.ask("GET", path) == (200, body)
+    for path in (cas.replace("cas", "ac"), cas.replace("bazel", "gradle"), "/bazel" + blob):
+        assert server.ask("GET", path)[0] == 404
+    for path in ("/gradle/../x", "/gradle/%2e%2e/x", "/gradle/", "/gradle//x", "/other/x", "/shared1/keys/ab/c"):
+        assert server.ask("PUT", path, b"x")[0] == 404
+    assert server.ask("PUT", "/gradle/empty", b"")[0] == 200 and server.ask("GET", "/gradle/empty") == (200, b"")
+    assert server.ask("DELETE", cas)[0] == 200 and server.ask("HEAD", cas)[0] == 404
+    assert server.ask("POST", cas)[0] == 405
+
+
+def test_limits(serve):
+    server = serve("--max-entry", "100K", "--max-size", "400K")
+    bomb = bytes(10 << 20)
+    assert server.ask("PUT", "/gradle/big", bytes(200_000))[0] == 413
+    assert server.ask("PUT", "/gradle/big", iter([bytes(60_000)] * 2))[0] == 413
+    assert server.ask("PUT", f"/shared1/blobs/ab/{of_bytes(bomb)}", zstandard.compress(bomb))[0] == 413
+    for length, status in ((200_000, b" 413 "), (10, b" 100 ")):
+        with begin_upload(server, "/gradle/big", length, "Expect: 100-continue\r\n") as connection:
+            assert status in connection.recv(100)
+    for number in range(20):
+        assert server.ask("PUT", f"/gradle/{number}", bytes(90_000))[0] == 200
+        assert sum(path.stat().st_size for path in server.files()) <= 400 << 10
+    assert [server.ask("HEAD", f"/gradle/{name}")[0] for name in (0, 19, "big")] == [404, 200, 404]
+
+
+def test_a_cut_upload_or_a_kill_leaves_the_old_entry(serve):
+    server = serve()
+    server.ask("PUT", "/gradle/a", b"old")
+    with begin_upload(server, "/gradle/a", 1000) as connection:
+        connection.sendall(b"cut")
+    eventually(lambda: b'status="400"' in server.ask("GET", "/metrics")[1])
+    with begin_upload(server, "/gradle/a", 1000) as connection:
+        connection.sendall(b"half")
+        eventually(lambda: list(server.folder.glob("**/tmp/*")))
+        server.process.kill()
+        server.stop()
+    assert serve().ask("GET", "/gradle/a") == (200, b"old")
+    assert not list(server.folder.glob("**/tmp/*"))
+
+
+def test_damage_on_the_disk_is_never_served_whole(serve):
+    server = serve()
+    for name, size in (("small", 1000), ("large", 3 << 20)):
+        server.ask("PUT", f"/gradle/{name}", urandom(size))
+    for path in server.files():
+        with path.open("r+b") as file:
+            file.seek(500), file.write(b"rot in the disk")
+    with pytest.raises((http.client.IncompleteRead, ConnectionError)):
+        server.ask("GET", "/gradle/large")
+    assert [server.ask("GET", f"/gradle/{name}")[0] for name in ("small", "large")] == [404, 404]
+
+
+def test_mistakes(project, serve):
+    server = serve()
+    assert "another server" in project.error("serve", "--dir", server.folder, "--port", 0)
+    assert "--port" in project.error("serve", "--dir", "d", "--port", server.port)
+    assert "--cert" in project.error("serve", "--dir", "d", "--host", "0.0.0.0", "--port", server.port)
+    assert "PEM" in project.error("serve", "--dir", "d", "--cert", "missing.pem")
+    assert "500M" in project.error("serve", "--dir", "d", "--max-size", "lots")
+    assert "could write" in project.error("serve", "--dir", "d", ENSUE_TOKEN="x", ENSUE_READ_TOKEN="x")
+
+
+@needs("openssl")
+def test_tls(project, serve, machine, monkeypatch):
+    request = (
+        "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key.pem -out cert.pem -subj /CN=test"
+    )
+    command = ["openssl", *request.split(), "-addext", "subjectAltName=IP:127.0.0.1"]
+    subprocess.run(command, cwd=project.root, check=True, capture_output=True)
+    url, files = serve("--cert", "cert.pem", "--key", "key.pem").url, {"out": urandom(1 << 20)}
+    wary = machine(url, token=TOKEN)
+    assert wary.restore() is None and "SSL_CERT_FILE" in wary.warnings[0]
+    monkeypatch.setenv("SSL_CERT_FILE", str(project / "cert.pem"))
+    machine(url, token=TOKEN).share(files)
+    assert machine(url.replace("//", f"//me:{TOKEN}@")).restore() == files
+
+
+@needs("ccache")
+@pytest.mark.parametrize("layout", ["bazel", "subdirs"])
+def test_ccache(project, serve, layout):
+    storage = f"http://ccache:{TOKEN}@127.0.0.1:{serve().port}/bazel|layout={layout}"
+    project.write("a.c", "int a(void) { return 1; }")
+    for name, hits in (("first", 0), ("second", 1)):
+        variables = project.env | {"CCACHE_DIR": str(project / name), "CCACHE_REMOTE_STORAGE": storage}
+        subprocess.run(["ccache", "cc", "-c", "a.c"], cwd=project.root, env=variables, check=True)
+        counts = subprocess.check_output(["ccache", "--print-stats"], env=variables, text=True)
+        assert f"remote_storage_hit\t{hits}\n" in counts and "remote_storage_error\t0\n" in counts
+
+
+@needs("gradle")
+def test_gradle(project, serve):
+    project.write(
+        "settings.gradle",
+        """
+        buildCache {
+            local { enabled = false }
+            remote(HttpBuildCache) {
+                url = "${System.getenv('ENSUE_REMOTE')}/gradle/"
+                credentials { username = 'gradle'; password = System.getenv('ENSUE_TOKEN') }
+                useExpectContinue = true
+                push = true
+            }
+        }
+        """,
+    )
+    project.write("build.gradle", "plugins { id 'java' }")
+    project.write("src/main/java/A.java", "class A {}")
+    variables = project.env | serve().variables | {"GRADLE_USER_HOME": str(project.root.parent / "gradle")}
+    command = ["gradle", "--offline", "--no-daemon", "--build-cache", "--console=plain", "clean", "compileJava"]
+    said = [subprocess.check_output(command, cwd=project.root, env=variables, text=True) for _ in range(2)]
+    assert ["compileJava FROM-CACHE" in text for text in said] == [False, True]
