@@ -1,0 +1,1 @@
+"""Turns runs and results into pages."""
