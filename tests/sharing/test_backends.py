@@ -30,7 +30,6 @@ def s3(tmp_path_factory):
             eventually(ready)
             yield {
                 "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
-                "AWS_ALLOW_HTTP": "true",
                 "AWS_ACCESS_KEY_ID": "tester",
                 "AWS_SECRET_ACCESS_KEY": "tester-secret",
             }
@@ -92,7 +91,7 @@ def test_a_wrong_cloud_key_costs_one_warning(machine, remote, monkeypatch):
     one = machine(remote)
     assert one.restore() is None
     one.share({"out": urandom(5000)})
-    assert len(one.warnings) == 1 and "not-the-secret" not in one.warnings[0]
+    assert len(one.warnings) == 1 and "403" in one.warnings[0] and "not-the-secret" not in one.warnings[0]
 
 
 def test_files_in_a_shared_folder_follow_the_umask(machine, tmp_path):

@@ -8,7 +8,7 @@ from os import urandom
 import pytest
 import zstandard
 from scratch import eventually
-from sharing.parts import READER, TOKEN, needs
+from sharing.parts import READER, TOKEN, free_port, needs
 
 from ensue.fingerprint.digest import of_bytes
 
@@ -161,6 +161,10 @@ def test_gradle(project, serve):
     project.write("build.gradle", "plugins { id 'java' }")
     project.write("src/main/java/A.java", "class A {}")
     variables = project.env | serve().variables | {"GRADLE_USER_HOME": str(project.root.parent / "gradle")}
-    command = ["gradle", "--offline", "--no-daemon", "--build-cache", "--console=plain", "clean", "compileJava"]
+    # --offline would turn the remote cache off too. The build names no repository, and its proxy leads nowhere.
+    proxy = [
+        f"-D{scheme}.proxy{part}" for scheme in ("http", "https") for part in ("Host=127.0.0.1", f"Port={free_port()}")
+    ]
+    command = ["gradle", *proxy, "--no-daemon", "--build-cache", "--console=plain", "clean", "compileJava"]
     said = [subprocess.check_output(command, cwd=project.root, env=variables, text=True) for _ in range(2)]
-    assert ["compileJava FROM-CACHE" in text for text in said] == [False, True]
+    assert ["compileJava FROM-CACHE" in text for text in said] == [False, True], said[1]

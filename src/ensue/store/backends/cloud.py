@@ -20,8 +20,10 @@ class Cloud:
     def __init__(self, address: str, timeout: float) -> None:
         self._store = from_url(
             address,
-            # The default allows a whole transfer 30 s. Stalls are for the crew to end.
-            client_options={"timeout": timedelta(days=1), "read_timeout": timedelta(seconds=2 * timeout + 60)},
+            client_options={
+                "allow_http": True,  # only an endpoint that the user names can be plain HTTP
+                "timeout": timedelta(days=1),  # The default allows a whole transfer 30 s. The crew ends stalls.
+            },
             retry_config={"max_retries": 2, "retry_timeout": timedelta(seconds=timeout)},
         )
 
