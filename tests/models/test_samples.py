@@ -107,6 +107,15 @@ def test_a_fixed_batch_takes_any_number_of_rows(tmp_path):
     assert eight == pytest.approx(one, rel=0.1)
 
 
+def test_an_output_for_a_whole_batch_needs_whole_batches(tmp_path):
+    toy, x = Toy(), normal(12, 2)
+    total = toy.op("SUM", "y", [toy.input("x", [4, 2]), toy.constant([0], "int32")], tflite.ReducerOptionsT(), [2])
+    model = toy.save(tmp_path / "m.tflite", total)
+    np.testing.assert_allclose(np.load(run(model, x, tmp_path / "y.npy")), x.reshape(3, 4, 2).sum(1), atol=1e-5)
+    with pytest.raises(Mistake, match="multiple of 4"):
+        run(model, x[:11])
+
+
 def test_free_axes_take_the_size_of_the_samples(tmp_path):
     toy, x = Toy(), normal(5, 6, 7, 2)
     image = toy.input("x", [1, 1, 1, 2], shapeSignature=[-1, -1, -1, 2])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import shutil
 import tempfile
 import zipfile
@@ -125,18 +126,18 @@ def _header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
 
 
 class Appender:
-    """Writes a `.npy` file of `count` rows. It holds no file open, since a dump has two for every layer."""
+    """Writes a `.npy` file row by row. It holds no file open, since a dump has two for every layer."""
 
-    def __init__(self, path: Path, count: int) -> None:
-        self.path, self.count = path, count
-        self.shape: tuple[int, ...] | None = None
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.shape: tuple[int, ...] = ()
 
     def add(self, rows: Array) -> None:
-        with self.path.open("wb" if self.shape is None else "ab") as file:
-            if self.shape is None:
-                self.shape = rows.shape[1:]
-                header = {"descr": rows.dtype.str, "fortran_order": False, "shape": (self.count, *self.shape)}
-                npy.write_array_header_1_0(file, header)
-            if rows.shape[1:] != self.shape:
-                raise Mistake(f"A tensor has shape {self.shape}, then {rows.shape[1:]}, so it makes no one array.")
+        if self.shape and rows.shape[1:] != self.shape[1:]:
+            raise Mistake(f"A tensor has shape {self.shape[1:]}, then {rows.shape[1:]}, so it makes no one array.")
+        with self.path.open("r+b" if self.shape else "wb") as file:
+            # NumPy pads the header so that the count of rows can grow in place.
+            self.shape = (sum(self.shape[:1]) + len(rows), *rows.shape[1:])
+            npy.write_array_header_1_0(file, {"descr": rows.dtype.str, "fortran_order": False, "shape": self.shape})
+            file.seek(0, os.SEEK_END)
             file.write(rows.tobytes())

@@ -29,7 +29,7 @@ def compare(exact: Model, samples: Samples, rough: Model, mode: str, dump: Path 
     rows = {index: _Row(exact, index, rough, twins[index]) for index in wanted}
     if dump:
         for place, row in enumerate(rows.values()):
-            row.dump_to(dump, place, samples.count)
+            row.dump_to(dump, place)
     source = (
         Whole(exact, rough, twins, kernels)
         if mode == "whole-model"
@@ -56,9 +56,9 @@ class _Row:
         self.tally, self.own = Tally(rough.grids[twin]), Tally(None)
         self.files: list[Appender] = []
 
-    def dump_to(self, folder: Path, place: int, count: int) -> None:
+    def dump_to(self, folder: Path, place: int) -> None:
         stem = f"{place:03}-" + re.sub(r"[^A-Za-z0-9_]+", "_", self.exact.names[self.index])[-80:].strip("_")
-        self.files = [Appender(folder / f"{stem}.{side}.npy", count) for side in ("float", "quantized")]
+        self.files = [Appender(folder / f"{stem}.{side}.npy") for side in ("float", "quantized")]
 
     def add(self, pair: Pair, batch: Batch) -> None:
         if pair.exact.size != pair.rough.size:

@@ -144,7 +144,7 @@ class _Walk:
             a, b = self.exact.constant(mine), self.rough.constant(theirs)
             if a is not None and b is not None and a.size == b.size and np.isfinite([a.ravel(), b.ravel()]).all():
                 a, b = a.ravel().astype(np.float64), b.ravel().astype(np.float64)
-                first, second = (float(np.linalg.norm(values)) + 1e-30 for values in (a, b))
+                first, second = (math.sqrt(np.sum(values**2)) + 1e-30 for values in (a, b))
                 apart = float(np.sum((a / first - b / second) ** 2)) + abs(first - second) / (first + second) / 100
                 total, size = total + apart * a.size, size + a.size
         return total / size if size else math.inf

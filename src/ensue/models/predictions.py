@@ -33,12 +33,13 @@ def write(model: Model, samples: Samples, to: Path | None, kernels: str) -> dict
     names = list(dict.fromkeys(map(model.label, model.outputs)))
     if to and to.suffix == ".npy" and len(names) != 1:
         raise Mistake(f"{model.title} has {len(names)} outputs, and {to} can hold one. Write an .npz file.")
-    found: dict[str, dict[str, Any]] = {name: {"name": name, "first": []} for name in names}
+    found: dict[str, dict[str, Any]] = {name: {"name": name, "shape": [0], "first": []} for name in names}
     with tempfile.TemporaryDirectory() as scratch:
-        files = {name: Appender(Path(scratch, str(place)), samples.count) for place, name in enumerate(names)}
+        files = {name: Appender(Path(scratch, str(place))) for place, name in enumerate(names)}
         for outputs in _outputs(model, samples, kernels):
             for name, rows in outputs.items():
-                found[name].update(shape=[samples.count, *rows.shape[1:]], dtype=rows.dtype.name)
+                count = found[name]["shape"][0] + len(rows)
+                found[name].update(shape=[count, *rows.shape[1:]], dtype=rows.dtype.name)
                 shown = rows[: SHOWN_SAMPLES - len(found[name]["first"])]
                 found[name]["first"] += [list(map(_plain, row.ravel()[:SHOWN_VALUES].tolist())) for row in shown]
                 if to:
@@ -71,7 +72,7 @@ def rows_of(model: Model, index: int, values: Array, batch: Batch) -> Array:
     if rows is None:
         raise Mistake(
             f"{model.title} takes {batch.size} samples at once, but {model.names[index]} has shape {values.shape}, "
-            f"with no row for each. Save whole batches as rows, in shape (N, {batch.size}, …)."
+            f"with no row for each. Give a multiple of {batch.size} samples."
         )
     return rows
 

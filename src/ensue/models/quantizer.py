@@ -94,7 +94,7 @@ class Recipe:
         if places is None or layer.operand(places.source) not in ranges or len(layer.inputs) <= places.bias:
             return None
         weights, bias = (self.model.constant(layer.inputs[place]) for place in (places.weights, places.bias))
-        if weights is None or bias is None:
+        if weights is None or bias is None or weights.shape[places.axis :][:1] != (bias.size,):
             return None
         low, high = ranges[layer.inputs[places.source]]
         bound = np.abs(weights).max(tuple(n for n in range(weights.ndim) if n != places.axis), keepdims=True)

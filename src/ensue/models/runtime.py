@@ -66,7 +66,10 @@ class Runtime:
 
     def real(self, index: int) -> Array:
         """Return a tensor of the last run, in dequantized units."""
-        values: Array = self.interpreter.get_tensor(index)
+        try:
+            values: Array = self.interpreter.get_tensor(index)
+        except ValueError as error:
+            raise self._refusal(f"compute {self.model.names[index]} of {self.model.title}", error) from None
         return grid.real(values) if (grid := self.model.grids[index]) else values
 
     def _start(self, shapes: list[tuple[int, ...]]) -> None:

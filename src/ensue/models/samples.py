@@ -28,10 +28,10 @@ class Batch(NamedTuple):
         return f"sample {first}" if first == last else f"one of samples {first} to {last}"
 
     def rows(self, values: Array) -> Array | None:
-        """Return a tensor with one row for each real sample, or None if it has no axis of samples."""
+        """Return a tensor with one row for each real sample, or else for the batch; None if repeats are mixed in."""
         if values.shape[:1] == (self.size,):
             return values[: len(self.numbers)]
-        return values[None] if self.size == 1 else None
+        return values[None] if self.size == len(self.numbers) else None
 
     def genuine(self, values: Array) -> Array:
         """Return a tensor without the repeats."""
