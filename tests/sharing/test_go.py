@@ -5,7 +5,6 @@ import os
 import subprocess
 from pathlib import Path
 
-import msgspec
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -40,7 +39,7 @@ class Helper:
     def ask(self, request):
         self.process.stdin.write(request)
         self.process.stdin.flush()
-        return msgspec.json.decode(self.process.stdout.readline(), type=Response)
+        return next(gowire.messages(self.process.stdout, Response))
 
     def close(self):
         """Return its warnings."""

@@ -7,7 +7,6 @@ import sys
 
 from ensue import paths, settings
 from ensue.errors import Mistake
-from ensue.store import upkeep
 from ensue.store.gocache import GoCache
 from ensue.store.local import Store
 
@@ -21,7 +20,7 @@ def main(argv: list[str]) -> int:
     if argv or sys.stdin.isatty():
         raise Mistake(USAGE)
     chosen = _settings()
-    store = Store(chosen.cache_dir, chosen.cache_size)
+    store = Store(chosen.cache_dir, chosen.cache_size, grain=60)
     try:
         cache = GoCache(chosen, store, sys.stdout.fileno(), _warn)
     except OSError as error:
@@ -37,7 +36,10 @@ def main(argv: list[str]) -> int:
         return 1
     finally:
         if store.added:
-            upkeep.keep_bounded(store)
+            from ensue.store.upkeep import keep_bounded
+
+            keep_bounded(store)
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Go waits for the pipe, not for the process.
     return 0
 
 

@@ -14,10 +14,9 @@ from typing import IO, TYPE_CHECKING
 
 from ensue import ledger
 from ensue.fingerprint.digest import blake3, of_bytes
-from ensue.fingerprint.files import digest_file
 from ensue.records import Entry, Origin, Value
 from ensue.settings import Settings
-from ensue.store import gowire
+from ensue.store import gowire, stamps
 from ensue.store.gowire import Request, Response
 from ensue.store.leases import Lease
 from ensue.store.local import INLINE, Store
@@ -59,7 +58,7 @@ class GoCache:
 
     def _handle(self, request: Request, requests: IO[bytes]) -> None:
         body = gowire.read_body(requests, request.BodySize)
-        key = of_bytes(b"go action " + (request.ActionID or b""))
+        key = of_bytes(b"go action " + request.ActionID)
         response = None
         if request.Command not in ("get", "put") or not request.ActionID:
             response = Response(request.ID, Err="expected get or put with an ActionID, or close")
@@ -95,13 +94,14 @@ class GoCache:
         return self._store.put(leased())
 
     def _put(self, request: Request, key: str, digest: str) -> Response:
-        value = Value((request.OutputID or request.ObjectID or b"").hex(), digest, request.BodySize, None, True)
+        value = Value((request.OutputID or request.ObjectID).hex(), digest, request.BodySize, None, True)
         entry = Entry({}, (), {}, value, Origin("go", os.uname().nodename, _now(), 0.0))
         self._store.add(key, entry)
+        stamps.vouch(path := self._store.blob_path(digest), os.stat(path))
         if self._settings.push and (remote := self._shared()):
             small = self._store.read(digest) if value.size <= INLINE else None
             remote.push(key, entry._replace(value=value._replace(data=small)), replace=False)
-        return Response(request.ID, DiskPath=self._store.blob_path(digest))
+        return Response(request.ID, DiskPath=path)
 
     def _local(self, request: Request, key: str) -> Response | None:
         for entry in self._store.entries(key):
@@ -109,7 +109,7 @@ class GoCache:
                 path = self._store.blob_path(value.blob)
                 try:
                     self._hold(value.blob)
-                    if digest_file(path) == value.blob and self._store.has(value.blob):  # Go checks only the size.
+                    if stamps.sound(path, value.blob):  # Go checks only the size.
                         output, made = bytes.fromhex(value.digest), entry.origin.time
                         return Response(request.ID, OutputID=output, Size=value.size, Time=made, DiskPath=path)
                 except OSError:

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import binascii
+import json
 from collections.abc import Iterable, Iterator
-from typing import IO, TypeVar
-
-import msgspec
+from typing import IO, Any, NamedTuple, TypeVar
 
 from ensue.errors import EnsueError
 
@@ -19,43 +18,55 @@ class Garbled(EnsueError):
         super().__init__(f"what was read is not the GOCACHEPROG protocol: {why}")
 
 
-class Request(msgspec.Struct, omit_defaults=True):
-    ID: int
-    Command: str
-    ActionID: bytes | None = None
-    OutputID: bytes | None = None
-    ObjectID: bytes | None = None  # OutputID, before Go 1.24
+class Request(NamedTuple):
+    ID: int = 0
+    Command: str = ""
+    ActionID: bytes = b""
+    OutputID: bytes = b""
+    ObjectID: bytes = b""  # OutputID, before Go 1.24
     BodySize: int = 0
 
 
-class Response(msgspec.Struct, omit_defaults=True):
+class Response(NamedTuple):
     ID: int = 0
     Err: str = ""
-    KnownCommands: list[str] | None = None
+    KnownCommands: list[str] = []
     Miss: bool = False
-    OutputID: bytes | None = None
+    OutputID: bytes = b""
     Size: int = 0
-    Time: str | None = None
+    Time: str = ""
     DiskPath: str = ""
 
 
 Message = TypeVar("Message", Request, Response)
+# Not msgspec: importing it takes a fifteenth of the time that Go needs to find all of its library up to date.
+_encode = json.JSONEncoder(default=lambda raw: binascii.b2a_base64(raw, newline=False).decode()).encode
 
 
 def line(message: Request | Response) -> bytes:
-    return msgspec.json.encode(message) + b"\n"
+    fields = {name: one for name, one in zip(message._fields, message, strict=True) if one or name == "ID"}
+    return f"{_encode(fields)}\n".encode()
 
 
 def messages(stream: IO[bytes], shape: type[Message]) -> Iterator[Message]:
     """Yield messages until the stream ends. The caller reads each one's body before asking for the next."""
-    decode = msgspec.json.Decoder(shape).decode
+    kinds = {name: type(default) for name, default in shape._field_defaults.items()}
     while text := stream.readline(_LINE):
         if not text.isspace():
             try:
-                message = decode(text)
-            except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-                raise Garbled(str(error)) from None
-            yield message
+                found = json.loads(text.decode()).items()
+                fields = {name: _field(one, kinds[name]) for name, one in found if name in kinds and one is not None}
+            except (ValueError, TypeError, AttributeError, RecursionError):
+                raise Garbled("a line is not a JSON object with fields of the right types") from None
+            yield shape(**fields)
+
+
+def _field(found: Any, kind: type) -> Any:
+    if kind is bytes:
+        return binascii.a2b_base64(found, strict_mode=True)
+    if type(found) is not kind:
+        raise TypeError
+    return found
 
 
 def read_body(stream: IO[bytes], size: int) -> Iterator[bytes]:

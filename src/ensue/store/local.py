@@ -30,9 +30,10 @@ def encode_set(observed: Observed) -> bytes:
 
 
 class Store:
-    def __init__(self, folder: str, limit: int) -> None:
+    def __init__(self, folder: str, limit: int, grain: float = 0.1) -> None:
         self.folder = f"{folder}/v1"
         self.limit = limit
+        self._grain = grain  # seconds within which a second use is not recorded
         self.added = 0  # bytes of disk that this process has taken
 
     def blob_path(self, digest: str) -> str:
@@ -50,7 +51,7 @@ class Store:
         return True
 
     def _use(self, path: str, stat: os.stat_result) -> None:
-        if abs(time.time() - stat.st_mtime) > 0.1:
+        if abs(time.time() - stat.st_mtime) > self._grain:
             with contextlib.suppress(OSError):
                 os.utime(path)
 

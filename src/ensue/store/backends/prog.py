@@ -54,7 +54,7 @@ class Prog:
                 future.set_exception(OSError(why))
 
     def _ask(self, request: Request, upload: Upload | None = None) -> Response:
-        if request.Command not in (self._greeting.result().KnownCommands or ()):
+        if request.Command not in self._greeting.result().KnownCommands:
             raise OSError(f"the helper does not know the command '{request.Command}'")
         with self._asking:
             if self._ended:
@@ -104,7 +104,7 @@ class Prog:
     def _part(self) -> None:
         assert self._process.stdin
         with contextlib.suppress(OSError), self._process.stdin as stream:
-            if "close" in (self._greeting.result().KnownCommands or ()):
+            if "close" in self._greeting.result().KnownCommands:
                 with self._writing:
                     stream.write(gowire.line(Request(next(self._ids), "close")) + b"\n")
 
