@@ -1,0 +1,94 @@
+"""Compiles and runs a traced program. Executables are kept in the local cache, and never shared."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import os
+import pickle
+from typing import Any
+
+import jax
+from jax.experimental import serialize_executable
+from jax.export import Exported
+
+from ensue import settings as ensue_settings
+from ensue.errors import EnsueError
+from ensue.fingerprint.digest import of_bytes, of_data
+from ensue.graph.context import current
+from ensue.records import Entry, Origin
+from ensue.store.local import Store
+from ensue.tensor import sharding, trees
+
+_MAPPED_FROM = 1 << 20
+
+
+def execute(data: bytes, arrays: list[Any], settings: dict[str, Any]) -> list[Any]:
+    exported = jax.export.deserialize(bytearray(data))
+    devices = jax.devices()[: exported.nr_devices]
+    if len(devices) < exported.nr_devices:
+        raise EnsueError(
+            f"the program was sharded over {exported.nr_devices} devices, but there are now {len(devices)}; "
+            "reserve them with the option gpus"
+        )
+    store = current.quietly(_store)
+    key = of_data(("executable/1", of_bytes(data), _machine(devices), sorted(settings.items())))
+    with jax.enable_x64(trees.is_wide(_shapes((*exported.in_avals, *exported.out_avals)))):
+        compiled = _fetched(store, key, devices)
+        if compiled is None:
+            compiled = _compiled(exported, devices)
+            _keep(store, key, compiled)
+        return list(compiled(*map(jax.device_put, arrays, compiled.input_shardings[0])))
+
+
+def _store() -> Store:
+    found = ensue_settings.load(current.root)
+    return Store(found.cache_dir, found.cache_size)
+
+
+def _shapes(avals: Any) -> list[trees.Shape]:
+    return [trees.Shape(one.shape, one.dtype) for one in avals]
+
+
+def _machine(devices: list[Any]) -> list[object]:
+    import jaxlib.version
+
+    kinds = [(one.device_kind, one.client.platform_version) for one in devices]
+    return [jax.__version__, jaxlib.version.__version__, os.environ.get("XLA_FLAGS"), kinds, os.cpu_count()]
+
+
+def donated(exported: Exported, platform: str) -> tuple[int, ...]:
+    """Return the inputs whose memory a result can take over. A task's arrays are its own, so nothing else reads them.
+
+    A large array on the CPU is left out: it is a map of a file, which XLA would have to copy before writing to it.
+    """
+    free = collections.Counter(_shapes(exported.out_avals))
+    chosen = []
+    for number, (aval, shape) in enumerate(zip(exported.in_avals, _shapes(exported.in_avals), strict=True)):
+        if free[shape] and not (platform == "cpu" and aval.size * aval.dtype.itemsize >= _MAPPED_FROM):
+            free[shape] -= 1
+            chosen.append(number)
+    return tuple(chosen)
+
+
+def _compiled(exported: Exported, devices: list[Any]) -> Any:
+    options: dict[str, Any] = {"donate_argnums": donated(exported, devices[0].platform)}
+    if len(devices) > 1:
+        options = {"out_shardings": sharding.layout(devices)}
+    jitted = jax.jit(exported.call, keep_unused=True, **options)
+    return jitted.lower(*trees.abstract(_shapes(exported.in_avals))).compile()
+
+
+def _fetched(store: Store, key: str, devices: list[Any]) -> Any:
+    for entry in store.entries(key):
+        if not entry.unsigned and store.has(digest := entry.outputs["executable"]) and (data := store.read(digest)):
+            with contextlib.suppress(Exception):  # what cannot be loaded is a miss
+                code, inputs, outputs = pickle.loads(data)
+                return serialize_executable.deserialize_and_load(code, inputs, outputs, execution_devices=devices)
+    return None
+
+
+def _keep(store: Store, key: str, compiled: Any) -> None:
+    with contextlib.suppress(OSError, ValueError, NotImplementedError):  # it is then compiled again next time
+        digest = store.put([pickle.dumps(serialize_executable.serialize(compiled))])
+        store.add(key, Entry({}, (), {"executable": digest}, None, Origin("", "", "", 0.0)))

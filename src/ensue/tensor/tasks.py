@@ -1,0 +1,105 @@
+"""The functions that tensor nodes become.
+
+A cluster has two keys. The hidden `trace` is keyed by source and shapes, and gives the program in its normal form;
+`run` is keyed by that and by the data. An edit that leaves the computation alone stops at `trace`.
+"""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+
+from ensue.graph.function import Task
+from ensue.tensor import executables, exports, files, stablehlo, trees
+from ensue.tensor.ops import evaluating
+from ensue.tensor.program import Flat, Program
+
+# Options of a cluster that its hidden tasks need too.
+SHARED_OPTIONS = ("env", "cwd", "wrap", "ignore", "trace", "gpus", "timeout", "retries", "always")
+_HIDDEN = {"hidden": True, "default": False}
+
+
+class Traced(NamedTuple):
+    """A program that calls back into Python. StableHLO does not hold that code, so its source stands for it."""
+
+    program: Program
+
+
+def _start(settings: dict[str, Any], wide: bool) -> None:
+    # XLA reads its variables in C++, unseen. Looking them up here fetches the caller's values, and makes them count.
+    if flags := os.environ.get("XLA_FLAGS"):
+        os.environ["XLA_FLAGS"] = flags
+    os.putenv("XLA_PYTHON_CLIENT_PREALLOCATE", os.environ.get("XLA_PYTHON_CLIENT_PREALLOCATE", "false"))
+    # The mode is set for the process, not in a scope, since callbacks run in other threads. Hoisted constants would be
+    # missing from the traced program. With calls made in this thread, a callback that uses JAX cannot deadlock.
+    fixed = {
+        "jax_enable_x64": wide,
+        "jax_use_simplified_jaxpr_constants": False,
+        "jax_cpu_enable_async_dispatch": False,
+    }
+    for name, value in {**settings, **fixed}.items():
+        if name in jax.config.values and jax.config.values[name] != value:
+            jax.config.update(name, value)  # type: ignore[no-untyped-call]
+
+
+def _describe(value: Any) -> Any:
+    return trees.outline(files.as_input(value))
+
+
+def _trace(program: Program, outlines: list[Any], settings: dict[str, Any], gpus: int) -> Any:
+    """`gpus` is here to count in the key, since a sharded program is traced for a number of devices."""
+    _start(settings, trees.is_wide(outlines))
+    function = Flat(program, outlines)
+    try:
+        exported = stablehlo.exported(function, trees.abstract(outlines))
+    except NotImplementedError as error:
+        if not any(word in str(error) for word in ("callback", "Effect")):
+            raise
+        return Traced(program)
+    return bytes(stablehlo.normalised(exported).serialize()), function.result
+
+
+def _run(program: Any, inputs: list[Any], settings: dict[str, Any], to: Path | None) -> Any:
+    inputs = files.as_input(inputs)
+    _start(settings, trees.is_wide(inputs))
+    if isinstance(program, Traced):
+        function = Flat(program.program, trees.outline(inputs))
+        arrays = jax.block_until_ready(jax.jit(function)(*trees.arrays(inputs)))  # type: ignore[no-untyped-call]
+        jax.effects_barrier()  # type: ignore[no-untyped-call]
+        return _finished(trees.filled(function.result, arrays), to)
+    data, result = program
+    return _finished(trees.filled(result, executables.execute(data, trees.arrays(inputs), settings)), to)
+
+
+def _compute(program: Program, inputs: list[Any], to: Path | None) -> Any:
+    """Evaluate steps that need no compiler: a host op, or loading, picking and saving."""
+    values = files.as_input(inputs)
+    with evaluating():
+        for line in program.lines:
+            values.append(line.action([values[number] for number in line.inputs]))
+    return _finished(trees.resolved(program.result, values), to)
+
+
+def _finished(value: Any, to: Path | None) -> Any:
+    return value if to is None else files.write(value, to)
+
+
+def _convert(export: exports.Export, feeds: list[Any], frozen: list[Any], form: str, settings: dict[str, Any]) -> bytes:
+    frozen = files.as_input(frozen)
+    _start(settings, trees.is_wide([feeds, frozen]))
+    return exports.content(export, feeds, frozen, form)
+
+
+def _write(program: bytes, to: Path) -> None:
+    to.write_bytes(program)
+
+
+describe = Task(_describe, _HIDDEN)
+trace = Task(_trace, {**_HIDDEN, "device": True})
+run = Task(_run, {"device": True, "cpu_features": True})
+compute = Task(_compute, {})
+convert = Task(_convert, {**_HIDDEN, "device": True})
+write = Task(_write, {})
