@@ -16,7 +16,15 @@ if TYPE_CHECKING:
 BUILD_FILE = "ensuefile.py"
 STATE = ".ensue"
 CONVERTED = ".ensue/converted"
+HISTORY = ".ensue/history.1"  # the number is the format version
 PACKAGE = os.path.dirname(os.path.abspath(__file__))
+
+# Tool caches and run logs. Outside the project only the first kind is left out: a library may be called `wandb`.
+_CACHES = frozenset({"__pycache__", "go-build", ".ccache"})
+IGNORED_NAMES = _CACHES | frozenset(
+    ".pytest_cache .mypy_cache .ruff_cache .import_linter_cache .hypothesis .ipynb_checkpoints .DS_Store "
+    "wandb mlruns .ensue".split()
+)
 
 
 def find_root(start: str) -> str | None:
@@ -57,10 +65,17 @@ def normal(path: str, root: str) -> str:
     return path
 
 
+def ignored_by_name(path: str) -> bool:
+    parts = path.split("/")
+    if path[0] == "/":
+        return not _CACHES.isdisjoint(parts)
+    return not IGNORED_NAMES.isdisjoint(parts[2:] if path.startswith(CONVERTED + "/") else parts)
+
+
 def matcher(patterns: Iterable[str]) -> Callable[[str], bool]:
     """Match paths as .gitignore does: a bare name matches at any depth, and a folder covers all that is in it."""
     globs = []
-    for pattern in patterns:
+    for pattern in (one for one in patterns if not one.startswith("$")):
         pattern = os.path.expanduser(pattern).rstrip("/")
         for form in [pattern.removeprefix("./")] if "/" in pattern else [f"**/{pattern}", f"/**/{pattern}"]:
             globs += [form, f"{form}/**"]
@@ -107,3 +122,14 @@ def rescue_place(path: str, run: str) -> str:
         count += 1
         target = f"{first}.{count}"
     return target
+
+
+def remove_tree(folder: str) -> None:
+    """Remove one of Ensue's own scratch folders, even where a task has made parts of it read-only."""
+    import shutil
+
+    for above, names, _ in os.walk(folder):
+        for name in names:
+            if not os.path.islink(path := f"{above}/{name}") and not os.access(path, os.R_OK | os.W_OK | os.X_OK):
+                os.chmod(path, 0o700)
+    shutil.rmtree(folder, ignore_errors=True)

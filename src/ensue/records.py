@@ -9,6 +9,7 @@ if it is executable.
     m PATH/NAME   module sought in a folder p NAME   module sought on PYTHONPATH  v NAME  variable read
     w NAME        program sought on PATH    W NAME   the same, where its place matters too
     g PATTERNS    `glob` called             c REF    project code met in a value  h N:PATH  first N bytes read
+    f cpu         the processor's features
 """
 
 from __future__ import annotations
@@ -17,6 +18,8 @@ from typing import Any, NamedTuple
 
 Manifest = dict[str, str]
 Observed = dict[str, str]
+
+SMALL_VALUE = 2048  # bytes; up to this, a value lives in its record
 
 
 class Origin(NamedTuple):
@@ -82,6 +85,7 @@ class Record(NamedTuple):
     due: str = ""  # why it must run again whatever else holds
     parent: str = ""  # the task that added it to the graph
     note: str = ""  # why it failed, or is not in the cache
+    files: str = ""  # for a task that takes `Changes`: the digest of the set of its input files
 
 
 class Spec(NamedTuple):

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import marshal
 import os
 import stat as modes
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from ensue import ledger
 from ensue.fingerprint import signature
-from ensue.fingerprint.digest import blake3, of_bytes, of_data
+from ensue.fingerprint.digest import blake3, of_data
 from ensue.paths import STATE
 
-MISSING, FOLDER, SPECIAL, UNREADABLE = "-", "d", "s", "u"
+MISSING, FOLDER, SPECIAL, UNREADABLE, UNKNOWN = "-", "d", "s", "u", "?"
 CHUNK = 1 << 20
 _SHARDS = 256
 _MEMO = f"{STATE}/digests"
@@ -74,7 +75,8 @@ class Files:
         self.seen: dict[str, tuple[int, str]] = {}
         self._listed: dict[str, tuple[int, tuple[str, ...] | None]] = {}
         # Seen within one clock tick of a write: the signature does not yet vouch for the content.
-        self._young: set[str] = set()
+        self._young: dict[str, tuple[int, object]] = {}
+        self._doubted: set[str] = set()
         self._stored: list[bytes] | None = None
         self._shards: dict[int, dict[str, tuple[int, str]]] = {}
         self._dirty: set[int] = set()
@@ -109,13 +111,26 @@ class Files:
     def learn(self, path: str, stat: os.stat_result, state: str, young: bool) -> None:
         """Take the state of a file that the caller has just read or written."""
         self.seen[path] = found = (signature.of_stat(stat), state)
-        if young:
-            self._young.add(path)
-        else:
-            self._young.discard(path)
+        self._age(path, found, young)
+        if not young:
             number, shard = self._shard(path)
             shard[path] = found
             self._dirty.add(number)
+
+    def _age(self, path: str, found: tuple[int, object], young: bool) -> None:
+        before = self._young.pop(path, found)
+        if before[0] == found[0] and before != found:
+            self._doubted.add(path)
+        if young:
+            self._young[path] = found
+
+    def expire(self, paths: Iterable[str]) -> None:
+        """Look again, next time, at these paths and these listings (`folder/.`)."""
+        for path in paths:
+            if path.endswith("/."):
+                self.listing(path[:-2], again=True)
+            else:
+                self.seen.pop(path, None)
 
     def _look(self, path: str) -> tuple[int, str]:
         try:
@@ -153,23 +168,18 @@ class Files:
             return found
         signed = signature.of_stat(stat)
         if not found or found[0] != signed or folder + "/." in self._young:
-            (self._young.add if signature.unsettled(stat) else self._young.discard)(folder + "/.")
+            young = signature.unsettled(stat) > 0
             found = self._listed[folder] = (signed, entries_of(folder))
+            self._age(folder + "/.", found, young)
         return found
 
     def settle(self) -> set[str]:
         """Read again what was too young to be vouched for, and return the paths of which that is still so."""
-        doubtful = set()
         for path in list(self._young):
-            listed = path.endswith("/.")
-            before = self._listed.get(path[:-2]) if listed else self.seen.get(path)
-            try:
+            with contextlib.suppress(OSError):
                 wait_out(os.lstat(path))
-            except OSError:
-                continue
-            if before != (self.listing(path[:-2], again=True) if listed else self._look(path)) or path in self._young:
-                doubtful.add(path)
-        return doubtful
+            self.listing(path[:-2], again=True) if path.endswith("/.") else self._look(path)
+        return self._doubted | self._young.keys()
 
     def _shard(self, path: str) -> tuple[int, dict[str, tuple[int, str]]]:
         number = ledger.crc32(path.encode(errors="surrogateescape")) % _SHARDS
@@ -199,10 +209,6 @@ def is_young(stat: os.stat_result) -> bool:
     if stat.st_size > 4 * CHUNK:
         wait_out(stat)
     return signature.unsettled(stat) > 0
-
-
-def text_state(value: str | None) -> str:
-    return MISSING if value is None else of_bytes(os.fsencode(value))[:32]
 
 
 def names_state(names: tuple[str, ...] | None) -> str:

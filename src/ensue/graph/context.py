@@ -26,6 +26,7 @@ class Context:
         self.tasks: dict[str, Task[..., Any]] = {}
         self.blobs: dict[str, bytes] = {}
         self.lowerings: list[Lowering] = []
+        self.transforms: dict[tuple[str, str, str], Any] = {}
         self.given: dict[str, Any] = {}  # parameters, from the command line and the settings
         self.params: dict[str, Any] = {}  # those that were asked for
         self.made: Callable[[str], bool] = lambda path: False

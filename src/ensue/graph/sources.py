@@ -6,12 +6,7 @@ import os
 from collections.abc import Callable, Iterable
 
 from ensue import paths
-
-# Tool caches and run logs: never inputs or outputs, wherever they lie.
-IGNORED_NAMES = frozenset(
-    "__pycache__ .pytest_cache .mypy_cache .ruff_cache .import_linter_cache .hypothesis .ipynb_checkpoints .DS_Store "
-    "go-build .ccache wandb mlruns .ensue".split()
-)
+from ensue.paths import IGNORED_NAMES
 
 Lister = Callable[[str], "tuple[str, ...] | None"]
 

@@ -1,0 +1,357 @@
+"""One execution of a task: what is cleared before it, what its worker is told, and what is recorded after it."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+from typing import TYPE_CHECKING, Any
+
+from ensue import paths
+from ensue.engine import decide, incremental
+from ensue.engine.graph import Node
+from ensue.engine.harvest import Harvest, depfile_inputs
+from ensue.engine.history import sets_of
+from ensue.engine.locks import log_path
+from ensue.engine.planner import Imported
+from ensue.engine.results import Bundle
+from ensue.execute.job import Job, Report
+from ensue.fingerprint import signature
+from ensue.fingerprint.files import FOLDER, MISSING
+from ensue.records import Entry, Manifest, Observed, Origin, Record, Value
+
+if TYPE_CHECKING:
+    from ensue.engine.session import Session
+
+INTERRUPTED = "its last run was interrupted"
+FAILED = "its last run failed"
+_TROUBLES = {
+    "debugger": "it runs a debugger or a leak checker, which cannot work under Ensue's tracer; give it trace=False",
+    "setuid": "sudo and its like cannot work under Ensue's tracer; give it trace=False",
+}
+
+
+class Execution:
+    def __init__(self, session: Session, node: Node, key: str, manifest: Manifest, given: set[str]) -> None:
+        self._session, self._node, self.key, self._manifest, self._given = session, node, key, manifest, given
+        self._world, self._options = session.world, node.spec.options
+        self.traced = session.is_traced(node)
+        self.imported: Imported | None = None
+        self._kept: dict[str, str] = {}
+        self._earlier: Observed = {}
+        self._earlier_sets: list[str] = []
+        self._changes: dict[str, Any] = {}
+        self._files = ""
+        self._incremental = False
+        self._resumes = [path for _, path, _, resume in node.spec.outputs if resume]
+        self._before: dict[str, int] = {}
+        self._secrets: list[str] = []
+
+    def clear(self) -> None:
+        """Remove what the task made last time, apart from what it goes on from."""
+        session, node = self._session, self._node
+        if "changes" in self._options:
+            self._files, lists = incremental.changes(node, self._manifest, self._world, bool(node.force))
+            self._changes, self._incremental = {self._options["changes"]: lists}, lists[3]
+        if self._incremental and node.record:
+            self._kept, self._earlier = node.record.entry.outputs, node.record.entry.observed
+            self._earlier_sets = list(node.record.entry.sets)
+        elif self._resumes:
+            self._kept, self._earlier = incremental.resumable(node, self.key, self._resumes, self._world)
+        session.workspace.clear(node.name, node.record, self._kept)
+        session.workspace.prepare(node, self._kept)
+        if self._resumes or self._incremental:
+            notes = {"\0" + key: state for key, state in self._earlier.items()} if self._resumes else {}
+            session.history.write(node.name, node.record, {**self._kept, **notes, "\0": self.key})
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(log_path(node.name))
+
+    def fresh(self) -> Execution:
+        """Set up for a full run, with nothing cleared."""
+        if "changes" in self._options:
+            self._changes = {
+                self._options["changes"]: incremental.changes(self._node, self._manifest, self._world, True)[1]
+            }
+        return self
+
+    def job(self, results: list[tuple[str, Any]], cpus: int, gpus: list[str]) -> Job:
+        session, node, spec, options = self._session, self._node, self._node.spec, self._options
+        env = session.manifests.env(node)
+        if "gpus" in options:
+            env["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
+        variables = [os.environ.get(name, default) for _, name, default, _ in spec.variables]
+        self._secrets = [text for text, one in zip(variables, spec.variables, strict=True) if one[3] and text]
+        self._before = self._signatures()
+        job = Job(
+            "command" if spec.command else "function",
+            "" if options.get("effect") else node.name,
+            spec.action,
+            env,
+            self.traced,
+            log_path(node.name),
+            spec.tree,
+            results,
+            {digest: self._world.graph.blob(digest) for digest in spec.blobs},
+            variables,
+            self._secrets,
+            cwd=options.get("cwd", "."),
+            wrap=options.get("wrap", []),
+            cpus=cpus,
+            timeout=options.get("timeout", 0.0),
+            ignore=list(self._world.ignores()),
+            outputs=[(path, is_folder) for _, path, is_folder, _ in spec.outputs],
+            kept=list(self._kept),
+            resumes=bool(self._resumes),
+        )
+        if spec.command:
+            return job
+        self.imported = None if job.wrap else session.planner.host(self.traced)
+        covered, source = session.planner.code(spec.action)[1], session.planner.source() if job.wrap else {}
+        return job._replace(caller=session.manifests.caller, changes=self._changes, covered=covered, source=source)
+
+    def _signatures(self) -> dict[str, int]:
+        """Sign what is in the output folders, to find files that no traced process wrote, such as a container's."""
+        makers = self._world.graph.makers
+        alone = [
+            path
+            for _, path, is_folder, _ in self._node.spec.outputs
+            if is_folder
+            and path != "."
+            and (not self.traced or (len(makers.of(path)) == 1 and path not in makers.above))
+        ]
+        found = [f"{at}/{name}" for top in alone for at, folders, names in os.walk(top) for name in folders + names]
+        return dict(zip(found, signature.of_names(found), strict=True))
+
+    def collect(self, report: Report, refusal: str) -> tuple[Harvest, Bundle, Value | None, str]:
+        """Read the outputs. The last item says why the task failed, if it did."""
+        session, node, world = self._session, self._node, self._world
+        if self._options.get("effect") or not self.traced:
+            world.forget()
+        error = self._error(report)
+        if "depfile" in self._options and not error:
+            error = self._read_depfile(report)
+        harvest = Harvest(node, report, self._kept, self._given, world, session.reader)
+        if harvest.wrote_outside:
+            world.forget()
+        made = [] if self._options.get("effect") else harvest.made
+        folders = [path for _, path, is_folder, _ in node.spec.outputs if is_folder]
+        if folders and (
+            not self.traced or not any(paths.under(path, one) for path in report.written for one in folders)
+        ):
+            found = [path for path, signed in self._signatures().items() if self._before.get(path) != signed]
+            made += [
+                path for path in found if not paths.ignored_by_name(path) and world.maker(path) in (None, node.name)
+            ]
+        for path, copy in report.rescued.items():
+            if copy:
+                session.listener.say(f"{path} was there before '{node.name}' overwrote it: rescued to {copy}")
+        for _, path, _, _ in node.spec.outputs:
+            world.files.forget(path)
+            if not error and not os.path.lexists(path) and not (self._options.get("wrap") and _appears(path)):
+                error = f"it did not make its output {path}"
+        error = error or self._overlap(made)
+        if harvest.edited and not self._options.get("effect"):
+            refusal = f"it edited {harvest.edited[0]}, which is not its output; declare, ignore or delete that file"
+        bundle = Bundle(world.root, self._secrets, error or refusal)
+        for path in dict.fromkeys([*(path for _, path, _, _ in node.spec.outputs), *made]):
+            world.files.forget(path)
+            session.results.add_output(bundle, path)
+        value = None
+        if not error and node.spec.command and not node.spec.outputs:
+            value = session.results.text_value(bundle, report.stdout, f"{paths.STATE}/tmp/{session.run}-text")
+        elif not error and "value" in report.reply:
+            value = session.results.add_value(bundle, Value._make(report.reply["value"]), report.reply["file"])
+        return harvest, bundle, value, error
+
+    def _error(self, report: Report) -> str:
+        if report.ending == "timeout":
+            return f"it ran past its timeout of {self._options['timeout']:g} s"
+        if report.ending:  # whatever its exit status: it may have tidied up and left half its work
+            return "it was interrupted" if report.ending == "stopped" else report.ending
+        if report.status or (not self._node.spec.command and "done" not in report.reply):
+            hints = [text for trouble, text in _TROUBLES.items() if trouble in report.troubles]
+            return "; ".join(
+                [report.reply.get("error") or (report.exit if report.status else "it left no result"), *hints]
+            )
+        return ""
+
+    def _read_depfile(self, report: Report) -> str:
+        path, world = self._options["depfile"], self._world
+        try:
+            named = depfile_inputs(path, self._options.get("cwd", "."), world.root)
+        except OSError as error:
+            return f"its depfile {path} cannot be read: {error.strerror}"
+        report.written.setdefault(path, MISSING)
+        began = time.time_ns() - int(report.seconds * 1e9)
+        for one in named if not self.traced else ():
+            for name in {one, paths.normal(os.path.realpath(one), world.root)}:
+                edited = os.path.exists(name) and began < os.stat(name).st_ctime_ns <= time.time_ns()
+                report.phases["task"].setdefault("r" + name, signature.UNKNOWN if edited else signature.of_path(name))
+        return ""
+
+    def _overlap(self, made: list[str]) -> str:
+        graph, node = self._world.graph, self._node
+        for path in made:
+            other = self._world.maker(path)
+            if other and other != node.name and os.path.lexists(path) and not os.path.isdir(path):
+                if path in graph.makers.files or (other in graph.nodes and graph[other].done):
+                    return f"'{other}' and '{node.name}' both write {path}; give each its own path"
+        return ""
+
+    def conclude(self, report: Report) -> None:
+        """Record what happened, and set the node's outcome."""
+        session, node, world, options = self._session, self._node, self._world, self._options
+        node.logged = report.logged
+        refusal = (
+            "it always runs" if options.get("always") else "" if options.get("cache", True) else "it has cache=False"
+        )
+        harvest, bundle, value, error = self.collect(
+            report, refusal or "it ran on changed files only" * self._incremental
+        )
+        declared = {path for _, path, _, _ in node.spec.outputs}
+        if undeclared := {path: state for path, state in bundle.outputs.items() if path not in declared}:
+            session.history.journal(node.name, undeclared)
+        world.files.expire(self._given)
+        world.view(node)
+        moved = harvest.moved
+        try:
+            moved += [
+                one.removesuffix(" changed")
+                for one in decide.changes(self._manifest, session.manifests.of(node), world)
+            ]
+        except Exception:
+            moved.append("an input")
+        observed, sets = harvest.observe()
+        observed = {**self._earlier, **observed}
+        sets = list(dict.fromkeys([*self._earlier_sets, *self._inherited(report, moved), *sets]))
+        if lacking := self._unmet(harvest, observed, undeclared, bool(error)):
+            error = lacking
+        origin = Origin(
+            session.run, session.host, time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()), round(report.seconds, 3)
+        )
+        entry = Entry(
+            observed, tuple(sets), bundle.outputs, value, origin, "", world.root * bundle.placed, bundle.modes
+        )
+        record = Record(
+            self.key, self._manifest, entry, "executed", tuple(node.reasons), "", node.parent, "", self._files
+        )
+        session.history.keep_sets(sets_of(record))
+        if error:
+            return self._failed(record, error, report, bool(moved))
+        due = ""
+        if harvest.edited and not options.get("effect"):
+            due = bundle.refusal
+        elif moved:
+            due = f"{moved[0]} changed while it ran"
+        elif {"foreign", "sealed"} & set(report.troubles):
+            due = "a program that it runs cannot be traced in full; declare its inputs and give it trace=False"
+        elif bundle.secret and value:
+            due = "its result contains a secret, so it is never kept"
+        bundle.refusal = bundle.refusal or due or "it changed the Git repository" * harvest.touched_git
+        if not bundle.refusal:
+            self._store(bundle, entry, report.logged)
+        node.record = record = record._replace(due=due, note=bundle.refusal)
+        if bundle.secret and value:
+            record = record._replace(entry=entry._replace(value=value._replace(data=None, digest="", blob="")))
+        session.history.write(node.name, record)
+        session.workspace.succeeded(node.name)
+        # What the certificate will rest on.
+        decide.output_changes(entry.outputs, world)
+        world.differences(self._earlier, len(self._earlier))
+        for digest in sets:
+            world.set_differences(digest)
+        node.outcome = "executed"
+
+    def _store(self, bundle: Bundle, entry: Entry, logged: bool) -> None:
+        results, placed = self._session.results, bundle.placed
+        if logged:
+            path = log_path(self._node.name)
+            entry = entry._replace(log=results.add_file(bundle, path, os.path.getsize(path)))
+        bundle.placed = placed
+        if not bundle.refusal:
+            results.save(
+                bundle, self.key, entry._replace(inline=bundle.inline), push=True, replace=bool(self._node.force)
+            )
+
+    def _inherited(self, report: Report, moved: list[str]) -> list[str]:
+        """Return the sets that a function has from the import of the build file."""
+        if self._node.spec.command:
+            return []
+        planner, imported = self._session.planner, self.imported
+        if imported is None:  # it imported the build file by itself
+            imported = Imported(None, report._replace(phases={**report.phases, "task": {}}))
+            planner.learn(imported)
+        moved += imported.moved
+        return imported.library + imported.own * planner.code(self._node.spec.action)[2]
+
+    def _unmet(self, harvest: Harvest, observed: Observed, undeclared: dict[str, str], failed: bool) -> str:
+        """Explain a read of what another task makes, whichever of the two ran first."""
+        session, node, world = self._session, self._node, self._world
+        for path in undeclared:
+            for reader in session.vain_reads.pop(path, ()):
+                if undeclared[path] != FOLDER and reader is not node and not world.graph.is_upstream(reader.name, node):
+                    session.fail_late(reader, _lacks(reader.name, path, node.name))
+        found = harvest.unmet(observed)
+        for _, path in node.spec.inputs:
+            if path not in world.graph.makers.files and (maker := world.stranger(path)) and os.path.isfile(path):
+                found = path, maker
+        for key, state in observed.items():
+            if state == MISSING and key[0] in "rs" and key[1] != "/":
+                if key[0] == "r":
+                    session.vain_reads.setdefault(key[1:], []).append(node)
+                for maker in world.graph.makers.of(key[1:]) if failed and not found else ():
+                    if maker != node.name and not world.graph.is_upstream(maker, node):
+                        node.hints.append(_lacks(node.name, key[1:], maker))
+        return _lacks(node.name, *found) if found else ""
+
+    def _failed(self, record: Record, error: str, report: Report, moved: bool) -> None:
+        node, entry = self._node, record.entry
+        left = dict(entry.outputs)
+        if self._resumes and not moved:
+            sets = [self._world.find_set(digest) or {} for digest in entry.sets]
+            left |= {
+                "\0": self.key,
+                **{"\0" + key: state for one in (*sets, entry.observed) for key, state in one.items()},
+            }
+        due = INTERRUPTED if report.ending == "stopped" else FAILED
+        node.record = record._replace(
+            entry=entry._replace(outputs={}, value=None), outcome="failed", due=due, note=error
+        )
+        self._session.history.write(node.name, node.record, left)
+        if aside := self._session.workspace.waiting(node.name):
+            node.hints.append(f"what it made before is in no cache, and waits in {aside}")
+        if report.logged and node.spec.command:
+            node.hints += _hidden_variables(node, self._session)
+        node.mistake = bool(report.reply.get("mistake"))
+        node.fail(error)
+
+
+def _lacks(reader: str, path: str, maker: str) -> str:
+    return (
+        f"'{reader}' reads {path}, which '{maker}' makes, without depending on it; pass it that task's handle, or "
+        "name the task in its option after"
+    )
+
+
+def _appears(path: str) -> bool:
+    """On a network disk, a file that another machine made can seem missing until its folder is listed."""
+    for _ in range(10):
+        with contextlib.suppress(OSError):
+            os.listdir(os.path.dirname(path) or ".")
+        if os.path.lexists(path):
+            return True
+        time.sleep(0.2)
+    return False
+
+
+def _hidden_variables(node: Node, session: Session) -> list[str]:
+    import re
+
+    with open(log_path(node.name), "rb") as log:
+        log.seek(max(0, os.fstat(log.fileno()).st_size - 65536))
+        words = set(map(os.fsdecode, re.findall(rb"\b[A-Za-z_]\w+", log.read())))
+    hidden = sorted(words & session.manifests.caller.keys() - session.manifests.env(node).keys())
+    return [
+        f"{name} is set here, but hidden from the task; to pass it, give the option env=[{name!r}]"
+        for name in hidden[:3]
+    ]

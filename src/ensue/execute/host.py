@@ -1,0 +1,165 @@
+"""The process that imports the build file, writes the plan, and is forked for each function.
+
+It is a fresh interpreter, with a task's variables and a fixed hash seed. `job.source` tells it:
+
+    params    the parameters given
+    made      the paths that tasks make, which `glob` leaves out
+    payload   a pickle of handles or a feed, from `ensue.run`; may be empty
+    named     whether to import the build file
+    plan      where to write the plan; empty if the plan is known
+"""
+
+from __future__ import annotations
+
+import _signal as signal  # type: ignore[import-not-found]
+import atexit
+import gc
+import inspect  # noqa: F401  (every task needs it; imported here it costs once)
+import marshal
+import os
+import sys
+from typing import Any, NoReturn
+
+from ensue import ledger, paths, values
+from ensue.execute import failure, function, launcher
+from ensue.execute.channel import Channel
+from ensue.execute.inside import Inside
+from ensue.execute.job import Job, Site
+from ensue.graph import freeze, layout
+from ensue.graph.context import current
+from ensue.graph.handle import Handle
+
+
+def _declare(inside: Inside, source: dict[str, Any]) -> tuple[list[Handle], Handle | None]:
+    current.given, current.made = source["params"], set(source["made"]).__contains__
+    sys.path.insert(0, current.root)
+    if source["named"]:
+        inside.modules.run_main(paths.BUILD_FILE)
+    handles, goal = list(current.handles), None
+    if source["payload"]:
+        from ensue.graph import payload
+
+        handles, goal = payload.receive(source["payload"], handles)
+    handles = freeze.lowered(handles)
+    for handle in handles:
+        handle.planned = True
+    return handles, goal
+
+
+def _write_plan(inside: Inside, handles: list[Handle], goal: Handle | None, path: str, reply: str) -> NoReturn:
+    """Fingerprinting may import modules, which no task may inherit, so this runs in a fork."""
+    answer: dict[str, Any] = {}
+    try:
+        specs, blobs = freeze.specs_of(handles)
+        sections = layout.sections(specs, blobs)
+        actions = [spec.action for spec in specs if not spec.command] + [
+            "=" + ref for spec in specs for ref in spec.refs
+        ]
+        inside.enter("plan")
+        inside.during = lambda phase, action: action()  # type: ignore[method-assign]
+        codes = function.fingerprints(inside, list(dict.fromkeys(actions))) if actions else {}
+        inside.tell("kplan")
+        sections |= {"codes": codes, "params": current.params, "goal": goal.ident if goal else ""}
+        inside.quietly(lambda: ledger.replace(path, ledger.frame({k: ledger.encode(v) for k, v in sections.items()})))
+    except BaseException as error:
+        answer = failure.describe(error, current.root)
+    finally:
+        function.flush()
+        ledger.replace(reply, ledger.frame(answer | inside.findings()))
+        os._exit(0)
+
+
+def _serve(inside: Inside, requests: Channel, traced: bool) -> NoReturn:
+    """Fork a launcher for each worker that asks."""
+    if traced:
+        from ensue.trace.syscalls import allow_tracer
+
+    def start(request: Any) -> int:
+        pid = os.fork()
+        if not pid:
+            channel.close()
+            os.setpgid(0, 0)
+            job, inside.site = Job._make(request[0]), Site._make(request[1])
+            inside.audit(job)
+            _reopen(shared)
+            function.run(inside, job, request[2])
+        return pid
+
+    shared = inside.quietly(_open_files)
+    inside.phase = "task"
+    values.unpack(b"".join(values.pack((0, "", None)).chunks))  # loads its modules once, for all tasks
+    atexit._clear()
+    gc.collect(1)
+    gc.freeze()
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    inside.tell("r")
+    while (worker := requests.receive()) is not None:
+        end, output = requests.descriptors
+        if not os.fork():
+            requests.close()
+            os.dup2(output, 1)
+            os.dup2(output, 2)
+            if traced:
+                allow_tracer(worker)
+            (channel := Channel(end)).send(os.getpid())
+            launcher.serve(channel, traced, start)
+        os.close(end)
+        os.close(output)
+    os._exit(0)
+
+
+def _open_files() -> list[tuple[int, int]]:
+    """Return the files that the import left open for reading, with their positions."""
+    import fcntl
+
+    numbers = [int(name) for name in os.listdir("/dev/fd") if os.path.isfile(f"/dev/fd/{name}")]
+    return [(n, os.lseek(n, 0, os.SEEK_CUR)) for n in numbers if not fcntl.fcntl(n, fcntl.F_GETFL) & os.O_ACCMODE]
+
+
+def _reopen(files: list[tuple[int, int]]) -> None:
+    """Forks share a file's position, so one task's read would move another's."""
+    for number, position in files:
+        own = os.open(f"/dev/fd/{number}", os.O_RDONLY)
+        os.lseek(own, position, os.SEEK_SET)
+        os.dup2(own, number, inheritable=False)
+        os.close(own)
+
+
+def main() -> None:
+    job_path, end, (caller, variables, secrets) = marshal.loads(bytes.fromhex(os.environ.pop("ENSUE_HOST")))
+    with open(job_path, "rb") as file:
+        fields, place, reply = marshal.load(file)
+    os.unlink(job_path)
+    job, site = Job._make(fields)._replace(caller=caller, variables=variables, secrets=secrets), Site._make(place)
+    own = dict(os.environ)  # a wrapper such as `conda run` may have changed it
+    sys.argv = [paths.BUILD_FILE]
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(line_buffering=True, errors="backslashreplace")  # type: ignore[union-attr]
+    if end:
+        os.set_inheritable(end, False)
+    os.chdir(site.root)
+    inside = Inside(site, job)
+    gc.disable()  # a build file makes many objects and few cycles
+    try:
+        handles, goal = _declare(inside, job.source)
+        os.chdir(site.root)
+        inside.imported()
+    except BaseException as error:
+        answer = failure.describe(error, site.root)
+        function.flush()
+        ledger.replace(reply, ledger.frame(answer | inside.findings()))
+        os._exit(2)
+    function.flush()
+    if job.kind != "host":
+        gc.enable()
+        function.run(inside, job._replace(env=own), reply)
+    if not job.source["plan"]:
+        ledger.replace(reply, ledger.frame(inside.findings()))
+    elif pid := os.fork():
+        os.waitpid(pid, 0)
+        inside.findings()
+    else:
+        _write_plan(inside, handles, goal, job.source["plan"], reply)
+    gc.enable()
+    inside.enter("library")
+    _serve(inside, Channel(end), job.traced)

@@ -1,0 +1,62 @@
+"""Carries the handles of a script or notebook, and their feed, to a host."""
+
+from __future__ import annotations
+
+import pickle
+from typing import Any
+
+from ensue.errors import Mistake, suggestion
+from ensue.graph import freeze
+from ensue.graph.builtin import gather
+from ensue.graph.context import current
+from ensue.graph.handle import Handle
+
+
+def send(goal: Handle | None, feed: dict[Handle | str, Any]) -> bytes:
+    import cloudpickle
+
+    fed = [(which, gather(value)) for which, value in feed.items()]
+    goals = [*([goal] if goal is not None else []), *(stand_in for _, stand_in in fed)]
+    current.sending = True
+    try:
+        # In this order each handle's needs are pickled before it, so a long chain needs no recursion.
+        handles = freeze.reachable(goals, current.handles)
+        return cloudpickle.dumps((handles, goal, fed))  # type: ignore[no-any-return]
+    except (pickle.PicklingError, TypeError) as error:
+        raise Mistake(
+            f"a task function uses a global that cannot be sent to the process that runs it: {error}. Make that "
+            "object inside the task"
+        ) from None
+    finally:
+        current.sending = False
+
+
+def receive(data: bytes, declared: list[Handle]) -> tuple[list[Handle], Handle | None]:
+    handles, goal, fed = pickle.loads(data)
+    handles = [*declared, *handles]
+    names = freeze.names_of(handles) if fed else {}
+    targets = []
+    for which, stand_in in fed:
+        same = [
+            one
+            for one in handles
+            if (names[one.ident] == which if isinstance(which, str) else one.ident == which.ident)
+        ]
+        if not same:
+            name = which if isinstance(which, str) else which.label
+            raise Mistake(f"there is no task '{name}' to feed here.{suggestion(name, names.values())}")
+        targets += [(one, stand_in.arguments, names[one.ident]) for one in same]
+    for handle, arguments, name in targets:
+        if handle.arguments.outputs and any(_takes_path_of(handle, other) for other in handles):
+            raise Mistake(f"'{name}' cannot be fed, since another task takes its output by path; pass its handle")
+        # Under another name, so that the task's own record and outputs stay.
+        handle.action, handle.arguments, handle.after = gather, arguments, []
+        handle.settings = {"label": f"{name} (fed)", "hidden": True, "default": False}
+    for handle in handles:
+        handle._ident = ""
+    return handles, goal
+
+
+def _takes_path_of(maker: Handle, other: Handle) -> bool:
+    made = {path for _, path, _, _ in maker.arguments.outputs}
+    return any(path in made for _, path in other.arguments.inputs)

@@ -1,0 +1,1 @@
+"""Turns system calls into observations."""
