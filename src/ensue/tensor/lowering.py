@@ -99,7 +99,7 @@ class _Lowering:
 
     def _cluster(self, step: Step, members: list[Step]) -> Handle:
         numbering = Numbering(members)
-        program = numbering.program(Slot(numbering.numbers[step]))
+        program = tasks.Sealed(numbering.program(Slot(numbering.numbers[step])))
         inputs, to = [one.source for one in numbering.inputs], step.arguments.get("to") if step.kind == "save" else None
         if all(one.kind in _UNCOMPILED and "shard" not in one.settings for one in members):
             return tasks.compute(program, inputs, to)
@@ -111,13 +111,15 @@ class _Lowering:
         export, to = self.exports[step], step.arguments["to"]
         feeds = [self._outline(one, step) for one in step.inputs[: len(export.feeds)]]
         frozen = [one.source for one in step.inputs[len(export.feeds) :]]
-        converted = tasks.convert(export, feeds, frozen, str(to).rpartition(".")[2].lower(), self.settings)
+        converted = tasks.convert(
+            tasks.Sealed(export), feeds, frozen, str(to).rpartition(".")[2].lower(), self.settings
+        )
         return tasks.write(self._hidden(converted, "convert", step), to)
 
     def _outline(self, step: Step, user: Step) -> Any:
         """Return an input's outline or, if it is not known yet, a task that finds it: new data is not traced anew."""
         if step.outline is not UNKNOWN:
-            return step.outline
+            return tasks.Sealed(step.outline)
         if step not in self.outlines:
             self.outlines[step] = tasks.describe(step.source)
             self.outlines[step].settings["label"] = f"shapes of {step.name[:60]}"

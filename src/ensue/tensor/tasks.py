@@ -8,24 +8,25 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 
 from ensue.graph.function import Task
 from ensue.tensor import executables, exports, files, stablehlo, trees
 from ensue.tensor.ops import evaluating
-from ensue.tensor.program import Flat, Program
+from ensue.tensor.program import Flat
 
 # Options of a cluster that its hidden tasks need too.
 SHARED_OPTIONS = ("env", "cwd", "wrap", "ignore", "trace", "gpus", "timeout", "retries", "always")
 _HIDDEN = {"hidden": True, "default": False}
 
 
-class Traced(NamedTuple):
-    """A program that calls back into Python. StableHLO does not hold that code, so its source stands for it."""
+class Sealed:
+    """Passes a structure to a task as one value, where each of its leaves would otherwise be named and packed."""
 
-    program: Program
+    def __init__(self, value: Any) -> None:
+        self.value = value
 
 
 def _start(settings: dict[str, Any], wide: bool) -> None:
@@ -45,28 +46,29 @@ def _start(settings: dict[str, Any], wide: bool) -> None:
             jax.config.update(name, value)  # type: ignore[no-untyped-call]
 
 
-def _describe(value: Any) -> Any:
-    return trees.outline(files.as_input(value))
+def _describe(value: Any) -> Sealed:
+    return Sealed(trees.outline(files.as_input(value)))
 
 
-def _trace(program: Program, outlines: list[Any], settings: dict[str, Any], gpus: int) -> Any:
+def _trace(program: Sealed, shapes: list[Sealed], settings: dict[str, Any], gpus: int) -> Any:
     """`gpus` is here to count in the key, since a sharded program is traced for a number of devices."""
+    outlines = [one.value for one in shapes]
     _start(settings, trees.is_wide(outlines))
-    function = Flat(program, outlines)
+    function = Flat(program.value, outlines)
     try:
         exported = stablehlo.exported(function, trees.abstract(outlines))
     except NotImplementedError as error:
         if not any(word in str(error) for word in ("callback", "Effect")):
             raise
-        return Traced(program)
+        return program  # It calls back into Python. StableHLO does not hold that code, so the source stands for it.
     return bytes(stablehlo.normalised(exported).serialize()), function.result
 
 
 def _run(program: Any, inputs: list[Any], settings: dict[str, Any], to: Path | None) -> Any:
     inputs = files.as_input(inputs)
     _start(settings, trees.is_wide(inputs))
-    if isinstance(program, Traced):
-        function = Flat(program.program, trees.outline(inputs))
+    if isinstance(program, Sealed):
+        function = Flat(program.value, trees.outline(inputs))
         arrays = jax.block_until_ready(jax.jit(function)(*trees.arrays(inputs)))  # type: ignore[no-untyped-call]
         jax.effects_barrier()  # type: ignore[no-untyped-call]
         return _finished(trees.filled(function.result, arrays), to)
@@ -74,23 +76,23 @@ def _run(program: Any, inputs: list[Any], settings: dict[str, Any], to: Path | N
     return _finished(trees.filled(result, executables.execute(data, trees.arrays(inputs), settings)), to)
 
 
-def _compute(program: Program, inputs: list[Any], to: Path | None) -> Any:
+def _compute(program: Sealed, inputs: list[Any], to: Path | None) -> Any:
     """Evaluate steps that need no compiler: a host op, or loading, picking and saving."""
     values = files.as_input(inputs)
     with evaluating():
-        for line in program.lines:
+        for line in program.value.lines:
             values.append(line.action([values[number] for number in line.inputs]))
-    return _finished(trees.resolved(program.result, values), to)
+    return _finished(trees.resolved(program.value.result, values), to)
 
 
 def _finished(value: Any, to: Path | None) -> Any:
     return value if to is None else files.write(value, to)
 
 
-def _convert(export: exports.Export, feeds: list[Any], frozen: list[Any], form: str, settings: dict[str, Any]) -> bytes:
-    frozen = files.as_input(frozen)
+def _convert(program: Sealed, shapes: list[Sealed], frozen: list[Any], form: str, settings: dict[str, Any]) -> bytes:
+    feeds, frozen = [one.value for one in shapes], files.as_input(frozen)
     _start(settings, trees.is_wide([feeds, frozen]))
-    return exports.content(export, feeds, frozen, form)
+    return exports.content(program.value, feeds, frozen, form)
 
 
 def _write(program: bytes, to: Path) -> None:
