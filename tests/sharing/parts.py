@@ -5,7 +5,9 @@ import http.client
 import http.server
 import shutil
 import socket
+import subprocess
 import threading
+from pathlib import Path
 
 import pytest
 
@@ -22,6 +24,21 @@ ORIGIN = Origin("run", "host", "2030-01-01T00:00:00Z", 1.5)
 
 def needs(program):
     return pytest.mark.skipif(not shutil.which(program), reason=f"{program} is not on PATH")
+
+
+def example(word):
+    """Return the example in the manual that has this word."""
+    manual = (Path(__file__).parents[2] / "docs/sharing.md").read_text()
+    (found,) = [block.partition("\n")[2] for block in manual.split("```")[1::2] if word in block]
+    return found
+
+
+def shell(project, text, **variables):
+    done = subprocess.run(
+        ["bash", "-ec", text], cwd=project.root, env=project.env | variables, text=True, capture_output=True
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout + done.stderr
 
 
 def free_port():

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from sharing.parts import free_port, needs
+from sharing.parts import example, free_port, needs, shell
 
 from ensue.settings import Settings
 from ensue.store import gowire
@@ -124,15 +124,10 @@ def test_mangled_requests_are_answered_or_refused(tmp_path_factory, body, edits)
 def test_go_compiles_once_for_two_machines(project, serve, tmp_path):
     project.write("go.mod", "module small\n\ngo 1.24\n")
     project.write("a.go", 'package small\n\nimport "unicode/utf8"\n\nvar Longest = utf8.UTFMax\n')
-    variables = project.env | serve().variables | {"ENSUE_PUSH": "1", "GOCACHEPROG": "ensue gocacheprog"}
-    variables |= {"GOPROXY": "off", "GOTOOLCHAIN": "local", "CGO_ENABLED": "0", "XDG_CONFIG_HOME": str(tmp_path)}
-
-    def go(machine, *words):
+    variables = serve().variables | {"ENSUE_PUSH": "1", "XDG_CONFIG_HOME": str(tmp_path)}
+    variables |= {"GOPROXY": "off", "GOTOOLCHAIN": "local", "CGO_ENABLED": "0"}
+    text = "go telemetry off\n" + example("GOCACHEPROG") + "test -f $(go list -export -f {{.Export}})"
+    for machine in ("first", "second"):
         own = {"ENSUE_CACHE_DIR": str(tmp_path / machine), "GOCACHE": str(tmp_path / f"{machine}-go")}
-        done = subprocess.run(["go", *words], cwd=project.root, env=variables | own, text=True, capture_output=True)
-        assert done.returncode == 0 and "warning" not in done.stderr, done.stderr
-        return done.stdout + done.stderr
-
-    go("first", "telemetry", "off")
-    assert ["/compile " in go(name, "build", "-x") for name in ("first", "second")] == [True, False]
-    assert os.path.isfile(go("second", "list", "-export", "-f", "{{.Export}}").strip())
+        said = shell(project, text, **variables, **own)
+        assert ("/compile " in said) == (machine == "first") and "warning" not in said

@@ -8,7 +8,7 @@ from os import urandom
 import pytest
 import zstandard
 from scratch import eventually
-from sharing.parts import READER, TOKEN, free_port, needs
+from sharing.parts import READER, TOKEN, example, free_port, needs, shell
 
 from ensue.fingerprint.digest import of_bytes
 
@@ -130,34 +130,28 @@ def test_tls(project, serve, machine, monkeypatch):
     assert machine(url.replace("//", f"//me:{TOKEN}@")).restore() == files
 
 
+def test_the_example_in_the_manual(project):
+    variables = project.env | {"HOME": str(project.root)}
+    command = ["bash", "-c", "exec " + example("ensue serve")]
+    with subprocess.Popen(command, env=variables, stdout=subprocess.PIPE, text=True) as process:
+        said = [process.stdout.readline().partition("=")[0] for _ in range(3)]
+        process.terminate()
+    assert said == [f"Serving {project / 'served'}\n", "ENSUE_REMOTE", "ENSUE_TOKEN"]
+
+
 @needs("ccache")
 @pytest.mark.parametrize("layout", ["bazel", "subdirs"])
 def test_ccache(project, serve, layout):
-    storage = f"http://ccache:{TOKEN}@127.0.0.1:{serve().port}/bazel|layout={layout}"
+    text, server = example("ccache").replace("layout=bazel", f"layout={layout}") + "ccache --print-stats", serve()
     project.write("a.c", "int a(void) { return 1; }")
     for name, hits in (("first", 0), ("second", 1)):
-        variables = project.env | {"CCACHE_DIR": str(project / name), "CCACHE_REMOTE_STORAGE": storage}
-        subprocess.run(["ccache", "cc", "-c", "a.c"], cwd=project.root, env=variables, check=True)
-        counts = subprocess.check_output(["ccache", "--print-stats"], env=variables, text=True)
+        counts = shell(project, text, CCACHE_DIR=str(project / name), **server.variables)
         assert f"remote_storage_hit\t{hits}\n" in counts and "remote_storage_error\t0\n" in counts
 
 
 @needs("gradle")
 def test_gradle(project, serve):
-    project.write(
-        "settings.gradle",
-        """
-        buildCache {
-            local { enabled = false }
-            remote(HttpBuildCache) {
-                url = "${System.getenv('ENSUE_REMOTE')}/gradle/"
-                credentials { username = 'gradle'; password = System.getenv('ENSUE_TOKEN') }
-                useExpectContinue = true
-                push = true
-            }
-        }
-        """,
-    )
+    project.write("settings.gradle", example("buildCache") + "buildCache { local { enabled = false } }")
     project.write("build.gradle", "plugins { id 'java' }")
     project.write("src/main/java/A.java", "class A {}")
     variables = project.env | serve().variables | {"GRADLE_USER_HOME": str(project.root.parent / "gradle")}

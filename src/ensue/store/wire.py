@@ -9,6 +9,7 @@ Text travels as bytes, because file names need not be UTF-8. A set of observatio
 from __future__ import annotations
 
 import hmac
+import re
 from collections.abc import Mapping
 from typing import Annotated, NamedTuple, TypeVar
 
@@ -24,8 +25,10 @@ ENTRIES_PER_KEY = 64
 
 Digest = Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")]
 Size = Annotated[int, Meta(ge=0)]
-Seen = dict[Annotated[bytes, Meta(min_length=1)], bytes]
+Seen = dict[bytes, bytes]
 T = TypeVar("T")
+# The kinds in `records`, in the forms that can be looked up.
+_OBSERVATION = re.compile(rb"[rsdmpvwWcf][^\0]+|h[0-9]{1,7}:[^\0]+|g(?:[^\0]+\0)*(?:\0[^\0]+)*")
 
 
 class Sealed(Struct, array_like=True, frozen=True):
@@ -83,6 +86,12 @@ def _text_table(table: Mapping[bytes, bytes]) -> dict[str, str]:
     return {_text(name): _text(found) for name, found in table.items()}
 
 
+def _observed(seen: Seen) -> Observed:
+    if not all(map(_OBSERVATION.fullmatch, seen)):
+        raise Unusable("it sent an entry with an observation of an unknown form")
+    return _text_table(seen)
+
+
 def _decode(data: bytes, shape: type[T]) -> T:
     try:
         return msgpack.decode(data, type=shape)
@@ -95,7 +104,7 @@ def pack_set(observed: Observed) -> bytes:
 
 
 def unpack_set(data: bytes) -> Observed:
-    return _text_table(_decode(data, Seen))
+    return _observed(_decode(data, Seen))
 
 
 def _signature(key: str, body: bytes, secret: str) -> bytes:
@@ -131,7 +140,7 @@ def unseal(key: str, sealed: Sealed, secret: str) -> Parcel | None:
     body = _decode(sealed.body, _Body)
     run, host, time = (_printable(raw) for raw in body.origin[:3])
     entry = Entry(
-        _text_table(body.observed),
+        _observed(body.observed),
         tuple(body.sets),
         _text_table(body.outputs),
         _value(body.value) if body.value else None,
