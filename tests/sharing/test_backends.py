@@ -101,3 +101,10 @@ def test_files_in_a_shared_folder_follow_the_umask(machine, tmp_path):
     finally:
         os.umask(before)
     assert {path.stat().st_mode & 0o777 for path in (tmp_path / "shared").rglob("*")} == {0o775, 0o664}
+
+
+def test_http_goes_through_the_proxy_in_the_environment(machine, plain, monkeypatch):
+    monkeypatch.setenv("http_proxy", plain.url)
+    monkeypatch.setenv("no_proxy", "")
+    machine(url := f"http://127.0.0.2:{free_port()}").share(files := {"out": urandom(100_000)})
+    assert machine(url).restore() == files and all(path.startswith(url) for path in plain.files)
