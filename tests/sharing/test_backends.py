@@ -66,7 +66,7 @@ def test_an_entry_arrives_as_it_was_sent(machine, remote):
     assert second.store.observations(sent.sets[0]) == common
     assert second.restore() == files
     assert not second.store.has(sent.value.blob)
-    assert second.remote.fetch_value(sent.value, unsigned=True).result()
+    assert second.remote.fetch_value(sent.value).result()
     assert second.store.has(sent.value.blob)
     assert second.entries("cd" * 32) == []
     second.share(files, seen="2")

@@ -1,6 +1,5 @@
 """A bad shared cache costs one warning and a bounded wait."""
 
-import pickle
 from os import urandom
 from pathlib import Path
 
@@ -60,7 +59,7 @@ def test_a_refused_push_does_not_stop_reading(machine, serve):
     one = machine(url, token=READER)
     for key in KEYS[:10]:
         one.remote.push(key, one.make({"out": b"few"}), False)
-    one.remote._up.finish()
+    one.remote._up.finish(60)
     assert one.restore() == FILES
     assert "cannot push" in only_warning(one)
 
@@ -175,16 +174,6 @@ def test_an_unsigned_entry_is_never_signed_later(machine, plain):
     one.remote.push(KEY, one.make({"out": b"x"})._replace(unsigned=True), False)
     one.remote.close()
     assert plain.files == {}
-
-
-def test_an_unsigned_pickle_is_refused_whatever_its_entry_claims(machine, plain):
-    sender, one = machine(plain.url), machine(plain.url)
-    entry = sender.make({}, value=[pickle.PickleError(urandom(5000))])
-    sender.remote.push(KEY, entry._replace(value=entry.value._replace(plain=True)), False)
-    sender.remote.close()
-    value = one.entries()[0].value
-    assert one.remote.fetch_value(value, unsigned=False).result()
-    assert not one.remote.fetch_value(value, unsigned=True).result()
 
 
 def test_small_files_that_overflow_an_entry_travel_on_their_own(machine, plain, monkeypatch):

@@ -122,14 +122,23 @@ def test_what_came_unsigned_is_not_trusted_once_there_is_a_secret(team):
     assert other.clone("again").build(ENSUE_CACHE_SECRET="ours").ran == ONE
 
 
-def test_a_pickle_that_came_as_a_file_is_not_loaded_as_a_value(team):
+def test_nothing_signed_is_made_from_an_unsigned_value(team):
+    team.declare("@task\ndef base(): return 1\n@task\ndef more(a, b): return a + b\nmore(base(), param('b', 0))")
+    team.build("base", ENSUE_PUSH="1")
+    forge(team, lambda forger, entry: entry._replace(value=forger.keep(666)._replace(digest=entry.value.digest)))
+    assert (victim := mate(team)).build("base").restored == ["base"]
+    assert victim.value("more", ENSUE_CACHE_SECRET="ours") == 1
+
+
+@pytest.mark.parametrize("also_as_file", [False, True])
+def test_a_pickle_that_claims_to_be_plain_is_not_loaded(team, also_as_file):
     class Trap:
         def __reduce__(self):
             return open, ("sprung", "w")
 
     def plant(forger, entry):
         value = forger.keep([Trap(), bytes(range(256)) * 400])._replace(plain=True, data=None)
-        return entry._replace(value=value, log=value.blob)
+        return entry._replace(value=value, log=value.blob if also_as_file else "")
 
     team.declare("@task\ndef numbers(): return [1]\nnumbers()")
     team.build(ENSUE_PUSH="1")

@@ -55,6 +55,7 @@ class Results:
     def __init__(self, world: World, store: Store, settings: Settings, warn: Callable[[str], None]) -> None:
         self._world, self._files, self._store, self._settings, self._warn = world, world.files, store, settings, warn
         self._stored_sets: set[str] = set()
+        self._plain: dict[str, bool] = {}
         self._warned = self.kept_here = False
         self._umask = os.umask(0)
         os.umask(self._umask)
@@ -175,16 +176,32 @@ class Results:
         """Return a value's bytes or its file, in the form that a job takes; None if it is lost."""
         value = entry.value
         assert value
+        if entry.unsigned and self._settings.cache_secret:  # What is made from it would be signed.
+            return None
         if value.data is not None:
             return "data", value.data
         for attempt in (1, 2):
             for path in (f"{VALUES}/{value.blob}", self._store.blob_path(value.blob)):
                 if self._files.fresh(path)[1] == value.blob:
-                    return "file", os.path.abspath(path)
+                    return ("file", os.path.abspath(path)) if not entry.unsigned or self._is_plain(path) else None
             self._store.discard(value.blob)
-            if attempt == 2 or not self._settings.remote or not self.remote.fetch_value(value, entry.unsigned).result():
+            if attempt == 2 or not self._settings.remote or not self.remote.fetch_value(value).result():
                 break
         return None
+
+    def _is_plain(self, path: str) -> bool:
+        """A blob that is here already may have come as a file of any entry, so its being here proves nothing."""
+        if path not in self._plain:
+            from ensue.values import is_plain
+
+            self._plain[path] = is_plain(path)
+        return self._plain[path]
+
+    def downloads(self, entries: Iterable[Entry]) -> list[Any]:
+        """Start to fetch the values that are only in the shared cache, so that `locate` need not wait for them."""
+        values = [entry.value for entry in entries if entry.value and entry.value.data is None]
+        absent = [one for one in values if not (self._store.has(one.blob) or os.path.exists(f"{VALUES}/{one.blob}"))]
+        return [self.remote.fetch_value(value) for value in absent]
 
     def is_complete(self, entry: Entry) -> bool:
         """Tell whether the local cache has what an entry needs. A large value may wait in the shared one."""
@@ -195,7 +212,7 @@ class Results:
 
     def close(self, wait: bool) -> None:
         if "remote" in vars(self):
-            self.remote.close(wait)
+            self.remote.close(wait, self._warn)
 
 
 def _digest(pieces: Iterable[bytes]) -> str:

@@ -202,7 +202,13 @@ class Stepper:
     def reserve(self, node: Node) -> Steps:
         """Wait for the task's arguments, its reservation and its lock. None means that it must be decided anew."""
         session, results = self._session, []
-        for need in self._world.graph.needed(node) if node.spec.needs else ():
+        needs = list(self._world.graph.needed(node)) if node.spec.needs else []
+        if session.settings.remote:
+            records = [need.source.record for need in needs]
+            for download in session.results.downloads(record.entry for record in records if record):
+                if not (yield download):
+                    break
+        for need in needs:
             result = session.result_of(need)
             if result is None:
                 yield Redo(need.source)

@@ -212,6 +212,8 @@ class World:
         for one in {path, os.path.realpath(path)}:
             self.deps[one] = of_path(one)
         try:
+            if not os.path.isfile(path):  # Opening a pipe would wait for ever.
+                return MISSING
             with open(path, "rb") as file:
                 return names_state((file.read(int(size)).hex(),))
         except OSError:

@@ -84,10 +84,11 @@ class Crew:
     def earn(self, seconds: float, most: float) -> None:
         self._patience = max(self._patience, min(self._patience + seconds, most))
 
-    def finish(self) -> None:
+    def finish(self, seconds: float) -> bool:
+        """Wait for the jobs, and tell whether they ended in that time."""
         self.awaited = True
         with self._lock:
-            self._lock.wait_for(lambda: not self._jobs)
+            return self._lock.wait_for(lambda: not self._jobs, seconds)
 
     def stop(self) -> None:
         with self._lock:

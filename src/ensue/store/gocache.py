@@ -132,8 +132,7 @@ class GoCache:
 
         def found(entries: list[Entry]) -> None:
             if entries and (value := entries[0].value):
-                # The body is a file for Go, which Ensue never loads, so it need not be plain data.
-                arrival = remote.fetch_value(value, unsigned=False)
+                arrival = remote.fetch_value(value)
                 arrival.add_done_callback(lambda done: finish(entries[0] if done.result() else None))
             else:
                 finish(None)

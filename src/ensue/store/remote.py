@@ -15,7 +15,7 @@ from ensue.errors import missing_extra
 from ensue.records import Entry, Value
 from ensue.settings import Settings
 from ensue.store import backends
-from ensue.store.crew import Crew, Job, after, ready
+from ensue.store.crew import Crew, after, ready
 from ensue.store.local import Store
 from ensue.store.sizes import readable
 
@@ -54,18 +54,9 @@ class Remote:
         wanted = entry.files() - entry.inline.keys()
         return after([self._blob(digest, self._sizes.get(digest)) for digest in wanted], all)
 
-    def fetch_value(self, value: Value, unsigned: bool) -> Future[bool]:
-        """Bring a value into the local cache. For an unsigned one, True also means that loading it runs no code."""
-
-        def vet(job: Job) -> bool:
-            from ensue.values import is_plain
-
-            job.moved(value.size)
-            return is_plain(self._store.blob_path(value.blob) if value.data is None else value.data)
-
-        there = self._blob(value.blob, value.size) if value.data is None else ready(True)
-        checked: Future[Any] = after([there], lambda got: self._down.run(vet) if got[0] and unsigned else got[0])
-        return after([checked], all)
+    def fetch_value(self, value: Value) -> Future[bool]:
+        """Bring a value into the local cache. Whoever loads an unsigned one must first see that it is plain data."""
+        return after([self._blob(value.blob, value.size)] if value.data is None else [], all)
 
     def _blob(self, digest: str, size: int | None) -> Future[Any]:
         if self._store.has(digest):
@@ -106,13 +97,16 @@ class Remote:
                 words.append(f"{verb} {len(sizes)} file{'s' * (len(sizes) > 1)}, {readable(sum(sizes))}")
         return "; ".join(words)
 
-    def close(self, wait: bool = True) -> None:
-        """Drop the downloads, and wait for the uploads for as long as they make headway."""
+    def close(self, wait: bool = True, say: Callable[[str], object] = str) -> None:
+        """Drop the downloads, and wait for the uploads for as long as they make headway. `say` hears the progress."""
         self._down.stop()
         sound = False
         try:
             if wait:
-                self._up.finish()
+                pause = 2.0
+                while not self._up.finish(pause):
+                    say(self.progress())
+                    pause = min(2 * pause, 60)
                 sound = not self._up.stopped
         finally:
             self._up.stop()
