@@ -55,7 +55,7 @@ class Bench:
 @pytest.fixture
 def bench(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("ENSUE_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setattr(current, "cache_dir", str(tmp_path / "cache"))
     monkeypatch.setattr(current, "handles", [])
     monkeypatch.setattr(current, "_root", str(tmp_path))
     yield Bench(tmp_path)

@@ -45,14 +45,16 @@ def project(project):
 def test_a_cluster_runs_only_when_its_computation_or_data_changes(project):
     project.declare(CHAIN)
     assert project.build().ran == ["error", "predict", "save"]
-    assert "predict -> float32 (4, 2)" in project.ensue("why", "save").stdout
+    explanation = project.ensue("why", "predict").stdout
+    assert "cluster of predict -> float32 (4, 2)" in explanation and "now: up-to-date" in explanation
 
     project.replace("ensuefile.py", "return jnp.tanh(a)", "renamed = a  # the same\n    return jnp.tanh(renamed)")
     assert project.build().rested
     assert " jax" not in project.ensue("run", PYTHONPROFILEIMPORTTIME="1").stderr
 
     project.replace("ensuefile.py", "jnp.tanh", "jnp.sin")
-    assert project.build().ran == ["error", "predict", "save"]
+    build = project.build()
+    assert build.ran == ["error", "predict", "save"] and "squash" in build.why("error")
     np.save(project / "data/y.npy", -Y)
     assert "data/y.npy" in project.build().why("save")
     assert_allclose(np.load(project / "build/error.npy"), (np.sin(X @ W) + Y) ** 2, atol=1e-5)

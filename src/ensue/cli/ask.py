@@ -29,12 +29,18 @@ def why(argv: list[str]) -> int:
     if not request.targets:
         raise Mistake("name a task or an output, as in `ensue why build/app`")
     with Quiet() as display, project.session_for(request, display) as session:
-        session.open().perform()
-        graph = session.world.graph
+        graph = session.open().world.graph
+        stand_ins = graph.plan["stand_ins"]
+        reporters = (stand_ins[name] for name in request.targets if name in stand_ins)
+        session.request = request._replace(targets=(*request.targets, *reporters))
+        session.perform()
         for name in session.chosen:
             node = graph.nodes.get(name)
             lines = [f"{name} ({node.spec.where})" if node else name]
             lines += [f"  {node.spec.options['details']}"] if node and "details" in node.spec.options else []
+            if name in stand_ins and not (node and node.record):  # the task that reports for it comes next
+                print("\n".join(map(printable, lines)))
+                continue
             lines += _past(node.record if node and node.record else session.history.record(name))
             lines += (
                 _present(node, graph.nodes)

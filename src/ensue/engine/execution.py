@@ -106,7 +106,9 @@ class Execution:
         if spec.command:
             return job
         self.imported = None if job.wrap else session.planner.host(self.traced)
-        covered, source = session.planner.code(spec.action)[1], session.planner.source() if job.wrap else {}
+        if self.imported and self.imported.report.reply.get("unforkable"):
+            self.imported = None  # so it imports the build file by itself
+        covered, source = session.planner.code(spec.action)[1], {} if self.imported else session.planner.source()
         return job._replace(caller=session.manifests.caller, changes=self._changes, covered=covered, source=source)
 
     def _signatures(self) -> dict[str, int]:

@@ -149,7 +149,10 @@ class Graph:
             added[name] = spec._replace(name=name)
             self.makers.claim(added[name], lambda other: (added.get(other) or self[other].spec).where)
         self.names.update({spec.ident: name for name, spec in added.items()})
+        renamed = {spec.name: self.names[spec.ident] for spec in specs}
         for name, spec in added.items():
+            if "reports" in spec.options:
+                spec.options["reports"] = [renamed.get(one, one) for one in spec.options["reports"]]
             self.nodes[name] = Node(spec, layout.needs_of(spec, self.names, self.makers), [], parent)
         self._blobs.update(blobs)
         return self[self.names[goal]]

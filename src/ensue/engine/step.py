@@ -85,7 +85,13 @@ class Stepper:
         if always and self._mode != "accept":
             return ["it is an effect, and so runs every time" if node.spec.options.get("effect") else "it always runs"]
         left = bool(self._session.history.left(node.name))
-        return [*filter(None, [node.force]), *decide.reasons_to_run(node.record, key, manifest, left, self._world)]
+        reasons = decide.reasons_to_run(node.record, key, manifest, left, self._world)
+        for (leaf, _), need in zip(node.spec.needs, self._world.graph.needed(node) if reasons else (), strict=False):
+            if need.spec.options.get("explains") and need.outcome != "up-to-date":
+                reasons = [
+                    one for was in reasons for one in (need.reasons if was == f"argument {leaf} changed" else [was])
+                ]
+        return [*filter(None, [node.force]), *reasons]
 
     def _adopt(self, node: Node, key: str) -> None:
         """A task that only has a new name takes over the record of its old one."""

@@ -59,7 +59,7 @@ def _write_plan(inside: Inside, handles: list[Handle], goal: Handle | None, path
         inside.during = lambda phase, action: action()  # type: ignore[method-assign]
         codes = function.fingerprints(inside, list(dict.fromkeys(actions))) if actions else {}
         inside.tell("kplan")
-        sections |= {"codes": codes, "params": current.params, "goal": goal.ident if goal else ""}
+        sections |= {"codes": codes, "params": current.params, "goal": goal.ident if goal is not None else ""}
         inside.quietly(lambda: ledger.replace(path, ledger.frame({k: ledger.encode(v) for k, v in sections.items()})))
     except BaseException as error:
         answer = failure.describe(error, current.root)

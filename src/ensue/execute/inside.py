@@ -135,6 +135,8 @@ class Inside:
 
     def imported(self) -> None:
         self.tell("klibrary")
+        if "jax" in sys.modules:  # its warning is for forks that go on to use it: see `findings`
+            sys.modules["warnings"].filterwarnings("ignore", r"os\.fork\(\) was called", module=r"ensue\.execute")
         self._seeded = {
             name: getattr(sys.modules[name], _RANDOM[name][0])()
             for name, first in self._seeds.items()
@@ -145,7 +147,7 @@ class Inside:
         self.enter("task")
         self.covered = {os.path.join(self.site.root, path): digest for path, digest in job.covered.items()}
         self.spy.enter_task(job.env, job.caller, job.secrets)
-        current.running = True
+        current.running, current.cache_dir = True, self.site.cache_dir
         for name in self._seeds:  # a seed set at import holds in every task; without one, each draws its own numbers
             if name in self._seeded:
                 getattr(sys.modules[name], _RANDOM[name][1])(self._seeded[name])
@@ -159,6 +161,8 @@ class Inside:
         current.observed = {}
         found: dict[str, Any] = {"observed": self.observed}
         self.observed = {}
+        # XLA's thread pools do not survive a fork: whoever uses them next waits for ever.
+        found["unforkable"] = bool(getattr(sys.modules.get("jax._src.xla_bridge"), "_backends", None))
         if self._auditor:
             recorder, self._auditor.recorder = self._auditor.recorder, None
             os.chdir(self.site.root)

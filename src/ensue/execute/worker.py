@@ -131,7 +131,7 @@ class Worker:
         return Report(*ended, self._log.used, phases, written, rescued, list(recorder.troubles))
 
     def _start(self, job: Job, env: dict[str, str], search: list[str], cwd: str, recorder: Recorder, reply: str) -> int:
-        forked = job.kind in ("function", "code", "show") and not job.wrap
+        forked = job.kind in ("function", "code", "show") and not job.source
         request: Any = (tuple(job._replace(env=env)), tuple(self._site), reply)
         if job.kind != "command":
             os.makedirs(self._scratch, exist_ok=True)

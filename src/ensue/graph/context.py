@@ -21,6 +21,7 @@ class Context:
         self._root: str | None = None
         self.hosted = False  # Ensue started this process, to plan or to run a task
         self.running = False  # it is inside a task
+        self.cache_dir = ""  # inside a task; what it does there is not observed
         self.sending = False  # handles may be pickled, to be sent to a host
         self.handles: list[Handle] = []
         self.tasks: dict[str, Task[..., Any]] = {}

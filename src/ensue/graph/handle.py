@@ -23,8 +23,9 @@ class Handle:
     """What calling a task gives. Pass it to other tasks, return it from one, or give it to `ensue.run`.
 
     Besides the users' options, `settings` may hold some for kinds of task: `hidden` (left out of reports unless it
-    fails), `label` (the stem of its name), `reports` (names of the tasks that it stands for, which share its outcome)
-    and `details` (a line for `why`, `graph` and `report`).
+    fails), `label` (the stem of its name), `reports` (names of the tasks that it stands for, which share its outcome),
+    `details` (a line for `why`, `graph` and `report`) and `explains` (when its result changes, those who use it give
+    its reasons as theirs).
     """
 
     def __init__(self, action: str | Task[..., Any], arguments: Arguments, settings: dict[str, Any]) -> None:

@@ -12,7 +12,7 @@ import jax
 from jax.experimental import serialize_executable
 from jax.export import Exported
 
-from ensue import settings as ensue_settings
+from ensue.engine import machine
 from ensue.errors import EnsueError
 from ensue.fingerprint.digest import of_bytes, of_data
 from ensue.graph.context import current
@@ -31,7 +31,7 @@ def execute(data: bytes, arrays: list[Any], settings: dict[str, Any]) -> list[An
             f"the program was sharded over {exported.nr_devices} devices, but there are now {len(devices)}; "
             "reserve them with the option gpus"
         )
-    store = current.quietly(_store)
+    store = Store(current.cache_dir, limit=0)  # the engine trims it
     key = of_data(("executable/1", of_bytes(data), _machine(devices), sorted(settings.items())))
     with jax.enable_x64(trees.is_wide(_shapes((*exported.in_avals, *exported.out_avals)))):
         compiled = _fetched(store, key, devices)
@@ -39,11 +39,6 @@ def execute(data: bytes, arrays: list[Any], settings: dict[str, Any]) -> list[An
             compiled = _compiled(exported, devices)
             _keep(store, key, compiled)
         return list(compiled(*map(jax.device_put, arrays, compiled.input_shardings[0])))
-
-
-def _store() -> Store:
-    found = ensue_settings.load(current.root)
-    return Store(found.cache_dir, found.cache_size)
 
 
 def _shapes(avals: Any) -> list[trees.Shape]:
@@ -54,7 +49,8 @@ def _machine(devices: list[Any]) -> list[object]:
     import jaxlib.version
 
     kinds = [(one.device_kind, one.client.platform_version) for one in devices]
-    return [jax.__version__, jaxlib.version.__version__, os.environ.get("XLA_FLAGS"), kinds, os.cpu_count()]
+    versions = jax.__version__, jaxlib.version.__version__
+    return [versions, os.environ.get("XLA_FLAGS"), kinds, machine.features(), machine.cores()]
 
 
 def donated(exported: Exported, platform: str) -> tuple[int, ...]:

@@ -83,7 +83,8 @@ class _Lowering:
     def replace(self, step: Step) -> None:
         members = self.clusters.get(step) or asked_for(step, self.clusters)
         task = self._export(step) if step.kind == "export" else self._cluster(step, members)
-        task.settings["details"] = self._details(step)
+        if details := self._details(step):
+            task.settings["details"] = details
         if self.reported.get(step):
             task.settings["reports"] = [one.name for one in self.reported[step]]
         settings = task.settings

@@ -20,6 +20,7 @@ from ensue.tensor.program import Flat
 # Options of a cluster that its hidden tasks need too.
 SHARED_OPTIONS = ("env", "cwd", "wrap", "ignore", "trace", "gpus", "timeout", "retries", "always")
 _HIDDEN = {"hidden": True, "default": False}
+_XLA = {"device": True, "env": ["XLA_FLAGS"]}
 
 
 class Sealed:
@@ -30,7 +31,7 @@ class Sealed:
 
 
 def _start(settings: dict[str, Any], wide: bool) -> None:
-    # XLA reads its variables in C++, unseen. Looking them up here fetches the caller's values, and makes them count.
+    # XLA reads its variables in C++. This hands on the caller's even where the option env names others.
     if flags := os.environ.get("XLA_FLAGS"):
         os.environ["XLA_FLAGS"] = flags
     os.putenv("XLA_PYTHON_CLIENT_PREALLOCATE", os.environ.get("XLA_PYTHON_CLIENT_PREALLOCATE", "false"))
@@ -100,8 +101,8 @@ def _write(program: bytes, to: Path) -> None:
 
 
 describe = Task(_describe, _HIDDEN)
-trace = Task(_trace, {**_HIDDEN, "device": True})
-run = Task(_run, {"device": True, "cpu_features": True})
+trace = Task(_trace, {**_HIDDEN, **_XLA, "explains": True})
+run = Task(_run, {**_XLA, "cpu_features": True})
 compute = Task(_compute, {})
-convert = Task(_convert, {**_HIDDEN, "device": True})
+convert = Task(_convert, {**_HIDDEN, **_XLA, "explains": True})
 write = Task(_write, {})
