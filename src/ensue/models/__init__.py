@@ -94,12 +94,12 @@ def compare(
 
 
 def _source(given: Any) -> Any:
-    return Path(given) if isinstance(given, str | os.PathLike) else given
+    return Path(given) if isinstance(given, str | os.PathLike) and not isinstance(given, Handle) else given
 
 
 def _target(to: Target, *sources: Any) -> os.PathLike[str]:
     target = out(to)
-    if any(isinstance(one, str | os.PathLike) and os.path.realpath(one) == os.path.realpath(to) for one in sources):
+    if any(isinstance(one, Path) and one.resolve() == Path(to).resolve() for one in map(_source, sources)):
         raise Mistake(f"{os.fspath(to)} is both read and written. Give the result a file of its own.")
     return target
 
