@@ -31,8 +31,8 @@ def run(
 ) -> Any:
     """Bring a task up to date and return its value.
 
-    `target` is a handle, several in a list, tuple or dict, or the name or pattern of tasks in the build file. `feed` maps
-    handles or names to values that stand in for their results. Paths in the value are relative to the project root.
+    `target` is a handle, several in a list, tuple or dict, or the name or pattern of tasks in the build file. `feed`
+    maps handles or names to values that stand in for their results. Paths in the value are relative to the root.
     """
     if current.running:
         raise Mistake("ensue.run cannot be called inside a task; return the handles instead")
@@ -51,9 +51,7 @@ def run(
     given = {name: str(value) for name, value in (params or {}).items()}
     answer = _ask(place, ((target,) if named else (), given, sent, named), quiet)
     if "error" in answer:
-        failure = (TaskFailed if answer["failed"] else Mistake)(answer["error"])
-        failure.mistake = answer["mistake"]  # type: ignore[attr-defined]
-        raise failure
+        raise TaskFailed(answer["error"], answer["mistake"]) if answer["failed"] else Mistake(answer["error"])
     found = {name: _load(place, *result) for name, result in answer["results"].items()}
     several = named and (len(found) != 1 or "*" in target or "?" in target)
     return found if several else next(iter(found.values()))

@@ -1,4 +1,4 @@
-"""What goes wrong for users. Each message names the thing, the cause and the way out, and is shown without a traceback."""
+"""What goes wrong for users. Each message names the thing, the cause and the way out, without a traceback."""
 
 from __future__ import annotations
 
@@ -20,7 +20,11 @@ class Unstorable(EnsueError):
 
 
 class TaskFailed(EnsueError):
-    """`ensue.run` could not make what was asked for."""
+    """`ensue.run` could not make what was asked for. `mistake` says that the task raised `Mistake`."""
+
+    def __init__(self, message: str, mistake: bool = False) -> None:
+        super().__init__(message)
+        self.mistake = mistake
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

@@ -1,7 +1,7 @@
 """Where things are, and how a path is written so that it means the same in another checkout.
 
-The engine runs in the project root. A *local* path is relative to it, or absolute. A *portable* path is the same, except
-that the Python environment, the Python installation and the home folder are written `//env`, `//python` and `//home`.
+The engine runs in the project root. A *local* path is relative to it, or absolute. A *portable* path is the same,
+but with the Python environment, the Python installation and the home folder written `//env`, `//python` and `//home`.
 """
 
 from __future__ import annotations

@@ -1,7 +1,7 @@
 """The records that layers pass to each other. All are tuples of builtins, so that they are quick to store and send.
 
-A *state* says what is at a path: MISSING, FOLDER, SPECIAL, "l:" and a link's target, or a file's digest, followed by "x"
-if it is executable.
+A *state* says what is at a path: MISSING, FOLDER, SPECIAL, "l:" and a link's target, or a file's digest, followed by
+"x" if it is executable.
 
 *Observations* map a one-letter kind plus a name to what was found:
 

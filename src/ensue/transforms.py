@@ -96,7 +96,7 @@ def _convert(file: Any, target: str, parameters: dict[str, Any], used: set[str])
 
 
 @overload
-def convert(files: str | os.PathLike[str] | Handle, target: str, /, **parameters: Any) -> Handle: ...  # type: ignore[overload-overlap]
+def convert(files: str | os.PathLike[str] | Handle, target: str, /, **parameters: Any) -> Handle: ...
 @overload
 def convert(files: Iterable[str | os.PathLike[str] | Handle], target: str, /, **parameters: Any) -> list[Handle]: ...
 def convert(files: Any, target: str, /, **parameters: Any) -> Any:

@@ -91,12 +91,8 @@ def list_tasks(argv: list[str]) -> int:
             if name in plan["specs"] and name not in hidden:
                 spec = world.graph[name].spec
                 outputs = ", ".join(path for _, path, _, _ in spec.outputs if path != name)
-                rows.append(
-                    (
-                        name,
-                        f"{spec.where}{'' if name in defaults else '  (only when named)'}{f'  -> {outputs}' * bool(outputs)}",
-                    )
-                )
+                notes = [spec.where, "(only when named)" * (name not in defaults), outputs and f"-> {outputs}"]
+                rows.append((name, "  ".join(filter(None, notes))))
         for name in names or session.history.tables["task"]:
             if name not in plan["specs"] and (root := targets.planned_ancestor(name, world)):
                 rows.append((name, f"added by {root}"))

@@ -31,6 +31,13 @@ def _split(path: str) -> tuple[str, str]:
 
 
 class Certifier:
+    old: dict[str, Any]  # the tail of the last certificate, while it is trusted
+    suspects: set[str]
+    covered: set[str]  # the plan's tasks that are known to be up to date
+    _runs: list[tuple[certificate.Folder, bytes]]
+    _starts: list[tuple[str, str]]
+    _variables: Rows
+
     def __init__(self, call: bytes, check: Check | None) -> None:
         self._call = call
         self.forget()
@@ -50,15 +57,11 @@ class Certifier:
 
     def forget(self) -> None:
         """Trust nothing of the old certificate."""
-        self.old: dict[str, Any] = {}
-        self._runs: list[tuple[certificate.Folder, bytes]] = []
-        self._starts: list[tuple[str, str]] = []
+        self.old, self._runs, self._starts, self._variables = {}, [], [], {}
+        self.suspects, self.covered = set(), set()
         self._opened: dict[tuple[str, int], Rows] = {}
-        self._variables: Rows = {}
         self._new: Rows = {}
         self._sets: set[str] = set()
-        self.suspects: set[str] = set()
-        self.covered: set[str] = set()  # the plan's tasks that are known to be up to date
 
     def _rows(self, folder: str, name: str) -> Rows:
         """Return the run in which a path belongs, decoded."""

@@ -35,7 +35,8 @@ def clean(session: Session, only_orphans: bool) -> int:
         names = [name for target in request.targets for name in named(target, request.here, session.world)]
     else:
         names = [name for name in history.names() if name in specs or planned_ancestor(name, session.world)]
-    removed, folders = 0, set()
+    removed = 0
+    folders: set[str] = set()
     for name in names:
         if not session.locks.take(name):
             session.listener.say(f"'{name}' is running, so its outputs stay")

@@ -31,8 +31,8 @@ class Plan:
 
 
 class Node:
-    __slots__ = """awaited broken depth deps done error force hints locked logged mistake name needs outcome parent rank reasons
-        record reported seconds source spec started tries users waiters waiting""".split()
+    __slots__ = """awaited broken depth deps done error force hints locked logged mistake name needs outcome parent
+        rank reasons record reported seconds source spec started tries users waiters waiting""".split()
 
     def __init__(self, spec: Spec, needs: tuple[str, ...], users: list[str], parent: Node | None) -> None:
         self.name, self.spec, self.needs, self.users = spec.name, spec, needs, users
@@ -132,8 +132,8 @@ class Graph:
         goal, rows, longer, blobs = marshal.loads(data)
         if parent.depth >= self._max_rounds:
             raise Mistake(
-                f"tasks have returned further tasks {self._max_rounds:,} times over, so this loop may never end; fix its "
-                "condition, or raise the setting max_rounds"
+                f"tasks have returned further tasks {self._max_rounds:,} times over, so this loop may never end; "
+                "fix its condition, or raise the setting max_rounds"
             )
         specs = [spec for spec in map(Spec._make, rows) if spec.ident not in self.names]
         known = {spec.ident for spec in specs}

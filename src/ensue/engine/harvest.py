@@ -55,7 +55,7 @@ class Reader:
         return found
 
     def _spellings(self, key: str, from_project: bool) -> list[str]:
-        """A file beside the project may have been found from the project's path, and then another checkout has its own."""
+        """A file beside the project may have been found from its path; then another checkout has its own."""
         portable = self._world.places.portable(key[1:])
         if portable.startswith(("//env", "//python")) or not (from_project or key[1:].startswith(self._beside)):
             return [key[0] + portable]

@@ -91,7 +91,8 @@ class Capacity:
         if shape[0] > self.jobs and shape[0] > cores():
             return f"reserves {shape[0]} cpus, but this machine has {cores()}; reserve fewer, or pass -j{shape[0]}"
         if shape[1] and shape[1] > memory():
-            return f"reserves {shape[1] / 2**30:.1f}G of memory, but this machine has {memory() / 2**30:.1f}G; reserve less"
+            asked, there = shape[1] / 2**30, memory() / 2**30
+            return f"reserves {asked:.1f}G of memory, but this machine has {there:.1f}G; reserve less"
         if shape[2] and shape[2] > len(gpus()):
             return f"reserves {shape[2]} gpus, but this machine offers {len(gpus())}; see CUDA_VISIBLE_DEVICES"
         return ""

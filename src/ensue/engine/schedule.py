@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 _AHEAD = 1024  # tasks decided but not yet started; more would only take memory
 _BETWEEN_LOOKS = 32  # decisions between two looks at the workers
 _TICK = 0.1
+LOST = "its result is no longer in the cache"
 
 
 class Schedule:
@@ -208,7 +209,7 @@ class Schedule:
         if type(wait) is tuple:
             node.started, self._running[node] = session.clock(), None
             session.listener.started(node)
-            return session.submit(node, *wait, lambda report: self._ended(node, report))
+            return session.submit(node, wait[0], wait[1], lambda report: self._ended(node, report))
         self._release(node)
         if type(wait) is Room:
             if session.is_local and wait.shape != (1, 0, 0) and (excess := session.capacity.excess(wait.shape)):
@@ -218,11 +219,17 @@ class Schedule:
             self._enqueue(self._queues.setdefault(wait.shape, []), node)
         elif wait is None:
             self._paused.append(node)
-        elif type(wait) is Redo or type(wait) is Node:
-            self._follow(node, wait.node if type(wait) is Redo else wait, type(wait) is Redo)
+        elif type(wait) is Redo:
+            self._follow(node, wait.node, redo=True)
+        elif type(wait) is Node:
+            self._follow(node, wait, redo=False)
         elif wait is not ...:
             self._futures += 1
-            wait.add_done_callback(lambda future: (self._woken.append((node, future)), session.pool.wake()))
+            wait.add_done_callback(lambda future: self._wake(node, future))
+
+    def _wake(self, node: Node, future: object) -> None:
+        self._woken.append((node, future))
+        self._session.pool.wake()
 
     def _follow(self, node: Node, other: Node, redo: bool) -> None:
         if redo and other.done:
@@ -294,6 +301,3 @@ class Schedule:
                 if blocker and blocker.outcome == "failed":
                     self._pass_over(node, blocker)
             node.broken = True
-
-
-LOST = "its result is no longer in the cache"

@@ -1,6 +1,6 @@
 """The only code that removes, moves or writes files in the project.
 
-Bytes are deleted only if the cache holds them. What a task made and the cache lacks waits in .ensue/aside until the task
+Bytes are deleted only if the cache holds them. What a task made and the cache lacks waits in .ensue/aside until it
 succeeds again. What is in the way and is not Ensue's goes to .ensue/rescued, for good.
 """
 

@@ -4,5 +4,5 @@
        │         └── traces ── launcher ── function
        └── worker ── host (has imported the build file) ──┘ forks
 
-The seccomp filter is installed once, in the launchers, since a fork and a filter for each command cost four times as much.
+The seccomp filter is installed once, in the launchers: a fork and a filter for each command cost four times as much.
 """

@@ -7,7 +7,8 @@ from collections.abc import Mapping
 
 from ensue.settings import CREDENTIALS
 
-# They say where or who, so they do not count unless the task itself names them. PATH and PYTHONPATH count by what is found.
+# They say where or who, so they do not count unless the task itself names them.
+# PATH and PYTHONPATH count by what is found through them.
 WHERE_OR_WHO = frozenset(
     """PATH PYTHONPATH HOME USER LOGNAME SHELL TERM COLORTERM NO_COLOR DISPLAY XDG_CACHE_HOME XDG_RUNTIME_DIR
     HTTP_PROXY HTTPS_PROXY ALL_PROXY NO_PROXY http_proxy https_proxy all_proxy no_proxy

@@ -37,7 +37,8 @@ def fingerprints(inside: Inside, wanted: list[str | bytes]) -> dict[str | bytes,
     """Fingerprint task functions, and project code named as "=module:name"."""
     from ensue.fingerprint.code import Fingerprinter, resolve
 
-    printer, found = Fingerprinter(inside.modules), {}
+    printer = Fingerprinter(inside.modules)
+    found: dict[str | bytes, tuple[Any, ...]] = {}
     for action in wanted:
         try:
             named = isinstance(action, str) and action.startswith("=")
@@ -45,7 +46,7 @@ def fingerprints(inside: Inside, wanted: list[str | bytes]) -> dict[str | bytes,
         except Exception:
             found[action] = ({"the code": "missing"}, {}, False)  # its task says why, if it ever runs
             continue
-        code = printer.of(target)  # type: ignore[arg-type]
+        code = printer.of(target)
         covered = {
             path.removeprefix(current.root + "/"): of_bytes(inside.modules.source(path)) for path in code.covered
         }
@@ -55,7 +56,7 @@ def fingerprints(inside: Inside, wanted: list[str | bytes]) -> dict[str | bytes,
             if code.sees_params
         }
         found[action] = ({**code.parts, **params}, covered, code.sees_import)
-    return found  # type: ignore[return-value]
+    return found
 
 
 def _call(inside: Inside, job: Job, reply: str) -> dict[str, Any]:

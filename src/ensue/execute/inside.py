@@ -12,7 +12,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 from ensue.execute.guard import Observer
 from ensue.execute.job import Job, Site
@@ -33,7 +33,7 @@ class Inside:
         self.covered: dict[str, str] = {}
         self.modules = Modules(site.root, self._read_source)
         self.spy = Spy(job.caller, self.note, self.modules.owns)
-        self._hook: Any = sys.modules["_ensue_hook"]
+        self._hook = cast(Any, sys.modules["_ensue_hook"])
         self._seeds = {name: self._random_state(name) for name in _RANDOM if name in sys.modules}
         self._seeded: dict[str, Any] = {}
         self._auditor: Any = None

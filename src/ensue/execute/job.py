@@ -19,7 +19,8 @@ class Site(NamedTuple):
 
 
 class Job(NamedTuple):
-    kind: str  # "command", "function", "code" (fingerprint some), "show" (a result), or "host" (import the build file, and stay)
+    # "command", "function", "code" (fingerprint some), "show" (a result), or "host" (import the build file, and stay)
+    kind: str
     name: str
     action: Any
     env: dict[str, str]

@@ -22,7 +22,7 @@ class Pipe:
             fcntl.fcntl(self.writer, _SET_PIPE_SIZE, 1 << 20)
 
     def drain(self) -> bytes:
-        pieces = []
+        pieces: list[bytes] = []
         with contextlib.suppress(BlockingIOError):
             while len(pieces) < _MOST_AT_ONCE:
                 pieces.append(os.read(self.reader, 1 << 16))

@@ -11,7 +11,6 @@ from typing import Any
 
 from ensue.execute import channel as channels
 from ensue.execute import worker
-from ensue.execute.channel import Channel
 from ensue.execute.job import Job, Report, Site
 
 

@@ -15,10 +15,10 @@ _VARIABLE = re.compile(r"\$\{?[#!]?([A-Za-z_]\w*)")
 _SAFE = re.compile(r"[\w@%+=:,./-]+", re.ASCII).fullmatch
 _HEREDOC = re.compile(r"<<-?[ \t]*(\\?)(['\"]?)([\w.-]+)\2")
 _BUILT_IN = frozenset(
-    """. : alias bg bind break builtin caller case cd command compgen complete continue coproc declare dirs disown do done
-    echo elif else enable esac eval exec exit export false fc fg fi for function getopts hash help history if in jobs kill
-    let local logout mapfile popd printf pushd pwd read readarray readonly return select set shift shopt source suspend
-    test then time times trap true type typeset ulimit umask unalias unset until wait while""".split()
+    """. : alias bg bind break builtin caller case cd command compgen complete continue coproc declare dirs disown
+    do done echo elif else enable esac eval exec exit export false fc fg fi for function getopts hash help history if
+    in jobs kill let local logout mapfile popd printf pushd pwd read readarray readonly return select set shift shopt
+    source suspend test then time times trap true type typeset ulimit umask unalias unset until wait while""".split()
 )
 
 

@@ -25,7 +25,7 @@ _WORTH_A_FORK = 3000
 _NOT_SETTINGS = ("TOKEN", "READ_TOKEN", "CACHE_SECRET", "REMOTE", "PUSH", "JOBS")
 
 
-def identity(words: object) -> bytes:
+def identity(words: Any) -> bytes:
     """Return all that tells one call from another."""
     own = sorted(pair for pair in os.environ.items() if pair[0][:6] == "ENSUE_" and pair[0][6:] not in _NOT_SETTINGS)
     return marshal.dumps((__version__, sys.executable, sys.version, os.getcwd(), os.getuid(), own, words), 2)

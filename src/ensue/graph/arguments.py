@@ -142,7 +142,7 @@ class Arguments:
         elif kind is set and value and all(isinstance(item, Path) for item in value):
             head, items, names = ("set",), sorted(value), range(len(value))
         elif hasattr(kind, "__dataclass_fields__") or (isinstance(value, tuple) and hasattr(kind, "_fields")):
-            fields = value._asdict() if isinstance(value, tuple) else _attributes(value)
+            fields = dict(zip(kind._fields, value, strict=True)) if isinstance(value, tuple) else _attributes(value)
             names, items = list(fields), list(fields.values())
             if self.command and _SCALARS.issuperset(map(type, items)):
                 return None

@@ -78,7 +78,7 @@ def _told_apart(label: str, members: list[Handle]) -> list[str]:
 
 def _hints(handle: Handle) -> dict[str, str]:
     """Describe each argument, and each field of one that is a dict or a dataclass."""
-    hints = {}
+    hints: dict[str, str] = {}
     for name, text in handle.arguments.described().items():
         node = handle.arguments.tree[name]
         if type(node) is tuple and node[0] in ("dict", "object") and type(node[-2]) is list:
@@ -129,7 +129,7 @@ def _spec(handle: Handle, name: str) -> Spec:
         action = handle.action
         fixed["the command"] = of_data(action)[:32]
     elif handle.action.local:
-        import cloudpickle
+        import cloudpickle  # type: ignore[import-untyped]
 
         action = cloudpickle.dumps(handle.action)
     else:

@@ -102,7 +102,7 @@ class Task(Generic[P, R]):
     def invoke(self, arguments: dict[str, Any]) -> R:
         import inspect
 
-        bound = inspect.BoundArguments(self.signature, arguments)  # type: ignore[arg-type]
+        bound = inspect.BoundArguments(self.signature, arguments)
         bound.apply_defaults()
         result = self.__wrapped__(*bound.args, **bound.kwargs)
         if inspect.iscoroutine(result):

@@ -13,7 +13,7 @@ from ensue.graph.handle import Handle
 
 
 def send(goal: Handle | None, feed: dict[Handle | str, Any]) -> bytes:
-    import cloudpickle
+    import cloudpickle  # type: ignore[import-untyped]
 
     fed = [(which, gather(value)) for which, value in feed.items()]
     goals = [*([goal] if goal is not None else []), *(stand_in for _, stand_in in fed)]
@@ -33,6 +33,10 @@ def send(goal: Handle | None, feed: dict[Handle | str, Any]) -> bytes:
 
 def receive(data: bytes, declared: list[Handle]) -> tuple[list[Handle], Handle | None]:
     handles, goal, fed = pickle.loads(data)
+    for handle in handles:
+        # Calls from a script come one at a time. Under one name, each would remove the outputs of the one before.
+        if handle.arguments.outputs and not isinstance(handle.action, str) and "label" not in handle.settings:
+            handle.settings["label"] = f"{handle.label}[{handle.arguments.outputs[0][1]}]"
     handles = [*declared, *handles]
     names = freeze.names_of(handles) if fed else {}
     targets = []

@@ -49,7 +49,7 @@ class Recorder:
     def __init__(
         self, memory: Memory, search: list[str], guard: Guard, first_read: Callable[[str], None] | None
     ) -> None:
-        """`search` is the task's PATH. `guard` is called before the task first changes a path, `first_read` as it reads one."""
+        """`search` is the task's PATH. `guard` hears of each path before it is first changed."""
         self._memory, self._scope, self._files = memory, memory.scope, memory.files
         self.root = memory.scope.root
         self._resolver = Resolver(memory.scope)

@@ -51,7 +51,7 @@ class Tracer:
     def follow(self, launcher: int, recorder: Recorder | None, cwd: str, ended: Callable[[], None]) -> int | None:
         """Serve the process that the launcher starts next, until it and all that it started are gone.
 
-        Returns its wait status; or None as soon as it marks itself as ready. `ended` is called if it leaves others behind.
+        Returns its wait status, or None once it marks itself as ready. `ended` is called if it leaves others behind.
         """
         self._cwd = cwd
         live, root, told = self.live, 0, False
@@ -165,7 +165,7 @@ class Tracer:
             recorder.look("r", path, follow)
 
     def _read(self, pid: int, address: int, size: int) -> bytes:
-        self._there[:] = address, size
+        self._there[0], self._there[1] = address, size
         count = libc.process_vm_readv(pid, self._here, 1, self._there, 1, 0)
         if count < 0 and ctypes.get_errno() == 1:
             raise PermissionError
