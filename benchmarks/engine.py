@@ -1,0 +1,212 @@
+"""Time Ensue beside Ninja, Make and doit, with two jobs each, and print a Markdown table.
+
+Usage: python benchmarks/engine.py [SECTION...]; the sections are the functions in SECTIONS. Tracing and caching are on.
+Each tool has its own copy of the project. Tools take turns, and each figure is the median wall time of the whole command.
+"""
+
+import hashlib
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import shapes
+
+BIN = Path(sys.executable).parent
+COMMANDS = {
+    "ensue": [BIN / "ensue", "run", "-j2"],
+    "ninja": ["ninja", "-j2"],
+    "make": ["make", "-j2"],
+    "doit": [BIN / "doit", "-n", "2"],
+}
+# A small parent, since a child's peak memory starts at its parent's.
+PEAK = "import os,sys;p=os.posix_spawn(sys.argv[1],sys.argv[1:],os.environ);print(os.wait4(p,0)[2].ru_maxrss)"
+
+
+class Contest:
+    def __init__(self, scratch, shape, *arguments, tools=("ensue", "ninja", "make")):
+        self.top = Path(tempfile.mkdtemp(dir=scratch))
+        self.roots = {tool: self.top / tool for tool in tools}
+        shape(self.roots["ensue"], *arguments)
+        for tool in tools[1:]:
+            shutil.copytree(self.roots["ensue"], self.roots[tool])
+        self.env = {name: value for name, value in os.environ.items() if not name.startswith(("ENSUE_", "PYTHON"))}
+        self.env["ENSUE_CACHE_DIR"] = str(self.top / "cache")
+        self.edits = 0
+
+    def call(self, tool, command=None):
+        started = time.perf_counter()
+        done = subprocess.run(command or COMMANDS[tool], cwd=self.roots[tool], env=self.env, capture_output=True)
+        assert done.returncode == 0, (done.stdout + done.stderr)[-2000:].decode()
+        self.said = done.stdout
+        return time.perf_counter() - started
+
+    def time(self, before=None, rounds=7, tools=None):
+        times = {tool: [] for tool in tools or self.roots}
+        for _ in range(rounds):
+            self.edits += 1
+            for tool in times:
+                if before:
+                    before(self, tool)
+                times[tool].append(self.call(tool))
+        made = {digest(self.roots[tool] / "build") for tool in times}
+        assert len(made) == 1, "the tools made different outputs"
+        return {tool: statistics.median(seconds) for tool, seconds in times.items()}
+
+    def peak(self):
+        self.call("ensue", [sys.executable, "-S", "-c", PEAK, *COMMANDS["ensue"]])
+        return int(self.said) / 1024
+
+    def daemon(self, verb):
+        self.call("ensue", [BIN / "ensue", "daemon", verb])
+        self.call("ensue")
+
+
+def digest(folder):
+    files = sorted(path for path in folder.rglob("*") if path.is_file())
+    return hashlib.sha256(b"".join(bytes(path.relative_to(folder)) + path.read_bytes() for path in files)).digest()
+
+
+def discard(contest, path):
+    """Move instead of deleting: for some seconds ext4 is slow to reuse the inodes of deleted files."""
+    if path.exists():
+        path.rename(Path(tempfile.mkdtemp(dir=contest.top)) / "gone")
+
+
+def cold(contest, tool):
+    root = contest.roots[tool]
+    for path in [root / "build", root / ".ensue", *root.glob(".ninja*"), *root.glob(".doit*")]:
+        discard(contest, path)
+    if tool == "ensue":
+        discard(contest, contest.top / "cache")
+    os.sync()
+
+
+def edit(contest, tool):
+    (contest.roots[tool] / "src/000000").write_text(f"edit {contest.edits}\n")
+
+
+def delete(contest, tool):
+    discard(contest, contest.roots[tool] / "build")
+    os.sync()
+
+
+def touch(contest, tool):
+    for path in (contest.roots[tool] / "src").iterdir():
+        path.touch()
+
+
+def row(work, times, peer, target=""):
+    cells = [f"{times[tool]:.3f}" if tool in times else "" for tool in COMMANDS]
+    ratio = f"{times['ensue'] / times[peer]:.2f} × {peer}" if peer else ""
+    print(f"| {work} | {' | '.join(cells)} | {ratio} | {target} |", flush=True)
+
+
+def note(work, figure, target=""):
+    print(f"| {work} | {figure} | | | | | {target} |", flush=True)
+
+
+def commands(scratch):
+    contest, quick = Contest(scratch, shapes.copies, 10_000, tools=tuple(COMMANDS)), ("ensue", "ninja", "make")
+    row("10,000 small commands, from cold", contest.time(cold, 3, quick), "ninja", 1.3)
+    row("… nothing changed", contest.time(None, 15, quick), "ninja", 1.0)
+    note("… peak memory of that", f"{contest.peak():.0f} MB", "30 MB")
+    row("… one source edited", contest.time(edit, 9, quick), "ninja", 2.0)
+    row("… outputs deleted", contest.time(delete, 1, quick), "ninja", 0.2)
+    edit(contest, "doit")
+    contest.call("doit")
+    row("… every source touched", contest.time(touch, 3, ("ensue", "doit")), "doit", 0.5)
+    contest.daemon("start")
+    row("… with the daemon, nothing changed", contest.time(None, 15, quick[:2]), "ninja", 0.5)
+    row("… with the daemon, one source edited", contest.time(edit, 9, quick[:2]), "ninja", 0.8)
+    contest.daemon("stop")
+
+
+def huge(scratch):
+    contest = Contest(scratch, shapes.copies, 100_000, tools=("ensue", "ninja"))
+    started = time.perf_counter()
+    peak = contest.peak()
+    row(
+        "100,000 small commands, from cold",
+        {"ensue": time.perf_counter() - started, "ninja": contest.call("ninja")},
+        "ninja",
+    )
+    note("… peak memory of that", f"{peak:.0f} MB", "500 MB")
+    row("… nothing changed", contest.time(None, 5), "ninja")
+    contest.daemon("start")
+    row("… with the daemon, nothing changed", contest.time(None, 5), "ninja", 0.1)
+    contest.daemon("stop")
+
+
+def functions(scratch):
+    contest = Contest(scratch, shapes.functions, 1000, tools=("ensue", "doit"))
+    row("1,000 small functions, from cold", contest.time(cold, 3), "doit", 2.0)
+    row("… nothing changed", contest.time(), "doit", 0.2)
+    row("… one source edited", contest.time(edit), "doit", 1.0)
+    for name, preamble in [("nothing", ""), ("pandas", "import pandas\n")]:
+        contest = Contest(scratch, shapes.functions, 10, preamble, tools=("ensue",))
+        contest.call("ensue")
+        row(f"10 functions that import {name}, nothing changed", contest.time(None, 15), None)
+
+
+def brotli(scratch):
+    def undo(contest, tool):
+        header = contest.roots[tool] / "src/common/platform.h"
+        text = header.read_text()
+        header.write_text(f"{text}\n__attribute__((weak)) int edited = 1;\n")
+        contest.call(tool)
+        header.write_text(text)
+
+    contest = Contest(scratch, shapes.brotli, tools=("ensue", "ninja"))
+    row("Brotli, from cold", contest.time(cold, 3), "ninja", 1.15)
+    row("… a header edit undone", contest.time(undo, 1), "ninja", 0.1)
+
+
+def others(scratch):
+    for name, shape, counts in [
+        ("A chain of {:,} commands", shapes.chain, (500, 5000)),
+        ("One command with {:,} inputs", shapes.fan_in, (2000, 20_000)),
+        ("One command on a folder of {:,} files", shapes.folder, (10_000, 100_000)),
+    ]:
+        for count in counts:
+            contest = Contest(scratch, shape, count, tools=("ensue", "ninja"))
+            row(f"{name.format(count)}, from cold", contest.time(cold, 1), "ninja")
+        row("… nothing changed", contest.time(None, 5), "ninja")
+
+
+def growth(scratch):
+    for grown in (False, True):
+        contest = Contest(scratch, shapes.fan_out, 10_000, grown, tools=("ensue",))
+        row(f"10,000 functions, {'returned by a task' if grown else 'flat'}, from cold", contest.time(None, 1), None)
+        row("… nothing changed", contest.time(None, 15), None, "2 × flat" * grown)
+
+
+def large(scratch):
+    contest = Contest(scratch, shapes.large_output, 2048, tools=("ensue",))
+    whole = contest.call("ensue", [sys.executable, "-S", "-c", PEAK, *COMMANDS["ensue"]])
+    peak = int(contest.said) / 1024
+    os.sync()
+    bare = contest.call("ensue", ["sh", "-c", "head -c 2048M /dev/zero > ../bare"])
+    os.sync()
+    copy = contest.call("ensue", ["cp", "build/large", "../copy"])
+    note(
+        "A 2 GB output: the run, less the command alone", f"{whole - bare:.2f} s, {(whole - bare) / copy:.2f} × cp", 1.5
+    )
+    note("… peak memory of that", f"{peak:.0f} MB")
+    shutil.rmtree(contest.top)
+    contest = Contest(scratch, shapes.large_value, 1024, tools=("ensue",))
+    row("A 1 GB array from one function to another, from cold", contest.time(None, 1), None)
+    row("… nothing changed", contest.time(), None)
+
+
+SECTIONS = {section.__name__: section for section in (commands, functions, brotli, others, growth, large, huge)}
+
+if __name__ == "__main__":
+    print("| Work | Ensue, s | Ninja, s | Make, s | doit, s | Ratio | Target |\n|---|---|---|---|---|---|---|")
+    with tempfile.TemporaryDirectory() as scratch:
+        for name in sys.argv[1:] or SECTIONS:
+            SECTIONS[name](scratch)
