@@ -30,9 +30,11 @@ def main(argv: list[str]) -> int:
     given = _parser().parse_args(argv)
     # History goes beside the cache, not into the user's folder. So paths are absolute, and declared against that root.
     root = current.root = os.path.join(settings.load(None).cache_dir, "models")
-    handles = [given.declare(given)]
+    written = getattr(given, "output", None) or getattr(given, "dump", None)
+    handles = [_named(given.declare(given), given.verb, written)]
     if getattr(given, "html", None):
-        handles.append(chart(handles[0], f"{given.model.name} and {given.quantized.name}", ensue.out(given.html)))
+        page = chart(handles[0], f"{given.model.name} and {given.quantized.name}", ensue.out(given.html))
+        handles.append(_named(page, "chart", given.html))
     try:
         os.makedirs(root, exist_ok=True)
         result = ensue.run(handles, root=root)[0]
@@ -47,6 +49,11 @@ def main(argv: list[str]) -> int:
     else:
         print("\n".join(given.show(result, given)))
     return 0
+
+
+def _named(handle: ensue.Handle, verb: str, written: Path | None) -> ensue.Handle:
+    """A task removes what it made last time, so calls that write different files must not share a name."""
+    return handle.options(name=f"{verb}[{_cell(written)}]" if written else verb)
 
 
 def _path(text: str) -> Path:
