@@ -32,7 +32,7 @@ CHOICES = {"keep_float": [], "max_error": None, "clip": 0.0, "io": "float", "ker
 
 def ours(model, images, to):
     ranges = tasks.calibrate.__wrapped__(model, images, False)
-    return tasks.quantize.__wrapped__(model, images, ranges, to, False, **CHOICES)
+    return tasks.quantize.__wrapped__(model, images, ranges, to, **CHOICES)
 
 
 def feeds(model, images):
@@ -62,7 +62,7 @@ def seconds(action, rounds=3):
 
 def measure(title, source, images, scratch):
     # The stock quantizer refuses these files as they are; cutting out the whole model adds the signature that it needs.
-    model = tasks.cut.__wrapped__(source, scratch / "float.tflite", [], [], False)
+    model = tasks.cut.__wrapped__(source, scratch / "float.tflite", [], [])
     errors = []
     for split, (seen, unseen) in SPLITS.items():
         a, b = (mse(model, make(model, images[seen], scratch / "q.tflite"), images[unseen]) for make in (stock, ours))

@@ -49,11 +49,12 @@ def test_asking_again_loads_nothing_heavy_and_new_samples_count(folder):
 
 def test_mistakes_exit_with_2_and_a_bound_out_of_reach_with_1(folder):
     words = "model", "quantize", "float.tflite", "--data", "samples.npz", "-o"
+    folder.write("int8.tflite", "from before")
     assert "both read and written" in folder.error(*words, "./float.tflite")
     assert "Did you mean logits" in folder.error(*words, "int8.tflite", "--keep-float", "logitz")
     assert "cannot be quantized" in folder.error(*words, "int8.tflite", "--max-error", "0", status=1)
     assert "gone.tflite is not there" in folder.error("model", "inspect", "gone.tflite")
-    assert not (folder / "int8.tflite").exists()
+    assert folder.read("int8.tflite") == "from before"
 
 
 def test_a_crash_in_native_code_fails_only_the_task(project):

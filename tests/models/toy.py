@@ -147,13 +147,15 @@ def run(model, data, to=None, kernels="xnnpack"):
 
 
 def cut(model, name, inputs=(), outputs=()):
-    return tasks.cut.__wrapped__(model, model.with_name(name), inputs, outputs, False)
+    return tasks.cut.__wrapped__(model, model.with_name(name), inputs, outputs)
 
 
 def quantize(model, data, name="int8.tflite", report=False, **given):
     choices = {"keep_float": [], "max_error": None, "clip": 0.0, "io": "float", "kernels": "xnnpack", **given}
     ranges = tasks.calibrate.__wrapped__(model, data, choices["max_error"] is not None)
-    return tasks.quantize.__wrapped__(model, data, ranges, model.with_name(name), report, **choices)
+    made = tasks.quantize.__wrapped__(model, data, ranges, None, **choices)
+    model.with_name(name).write_bytes(made["content"])
+    return made if report else model.with_name(name)
 
 
 def compare(model, quantized, data, mode="whole-model", dump=None):

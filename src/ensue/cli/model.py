@@ -20,6 +20,13 @@ _WHY_FLOAT = {"asked": "as asked", "search": "to meet --max-error", "op": "it ha
 
 
 @ensue.task
+def save(made: dict[str, Any], to: Path) -> dict[str, Any]:
+    """Writing is a task apart, so that a refusal leaves an earlier file in place, and another `-o` costs nothing."""
+    to.write_bytes(made.pop("content"))
+    return made
+
+
+@ensue.task
 def chart(comparison: dict[str, Any], title: str, to: Path) -> None:
     from ensue.report import layers
 
@@ -30,18 +37,20 @@ def main(argv: list[str]) -> int:
     given = _parser().parse_args(argv)
     # History goes beside the cache, not into the user's folder. So paths are absolute, and declared against that root.
     root = current.root = os.path.join(settings.load(None).cache_dir, "models")
-    written = getattr(given, "output", None) or getattr(given, "dump", None)
-    handles = [_named(given.declare(given), given.verb, written)]
+    handles = [given.declare(given)]
     if getattr(given, "html", None):
-        page = chart(handles[0], f"{given.model.name} and {given.quantized.name}", ensue.out(given.html))
+        to = models.target(given.html, given.model, given.quantized, given.data)
+        page = chart(handles[0], f"{given.model.name} and {given.quantized.name}", to)
         handles.append(_named(page, "chart", given.html))
+    for handle in current.handles:
+        handle.where = f"ensue model {given.verb}"
+    os.makedirs(root, exist_ok=True)
     try:
-        os.makedirs(root, exist_ok=True)
         result = ensue.run(handles, root=root)[0]
     except TaskFailed as failure:
-        if failure.mistake:
-            raise Mistake(str(failure)) from None
-        raise
+        if "' failed: " not in str(failure):
+            raise
+        return 2 if failure.mistake else 1  # The run has shown the task's message.
     if given.json:
         import json
 
@@ -113,20 +122,25 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _run(a: Any) -> ensue.Handle:
-    return models.run(a.model, a.data, a.output, kernels=a.kernels, report=True)
+    return _named(models.run(a.model, a.data, a.output, kernels=a.kernels, report=True), "run", a.output)
 
 
 def _cut(a: Any) -> ensue.Handle:
-    return models.cut(a.model, a.output, inputs=a.inputs, outputs=a.outputs, report=True)
+    return _saved(models.cut(a.model, inputs=a.inputs, outputs=a.outputs), a.output, a.model)
 
 
 def _quantize(a: Any) -> ensue.Handle:
     choices = {name: getattr(a, name) for name in ("keep_float", "max_error", "clip", "io", "kernels")}
-    return models.quantize(a.model, a.data, a.output, report=True, **choices)
+    return _saved(models.quantize(a.model, a.data, **choices), a.output, a.model, a.data)
 
 
 def _compare(a: Any) -> ensue.Handle:
-    return models.compare(a.model, a.quantized, a.data, mode=a.mode, dump=a.dump, kernels=a.kernels)
+    handle = models.compare(a.model, a.quantized, a.data, mode=a.mode, dump=a.dump, kernels=a.kernels)
+    return _named(handle, "compare", a.dump)
+
+
+def _saved(made: ensue.Handle, to: Path, *sources: Path) -> ensue.Handle:
+    return _named(save(made, models.target(to, *sources)), "save", to)
 
 
 def _table(header: str, rows: Iterable[Iterable[object]]) -> list[str]:
@@ -138,7 +152,7 @@ def _table(header: str, rows: Iterable[Iterable[object]]) -> list[str]:
 
 def _cell(value: object) -> str:
     text = "-" if value is None else f"{value:.3g}" if isinstance(value, float) else str(value)
-    return text if text.isprintable() else repr(text)[1:-1]
+    return text if text.isprintable() else ascii(text)[1:-1]
 
 
 def _short(name: str) -> str:

@@ -40,28 +40,28 @@ def run(
     """
     if to is not None and Path(to).suffix not in (".npy", ".npz"):
         raise Mistake(f"Outputs are written as .npy or .npz, and {os.fspath(to)} is neither. Change its ending.")
-    target = None if to is None else _target(to, model, data)
-    return tasks.run(_source(model), _source(data), target, _choice("kernels", kernels, KERNELS), report)
+    return tasks.run(
+        _source(model), _source(data), target(to, model, data), _choice("kernels", kernels, KERNELS), report
+    )
 
 
-def cut(model: Source, to: Target, *, inputs: Names = (), outputs: Names = (), report: bool = False) -> Handle:
-    """Stand for the file with the part between these tensors, or with `report` for what `inspect` says of it."""
-    return tasks.cut(_source(model), _target(to, model), _names(inputs), _names(outputs), report)
+def cut(model: Source, to: Target | None = None, *, inputs: Names = (), outputs: Names = ()) -> Handle:
+    """Stand for the file with the part between these tensors; without one, for its summary and `content`."""
+    return tasks.cut(_source(model), target(to, model), _names(inputs), _names(outputs))
 
 
 def quantize(
     model: Source,
     data: Any,
-    to: Target,
+    to: Target | None = None,
     *,
     keep_float: Names = (),
     max_error: float | None = None,
     clip: float = 0.0,
     io: str = "float",
     kernels: str = "xnnpack",
-    report: bool = False,
 ) -> Handle:
-    """Stand for the int8 file, or with `report` for its size, its error and the layers that stay in float."""
+    """Stand for the int8 file; without one, for its `content`, its error and the layers that stay in float."""
     if max_error is not None and not (isinstance(max_error, int | float) and max_error >= 0):
         raise Mistake(f"The largest error is {max_error!r}, but must be a number from 0 up, such as 0.01.")
     if not (isinstance(clip, int | float) and 0 <= clip < 50):
@@ -73,9 +73,9 @@ def quantize(
         "io": _choice("io", io, ENDS),
         "kernels": _choice("kernels", kernels, KERNELS),
     }
-    target, model, data = _target(to, model, data), _source(model), _source(data)
+    file, model, data = target(to, model, data), _source(model), _source(data)
     ranges = tasks.calibrate(model, data, hold_out=max_error is not None)
-    return tasks.quantize(model, data, ranges, target, report=report, **choices)
+    return tasks.quantize(model, data, ranges, file, **choices)
 
 
 def compare(
@@ -97,11 +97,13 @@ def _source(given: Any) -> Any:
     return Path(given) if isinstance(given, str | os.PathLike) and not isinstance(given, Handle) else given
 
 
-def _target(to: Target, *sources: Any) -> os.PathLike[str]:
-    target = out(to)
+def target(to: Target | None, *sources: Any) -> os.PathLike[str] | None:
+    """Declare a file as output, unless the same call reads it."""
+    if to is None:
+        return None
     if any(isinstance(one, Path) and one.resolve() == Path(to).resolve() for one in map(_source, sources)):
         raise Mistake(f"{os.fspath(to)} is both read and written. Give the result a file of its own.")
-    return target
+    return out(to)
 
 
 def _names(given: Names) -> list[str]:

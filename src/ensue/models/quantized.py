@@ -1,4 +1,4 @@
-"""A quantized model file: chosen, tried in the stock runtime, and written."""
+"""A quantized model file: chosen, and tried in the stock runtime."""
 
 from __future__ import annotations
 
@@ -23,11 +23,10 @@ from ensue.models.yardstick import Yardstick
 _TRIED = 64
 
 
-def write(
+def make(
     source: Model,
     samples: Samples,
     calibration: dict[str, Any],
-    to: Path,
     *,
     keep_float: Sequence[str],
     max_error: float | None,
@@ -52,10 +51,10 @@ def write(
         with TemporaryFile() as file:
             error = Yardstick(source, islice(samples.batches(), _TRIED), kernels, file).error(result).measured
     content = _with_attachments(flatbuffer.pack(result.flat), Path(source.title))
-    to.write_bytes(content)
     done = {layer.position for layer in recipe.layers} - choice.floats
     layers = [layer for layer in recipe.model.layers if any(map(recipe.model.is_float, layer.inputs + layer.outputs))]
     return {
+        "content": content,
         "bytes": len(content),
         "float_bytes": Path(source.title).stat().st_size,
         "int8_layers": len(done),

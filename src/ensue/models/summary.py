@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import Any
 
-from ensue.models import flatbuffer
 from ensue.models.model import Layer, Model
 from ensue.models.schema import TYPES, text
 
 
-def summarize(path: Path) -> dict[str, Any]:
-    flat = flatbuffer.read(path)
-    models = [Model(flat, str(path), index) for index in range(len(flat.subgraphs))]
+def summarize(flat: Any, size: int) -> dict[str, Any]:
+    models = [Model(flat, "", index) for index in range(len(flat.subgraphs))]
     main, *others = (_graph(model) for model in models)
     return {
-        "bytes": path.stat().st_size,
+        "bytes": size,
         "weight_bytes": sum(
             len(data)
             for buffer in {tensor.buffer for model in models for tensor in model.tensors}

@@ -14,9 +14,10 @@ if TYPE_CHECKING:
 
 @task
 def inspect(model: Path) -> dict[str, Any]:
+    from ensue.models.flatbuffer import read
     from ensue.models.summary import summarize
 
-    return summarize(model)
+    return summarize(read(model), model.stat().st_size)
 
 
 @task
@@ -30,13 +31,13 @@ def run(model: Path, data: Any, to: Path | None, kernels: str, report: bool) -> 
 
 
 @task
-def cut(model: Path, to: Path, inputs: list[str], outputs: list[str], report: bool) -> Any:
+def cut(model: Path, to: Path | None, inputs: list[str], outputs: list[str]) -> Any:
     from ensue.models import flatbuffer, parts
     from ensue.models.model import load
     from ensue.models.summary import summarize
 
-    to.write_bytes(flatbuffer.pack(parts.cut(load(model), inputs, outputs).flat))
-    return summarize(to) if report else to
+    content = flatbuffer.pack(parts.cut(load(model), inputs, outputs).flat)
+    return _delivered({**summarize(flatbuffer.unpack(content), len(content)), "content": content}, to)
 
 
 @task(default=False)
@@ -47,11 +48,10 @@ def calibrate(model: Path, data: Any, hold_out: bool) -> dict[str, Any]:
 
 
 @task
-def quantize(model: Path, data: Any, ranges: dict[str, Any], to: Path, report: bool, **choices: Any) -> Any:
-    from ensue.models.quantized import write
+def quantize(model: Path, data: Any, ranges: dict[str, Any], to: Path | None, **choices: Any) -> Any:
+    from ensue.models.quantized import make
 
-    summary = write(*_opened(model, data), ranges, to, **choices)
-    return summary if report else to
+    return _delivered(make(*_opened(model, data), ranges, **choices), to)
 
 
 @task
@@ -68,3 +68,10 @@ def _opened(path: Path, data: Any) -> tuple[Model, Samples]:
 
     model = load(path)
     return model, Samples(data, model)
+
+
+def _delivered(made: dict[str, Any], to: Path | None) -> dict[str, Any] | Path:
+    if to is None:
+        return made
+    to.write_bytes(made["content"])
+    return to
