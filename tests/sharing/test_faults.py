@@ -174,9 +174,3 @@ def test_an_unsigned_entry_is_never_signed_later(machine, plain):
     one.remote.push(KEY, one.make({"out": b"x"})._replace(unsigned=True), False)
     one.remote.close()
     assert plain.files == {}
-
-
-def test_small_files_that_overflow_an_entry_travel_on_their_own(machine, plain, monkeypatch):
-    monkeypatch.setattr("ensue.store.remote._INLINE_TOTAL", 2500)
-    machine(plain.url).share(files := {f"out{number}": urandom(1000) for number in range(5)})
-    assert machine(plain.url).restore() == files and len(plain.files) == 4

@@ -1,9 +1,11 @@
 """Whole runs on machines that share a cache."""
 
 import json
+import signal
 from pathlib import Path
 
 import pytest
+from scratch import eventually
 from sharing.parts import TOKEN, Machine, example, free_port, shell
 
 STAMP = 'sh("(cat hidden; head -c 9000 /dev/urandom | base64) > {to}", to=out("build/stamp"))'
@@ -49,6 +51,26 @@ def test_a_teammate_restores_only_with_the_same_undeclared_inputs(team, serve):
     assert restored.restored == ONE and restored.tasks["build/stamp"]["origin"] == origin
     assert same.read("build/stamp") == team.read("build/stamp") and same.build().rested
     assert other.build().ran == ONE
+
+
+def test_links_modes_empty_folders_and_logs_travel(team):
+    team.declare("""
+        text = "cd {to}; mkdir empty; echo s > own; chmod 600 own; cp own tool; chmod 755 tool; ln -s own link; echo hello"
+        sh(text, to=out_dir("build/tree"))
+    """)
+    team.build(ENSUE_PUSH="1")
+    assert (other := mate(team)).build().restored == ["build/tree"]
+    listing = "find build -printf '%p %y %m %l\\n' | sort; ensue log build/tree"
+    assert shell(other, listing) == shell(team, listing)
+
+
+def test_an_interrupt_does_not_wait_for_a_stalled_cache(team, plain):
+    for method in ("GET", "PUT"):
+        plain.fault = lambda request, method=method: request.command == method and plain.ended.wait()
+        process = mate(team, method).spawn("run", ENSUE_REMOTE=plain.url, ENSUE_PUSH="1", ENSUE_REMOTE_TIMEOUT="600")
+        eventually(lambda method=method: any(asked == method for asked, _ in plain.asked))
+        process.send_signal(signal.SIGINT)
+        assert "Traceback" not in process.communicate(timeout=60)[1] and process.returncode == 130
 
 
 def test_nothing_is_pushed_unasked(team):
@@ -108,6 +130,7 @@ def test_pickles_and_undeclared_files_need_the_secret(team):
         def thing():
             return types.SimpleNamespace(numbers=list(range(9000)))
 
+        thing()
         sh("echo a > {to}; echo b > build/beside", to=out("build/stamp"))
     """)
     team.build(ENSUE_PUSH="1", ENSUE_CACHE_SECRET="ours")

@@ -1,6 +1,7 @@
 """The shared cache, as a run sees it. Only `close` blocks, no future raises, and all trouble costs one warning.
 
-Threads do the work, and write only into the local cache. They also load the libraries, while the caller goes on.
+Threads do the work, and write only into the local cache. They import nothing: the engine forks, and a module that a
+thread was loading at that moment would stay locked in the child.
 """
 
 from __future__ import annotations
@@ -11,7 +12,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any
 
-from ensue.errors import missing_extra
+from ensue.errors import Mistake, missing_extra
 from ensue.records import Entry, Value
 from ensue.settings import Settings
 from ensue.store import backends
@@ -23,8 +24,6 @@ if TYPE_CHECKING:
     from ensue.store.transfer import Transfer
     from ensue.store.wire import Parcel
 
-_INLINE_TOTAL = 16 << 20
-
 
 class Remote:
     def __init__(self, settings: Settings, store: Store, warn: Callable[[str], None]) -> None:
@@ -35,6 +34,16 @@ class Remote:
         self._connecting, self._warning, self._sharing = threading.Lock(), threading.Lock(), threading.RLock()
         self._started: dict[tuple[object, ...], Future[Any]] = {}
         self._sizes: dict[str, int] = {}  # as entries state them
+        try:
+            from ensue.store.transfer import Transfer
+
+            backend = backends.connector(settings)
+        except (Mistake, ModuleNotFoundError) as error:
+            self._cannot_read(str(error if isinstance(error, Mistake) else missing_extra("remote", "it")), True)
+            self._down.stop()
+        self._connect: Callable[[], Transfer] = lambda: Transfer(
+            backend(), store, settings.cache_secret, lambda why: self._cannot_read(why, False)
+        )
 
     def entries(self, key: str) -> Future[list[Entry]]:
         """Find the key's entries, newest first, and put their sets of observations in the local cache."""
@@ -71,21 +80,18 @@ class Remote:
         """Share an entry, once all its files are there. `replace` sends even those that seem to be."""
         if entry.unsigned or self._up.stopped:
             return
-        inline, spilled = _split_inline(entry)
-        sizes = {digest: len(data) for digest, data in spilled.items()}
         try:
-            for digest in entry.files() - entry.inline.keys():
-                sizes[digest] = os.stat(self._store.blob_path(digest)).st_size
+            sizes = {one: os.stat(self._store.blob_path(one)).st_size for one in entry.files() - entry.inline.keys()}
         except OSError:  # trimmed meanwhile
             return
         blobs = sizes | ({entry.value.blob: entry.value.size} if entry.value and entry.value.data is None else {})
         sent = [self._once(self._up, "share_set", digest) for digest in entry.sets]
         for digest, size in blobs.items():
-            sent.append(self._once(self._up, "put_blob", digest, size, replace, spilled.get(digest), size=size))
+            sent.append(self._once(self._up, "put_blob", digest, size, replace, size=size))
 
         def publish(results: list[Any]) -> None:
             if all(results):
-                shared = entry._replace(sets=tuple(results[: len(entry.sets)]), inline=inline)
+                shared = entry._replace(sets=tuple(results[: len(entry.sets)]))
                 self._up.run(lambda job: self._link().publish(job, key, shared, sizes), size=1)
 
         after(sent, publish)
@@ -125,14 +131,7 @@ class Remote:
     def _link(self) -> Transfer:
         with self._connecting:
             if self._transfer is None:
-                try:
-                    from ensue.store.transfer import Transfer
-
-                    backend = backends.connect(self._settings)
-                except ModuleNotFoundError:
-                    raise missing_extra("remote", "it") from None
-                secret = self._settings.cache_secret
-                self._transfer = Transfer(backend, self._store, secret, lambda why: self._cannot_read(why, False))
+                self._transfer = self._connect()
             return self._transfer
 
     def _cannot_read(self, why: str, final: bool) -> None:
@@ -151,14 +150,3 @@ class Remote:
 
 def _present(entries: list[Entry | None]) -> list[Entry]:
     return [entry for entry in entries if entry]
-
-
-def _split_inline(entry: Entry) -> tuple[dict[str, bytes], dict[str, bytes]]:
-    """Return the small files that travel in the entry, and those for which it has no room."""
-    inside: dict[str, bytes] = {}
-    outside: dict[str, bytes] = {}
-    room = _INLINE_TOTAL
-    for digest in sorted(entry.files() & entry.inline.keys()):
-        room -= len(data := entry.inline[digest])
-        (inside if room >= 0 else outside)[digest] = data
-    return inside, outside

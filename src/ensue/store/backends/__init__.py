@@ -53,26 +53,27 @@ class Backend(Protocol):
     def close(self, patience: float) -> None: ...
 
 
-def connect(settings: Settings) -> Backend:
+def connector(settings: Settings) -> Callable[[], Backend]:
+    """Load the libraries for this kind of shared cache, and return what connects to it, which may block."""
     address = settings.remote
     scheme = address.partition("://")[0].lower() if "://" in address else ""
     if address.startswith("prog:"):
         from ensue.store.backends.prog import Prog
 
-        return Prog(address.removeprefix("prog:"))
+        return lambda: Prog(address.removeprefix("prog:"))
     if scheme in ("http", "https"):
         from ensue.store.backends.http import Http
 
-        return Http(address, settings.token or settings.read_token, settings.remote_timeout)
+        return lambda: Http(address, settings.token or settings.read_token, settings.remote_timeout)
     if scheme in ("s3", "gs", "az"):
         from ensue.store.backends.cloud import Cloud
 
-        return Cloud(address, settings.remote_timeout)
+        return lambda: Cloud(address, settings.remote_timeout)
     if scheme not in ("", "file") or (not scheme and _lacks_scheme(address)):
         raise Mistake("its address must be a folder, or start with http://, https://, s3://, gs://, az:// or prog:")
     from ensue.store.backends.folder import Folder
 
-    return Folder(address[len("file://") :] if scheme else os.path.expanduser(address))
+    return lambda: Folder(address[len("file://") :] if scheme else os.path.expanduser(address))
 
 
 def _lacks_scheme(address: str) -> bool:

@@ -7,6 +7,7 @@ import ssl
 from collections.abc import Iterator
 from typing import Any
 from urllib.parse import unquote
+from urllib.request import getproxies, proxy_bypass
 
 import urllib3
 
@@ -106,8 +107,6 @@ def _login(auth: str | None, kind: str) -> dict[str, str]:
 def _proxy(url: urllib3.util.Url) -> str | None:
     if url.host in ("localhost", "127.0.0.1", "[::1]"):
         return None
-    from urllib.request import getproxies, proxy_bypass
-
     return None if proxy_bypass(url.netloc or "") else getproxies().get(url.scheme or "")
 
 
