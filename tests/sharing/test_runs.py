@@ -55,7 +55,7 @@ def test_a_teammate_restores_only_with_the_same_undeclared_inputs(team, serve):
 
 def test_links_modes_empty_folders_and_logs_travel(team):
     team.declare("""
-        text = "cd {to}; mkdir empty; echo s > own; chmod 600 own; cp own tool; chmod 755 tool; ln -s own link; echo hello"
+        text = "cd {to}; mkdir empty; echo s > own; chmod 600 own; cp own run; chmod 755 run; ln -s own link; echo hi"
         sh(text, to=out_dir("build/tree"))
     """)
     team.build(ENSUE_PUSH="1")
