@@ -2,7 +2,7 @@
 
     python benchmarks/sharing.py [tasks] [brotli] [go] [load] [nginx]
 
-With no words it does them all. `brotli` needs the sources of examples/brotli, `go` needs go on PATH, and `nginx` needs
+With no words it does them all. `brotli` fetches its sources with pip, `go` needs go on PATH, and `nginx` needs
 nginx and wrk.
 """
 
@@ -113,7 +113,10 @@ def tasks(folder):
 
 
 def brotli(folder):
-    built, restored = build_and_restore(folder, Path(__file__).parent.parent / "examples/brotli")
+    source = shutil.copytree(Path(__file__).parent.parent / "examples/brotli", folder / "source")
+    if not (source / "src").exists():
+        timed([sys.executable, "fetch.py", "src"], source)
+    built, restored = build_and_restore(folder, source)
     figures = f"{restored:.2f} s, {restored / built:.3f} of its {built:.1f} s build"
     yield "Brotli restored, 30 ms a request", figures, "at most 0.1"
 
