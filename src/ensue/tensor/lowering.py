@@ -63,6 +63,10 @@ def _name(nodes: list[Node]) -> None:
             node.settings.pop("name", None)
 
 
+def _constants(step: Step) -> dict[str, Any]:
+    return {name: value for name, value in step.arguments.items() if type(value) in (bool, int, float, str)}
+
+
 class _Lowering:
     def __init__(self, found: dict[Step, list[Step]], exports: dict[Step, Export], settings: dict[str, Any]) -> None:
         self.clusters, self.exports, self.settings = found, exports, settings
@@ -105,7 +109,8 @@ class _Lowering:
         if all(one.kind in _UNCOMPILED and "shard" not in one.settings for one in members):
             return tasks.compute(program, inputs, to)
         outlines = [self._outline(one, step) for one in numbering.inputs]
-        traced = tasks.trace(program, outlines, self.settings, step.settings.get("gpus", 0))
+        constants = {one.name: _constants(one) for one in members if one.kind == "op"}
+        traced = tasks.trace(program, outlines, self.settings, step.settings.get("gpus", 0), constants)
         return tasks.run(self._hidden(traced, "trace", step), inputs, self.settings, to)
 
     def _export(self, step: Step) -> Handle:

@@ -51,8 +51,9 @@ def _describe(value: Any) -> Sealed:
     return Sealed(trees.outline(files.as_input(value)))
 
 
-def _trace(program: Sealed, shapes: list[Sealed], settings: dict[str, Any], gpus: int) -> Any:
-    """`gpus` is here to count in the key, since a sharded program is traced for a number of devices."""
+def _trace(program: Sealed, shapes: list[Sealed], settings: dict[str, Any], gpus: int, op: dict[str, Any]) -> Any:
+    """The last two are only for the manifest: a sharded program is traced for so many devices, and reasons should
+    name the constant that changed."""
     outlines = [one.value for one in shapes]
     _start(settings, trees.is_wide(outlines))
     function = Flat(program.value, outlines)
