@@ -34,6 +34,14 @@ def test_an_export_is_called_again(bench, x, name, batch):
     assert b"test_exports" not in Path(name).read_bytes()
 
 
+@pytest.mark.parametrize("name", ["m.mlir", "m.jax"])
+def test_a_tree_is_fed_by_its_keys_in_any_order(bench, name):
+    pair = task(lambda: {"b": X, "a": X})()
+    file = tensor.export(tensor.op(lambda pair: pair["a"] - 2 * pair["b"])(pair), {"pair": pair}, out(name))
+    for found in bench.value(tensor.call(file, {"a": X + 1, "b": X}), tensor.call(file, {"b": X, "a": X + 1})):
+        assert_allclose(found, 1 - X, atol=1e-6)
+
+
 def test_a_lite_model_has_named_ends_any_batch_and_its_unused_feed(bench, x):
     spare = tensor.load(bench.file("spare.npy", W))
     middle = twice(x)
@@ -112,7 +120,9 @@ func.func @main(%a: tensor<2xf32>) -> tensor<2xf64> {
 def test_foreign_text_runs_but_has_no_gradient(bench):
     Path("m.mlir").write_text(FOREIGN)
     start = twice(np.float32([0.1, 1e30]))
-    assert bench.value(tensor.call("m.mlir", start)).tolist() == (np.float32([0.2, 2e30]).astype(float) ** 2).tolist()
+    found = bench.value(tensor.op(lambda a: jnp.cumsum(a / 3) + jnp.var(a * 1e-60))(tensor.call("m.mlir", start)))
+    squares = np.float32([0.2, 2e30]).astype(float) ** 2
+    assert_allclose(found, np.cumsum(squares / 3) + np.var(squares * 1e-60), rtol=1e-14)
     start = twice(np.float32([1, 2]))
     with pytest.raises(EnsueError, match="no gradient can pass the op 'call'"):
         bench.value(tensor.grad(tensor.call("m.mlir", start), wrt=start))

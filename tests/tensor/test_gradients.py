@@ -38,7 +38,7 @@ def test_upstream_must_fit(bench, x):
 
 def test_a_variable_computed_from_another_does_not_block_it(bench, x):
     middle = cube(x)
-    of_x, of_middle = bench.value(tensor.grad(times(middle, x), wrt=(x, middle)))
+    of_x, of_middle = bench.value(*tensor.grad(times(middle, x), wrt=(x, middle)))
     assert_allclose(of_x, 4 * X**3)
     assert_allclose(of_middle, X)
 

@@ -266,13 +266,14 @@ def test_state_is_donated_unless_it_is_a_large_map():
     [
         (lambda: twice(X).options(shard="rows"), "must be an axis"),
         (lambda: twice(X).options(keep="yes"), "True or False"),
+        (lambda: [*twice(X)], "pick its parts"),
         (lambda: twice(X, X), "does not fit twice"),
         (lambda: tensor.op(abs, shape=abs), "host=True"),
         (lambda: tensor.load("table.csv"), "not a .npy"),
         (lambda: tensor.save(twice(X), "y.npy"), r"out\(path\)"),
         (lambda: tensor.grad(twice(X), wrt=X), "must be made of handles"),
         (lambda: tensor.export(twice(X), [X], out("m.mlir")), "must be a dict"),
-        (lambda: (add(X, out("y.npy")), None), "use tensor.save"),
+        (lambda: add(X, out("y.npy")), "use tensor.save"),
     ],
 )
 def test_mistakes_name_the_way_out(bench, mistake, words):

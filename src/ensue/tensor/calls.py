@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax.export import Exported
 from jax.extend import mlir
 from jax.extend.mlir import ir
@@ -34,22 +33,23 @@ class Call(NamedTuple):
         return {"arrays": trees.resolved(self.arrays, inputs)}
 
     def __call__(self, inputs: Sequence[Any]) -> Any:
-        arrays = self.named(inputs)["arrays"]
+        given = self.named(inputs)["arrays"]
+        given = trees.mapped(lambda _, leaf: jnp.asarray(leaf) if type(leaf) in (bool, int, float) else leaf, given)
+        arrays = jax.tree.leaves(trees.plain(given))
         exported = _loaded(inputs[0], arrays)
         if not isinstance(exported, Exported):
             with jax.enable_x64(True):
-                return exported(*jax.tree.leaves(arrays))
+                return exported(*arrays)
+        if len(arrays) != len(exported.in_avals):
+            wanted = ", ".join(str(trees.Shape(one.shape, one.dtype)) for one in exported.in_avals)
+            raise EnsueError(f"the program takes ({wanted}); pass as many arrays")
+        structure: Any = exported.in_tree
+        args, kwargs = structure.unflatten(arrays)
         with jax.enable_x64(trees.is_wide([arrays, [trees.Shape((), one.dtype) for one in exported.out_avals]])):
-            flat = jax.tree.leaves(arrays)
-            if len(flat) != len(exported.in_avals):
-                wanted = ", ".join(str(trees.Shape(one.shape, one.dtype)) for one in exported.in_avals)
-                raise EnsueError(f"the program takes ({wanted}); pass as many arrays")
-            structure: Any = exported.in_tree
-            args, kwargs = structure.unflatten(flat)
             return exported.call(*args, **kwargs)  # type: ignore[no-untyped-call]
 
 
-def _loaded(content: bytes, arrays: Any) -> Exported | Callable[..., Any]:
+def _loaded(content: bytes, arrays: list[Any]) -> Exported | Callable[..., Any]:
     if content[4:8] == b"TFL3":
         raise EnsueError("the file is a .tflite model; run it with ensue.models.run, or export .mlir or .jax")
     if b"\0" in content[:8] and not content.startswith(b"ML\xefR"):
@@ -65,7 +65,7 @@ def _loaded(content: bytes, arrays: Any) -> Exported | Callable[..., Any]:
             raise EnsueError(f"the file is not valid StableHLO: {' '.join(str(error).split())[:300]}") from None
         except KeyError:
             raise EnsueError("the file has no function @main; rename the one to run") from None
-        return _wrapped(module, main, jax.tree.leaves(arrays))
+        return _wrapped(module, main, arrays)
 
 
 def _wrapped(module: Any, main: Any, arrays: list[Any]) -> Exported | Callable[..., Any]:
@@ -74,11 +74,11 @@ def _wrapped(module: Any, main: Any, arrays: list[Any]) -> Exported | Callable[.
         raise EnsueError(f"the program takes ({', '.join(map(str, main.type.inputs))}); pass as many arrays")
     inputs = [_struct_of(kind) for kind in main.type.inputs]
     for number, (wanted, array) in enumerate(zip(inputs, arrays, strict=True)):
-        lengths = itertools.zip_longest(wanted.shape, np.shape(array), fillvalue=-1)
+        lengths = itertools.zip_longest(wanted.shape, array.shape, fillvalue=-1)
         fits = all(want == have or (want is None and have != -1) for want, have in lengths)
-        if not fits or getattr(array, "dtype", wanted.dtype) != wanted.dtype:
+        if not fits or array.dtype != wanted.dtype:
             raise EnsueError(f"the program wants {wanted} as array {number}; pass that, or export it with batch=True")
-    actual = [trees.Shape(np.shape(array), wanted.dtype) for wanted, array in zip(inputs, arrays, strict=True)]
+    actual = [trees.Shape(array.shape, wanted.dtype) for wanted, array in zip(inputs, arrays, strict=True)]
     if actual != inputs:
         if shapes_only.get():
             raise NotYet

@@ -56,21 +56,25 @@ def _feeds(export: Export, outlines: list[Any]) -> dict[str, Any]:
     return feeds
 
 
-def _frozen_in(program: Program, feeds: dict[str, Any], frozen: list[Any]) -> tuple[Any, Flat]:
-    flat = Flat(program, [*feeds.values(), *frozen])
+class _Function:
+    """The program as a function of its feeds alone, which it takes in the order of their signature."""
 
-    def function(*arrays: Any) -> list[Any]:
-        return flat(*arrays, *map(jnp.asarray, trees.arrays(frozen)))
+    def __init__(self, program: Program, feeds: dict[str, Any], frozen: list[Any]) -> None:
+        self.flat, self._feeds, self._frozen = Flat(program, [*feeds.values(), *frozen]), feeds, frozen
+        self.places = [(name, *place) for name, outline in feeds.items() for place in trees.signature(outline)]
+        self.__name__ = "program"
 
-    return function, flat
+    def __call__(self, *arrays: Any) -> list[Any]:
+        feeds = trees.replaced(self._feeds, dict(zip(self.places, arrays, strict=True)))
+        return self.flat(*trees.arrays(feeds), *map(jnp.asarray, trees.arrays(self._frozen)))
 
 
 def _traced(program: Program, feeds: dict[str, Any], frozen: list[Any]) -> tuple[str, list[str], list[str]]:
     """Return StableHLO text, and the names of its inputs and outputs."""
-    function, flat = _frozen_in(program, feeds, frozen)
-    exported = stablehlo.exported(function, trees.abstract(feeds), platforms=["cpu"])
-    inputs = [trees.dotted(place) for place in trees.leaves(feeds, trees.is_array)]
-    places = trees.leaves(flat.result, trees.is_array)
+    function, shapes = _Function(program, feeds, frozen), trees.leaves(feeds, trees.is_array)
+    exported = stablehlo.exported(function, trees.abstract([shapes[at] for at in function.places]), platforms=["cpu"])
+    inputs = list(map(trees.dotted, function.places))
+    places = trees.leaves(function.flat.result, trees.is_array)
     outputs = [trees.dotted(at) if at and type(at[0]) is str else f"output_{trees.dotted(at) or 0}" for at in places]
     return stablehlo.text_of(exported, inputs), inputs, outputs
 
@@ -86,15 +90,13 @@ def _tflite(program: Program, feeds: dict[str, Any], frozen: list[Any]) -> bytes
 
 
 def _jax_export(program: Program, feeds: dict[str, Any], frozen: list[Any]) -> bytes:
-    function, flat = _frozen_in(program, feeds, frozen)
-    places = list(trees.leaves(list(feeds.values()), trees.is_array))
+    function = _Function(program, feeds, frozen)
 
     def nested(*arguments: Any) -> Any:
-        given = trees.leaves(arguments, trees.is_array)
-        arrays = function(*[given[place] for place in places])
-        return _plain(trees.filled(flat.result, arrays))
+        arrays = function(*jax.tree.leaves(arguments))
+        return trees.plain(trees.filled(function.flat.result, arrays))
 
-    arguments = [_plain(trees.filled(outline, trees.abstract(outline))) for outline in feeds.values()]
+    arguments = [trees.plain(trees.filled(outline, trees.abstract(outline))) for outline in feeds.values()]
     exported: Exported = stablehlo.normalised(stablehlo.exported(nested, arguments))
     try:
         return bytes(exported.serialize(vjp_order=1))
@@ -102,18 +104,3 @@ def _jax_export(program: Program, feeds: dict[str, Any], frozen: list[Any]) -> b
         data = bytes(exported.serialize())
         print(f"The export has no gradient. {cause_of(error)}", file=sys.stderr)
         return data
-
-
-def _plain(tree: Any) -> Any:
-    """Return a tree of arrays in tuples, lists and dicts, which any process can read back. Constants are left out."""
-    if isinstance(tree, jax.Array | jax.ShapeDtypeStruct):
-        return tree
-    if type(tree) in (tuple, list):
-        return type(tree)(map(_plain, tree))
-    children = trees.leaves(tree, lambda _: True, stop=_Children())
-    return None if () in children else {key: _plain(item) for (key,), item in children.items()}
-
-
-class _Children:
-    def __contains__(self, place: object) -> bool:
-        return bool(place)

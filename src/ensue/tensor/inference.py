@@ -21,8 +21,8 @@ def infer(graph: Graph) -> None:
     """Set the outline of every step that can have one. Raises a Mistake for the first that does not fit."""
     sources_seen: set[Step] = set()
     for step in graph.steps:
-        if not step.own:
-            continue
+        if not step.own or (step.kind == "load" and any(handle.after for handle in step.handles)):
+            continue  # what such a load waits for may write its file
         try:
             for one in step.inputs:
                 if not one.own and one not in sources_seen:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -67,6 +68,16 @@ class Node(Handle):
         from ensue.tensor.declare import part
 
         return part(self, key)
+
+    def __iter__(self) -> Iterator[Handle]:  # type: ignore[override]
+        return (self[index] for index in range(len(self)))
+
+    def __len__(self) -> int:  # type: ignore[override]
+        """The gradients for a list of variables can be unpacked. Other results have no length until they are traced."""
+        variables: Any = self.declared.tree["wrt"] if self.kind == "grad" else ("",)
+        if variables[0] not in ("list", "tuple"):
+            raise Mistake(f"the result of '{self.label}' cannot be unpacked; pick its parts, as in result[0]")
+        return len(variables[1])
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         make, arguments, state = super().__reduce_ex__(protocol)

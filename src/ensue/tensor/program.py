@@ -97,7 +97,7 @@ def _step(line: Line, inputs: list[Any]) -> Any:
     try:
         with jax.enable_x64(trees.is_wide(inputs)):
             result = line.action(inputs)
-        result = trees.filled(result, map(_typed, trees.arrays(result)))
+            result = trees.filled(result, map(_typed, trees.arrays(result)))
         return result if line.shard is None or shapes_only.get() else sharding.spread(result, line.shard)
     except (Failure, MemoryError):
         raise

@@ -53,7 +53,7 @@ def converted(text: str, inputs: list[str], outputs: list[str]) -> bytes:
     except (ValueError, RuntimeError, ir.MLIRError) as error:
         named = re.search(r"(?:legalize operation|opcode|error:) '([\w.]+)'", str(error))
         cause = f"LiteRT cannot take its {named[1]}" if named else " ".join(str(error).split())[:300].rstrip(".")
-        raise NotConvertible(cause) from None
+        raise NotConvertible(cause + " in float64" * ("f64>" in str(error))) from None
     return model
 
 

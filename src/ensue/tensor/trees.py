@@ -121,6 +121,27 @@ def resolved(template: Any, values: Sequence[Any]) -> Any:
     return mapped(value_of, template)
 
 
+def plain(tree: Any) -> Any:
+    """Return a tree's arrays in dicts, lists and tuples, which any process can read back. Constants become None."""
+    if is_array(tree) or isinstance(tree, jax.ShapeDtypeStruct):
+        return tree
+    children = leaves(tree, lambda _: True, stop=_Children())
+    if type(tree) is dict:
+        return {key: plain(item) for key, item in tree.items()}
+    return None if () in children else (list if type(tree) is list else tuple)(map(plain, children.values()))
+
+
+class _Children:
+    def __contains__(self, place: object) -> bool:
+        return bool(place)
+
+
+def signature(tree: Any) -> list[Place]:
+    """Return the places of a tree's arrays in the order that exported programs take them: JAX's, which sorts dicts."""
+    places = list(leaves(tree, is_array))
+    return [places[number] for number in jax.tree.leaves(plain(filled(tree, np.arange(len(places)))))]
+
+
 def is_wide(tree: Any) -> bool:
     return any(str(array.dtype) in _WIDE for array in arrays(tree))
 
