@@ -13,6 +13,9 @@ from ensue.errors import Mistake
 
 if TYPE_CHECKING:
     from argparse import ArgumentParser
+    from collections.abc import Callable
+
+new_session: Callable[[settings.Settings, Request, Listener], Session] = Session  # the daemon and `--watch` replace it
 
 
 def parser(command: str, words: str | None = "TARGET") -> ArgumentParser:
@@ -46,4 +49,4 @@ def request_of(words: list[str], here: str, **more: Any) -> Request:
 def session_for(request: Request, listener: Listener, **flags: Any) -> Session:
     """The flags that were given override the settings."""
     found = settings.load(os.getcwd())
-    return Session(found._replace(**{name: value for name, value in flags.items() if value}), request, listener)
+    return new_session(found._replace(**{name: value for name, value in flags.items() if value}), request, listener)

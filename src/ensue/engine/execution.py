@@ -105,7 +105,7 @@ class Execution:
         )
         if spec.command:
             return job
-        self.imported = None if job.wrap else session.planner.host(self.traced)
+        self.imported = None if job.wrap else session.host_for(self.traced)
         if self.imported and self.imported.report.reply.get("unforkable"):
             self.imported = None  # so it imports the build file by itself
         covered, source = session.planner.code(spec.action)[1], {} if self.imported else session.planner.source()

@@ -10,10 +10,10 @@ from typing import Any
 from ensue.fingerprint.digest import of_data
 
 
-def _limits(*names: str) -> list[list[str]]:
-    """Read control files of this process's cgroup and of those above it."""
+def limits(*names: str, process: int | str = "self") -> list[list[str]]:
+    """Read control files of a process's cgroup and of those above it."""
     found = []
-    with contextlib.suppress(OSError), open("/proc/self/cgroup") as groups:
+    with contextlib.suppress(OSError), open(f"/proc/{process}/cgroup") as groups:
         for line in groups:
             _, controllers, group = line.rstrip("\n").split(":", 2)
             parts = group.split("/")
@@ -32,14 +32,14 @@ def _text(path: str) -> str:
 @cache
 def cores() -> int:
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    quotas = _limits("cpu.max") or _limits("cpu.cfs_quota_us", "cpu.cfs_period_us")
+    quotas = limits("cpu.max") or limits("cpu.cfs_quota_us", "cpu.cfs_period_us")
     return min([allowed, *(-(-int(quota) // int(period)) for quota, period in quotas)])
 
 
 @cache
 def memory() -> int:
-    limits = _limits("memory.max") or _limits("memory.limit_in_bytes")
-    return min([os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), *(int(words[0]) for words in limits)])
+    found = limits("memory.max") or limits("memory.limit_in_bytes")
+    return min([os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), *(int(words[0]) for words in found)])
 
 
 @cache

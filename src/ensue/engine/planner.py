@@ -49,6 +49,7 @@ class Planner:
         self._params = {**settings.params, **request.params}
         self.traced = True
         self.hosts: dict[bool, Imported] = {}
+        self.imports: list[Report] = []  # those that failed too
         self._codes: dict[str | bytes, tuple[Code, Observed]] | None = None
         self._code_sets: dict[str | bytes, str] = {}
         self.deps: dict[str, Any] | None = None  # what the plan rests on, once it has been checked
@@ -61,13 +62,19 @@ class Planner:
     def _use(self, plan: Plan) -> None:
         self._world.graph = Graph(plan, self._world.history, self._settings.max_rounds)
 
+    @staticmethod
+    def read(path: str) -> tuple[Plan, list[Any]] | None:
+        """Return a stored plan, and the frames of fingerprints that later runs added."""
+        frames = ledger.read(path)
+        return (Plan(frames[0], frames[1]), frames[2:]) if len(frames) >= 2 and "stamp" in frames[1] else None
+
     def load(self, vouched: str = "") -> None:
         """Give the world its graph. `vouched` is the stamp of a plan that a certificate has just found unchanged."""
-        frames = ledger.read(self._path)
-        if len(frames) >= 2 and "stamp" in frames[1]:
-            self._use(plan := Plan(frames[0], frames[1]))
+        if stored := self.read(self._path):
+            plan, frames = stored
+            self._use(plan)
             if plan.stamp == vouched or self.check():
-                self._codes = {action: (code, seen) for frame in frames[2:] for action, code, seen in frame}
+                self._codes = {action: (code, seen) for frame in frames for action, code, seen in frame}
                 return
         for _ in range(_TRIES):  # a `glob` may have found a file that a task turned out to declare
             self._make()
@@ -112,6 +119,7 @@ class Planner:
         host = Host(site, job._replace(source={**self.source(), "plan": plan}))
         self.hosts[traced] = imported = Imported(host, Report(0, 0.0, ""))
         imported.report = report = host.slot.report()
+        self.imports.append(report)
         failed = report.status or report.ending or "error" in report.reply
         if report.logged:
             with open(log, "rb") as file:

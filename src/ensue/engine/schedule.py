@@ -72,7 +72,7 @@ class Schedule:
     def _estimate(self, node: Node) -> float:
         """Guess a task's duration. While nothing has run yet, this is also where the plan's mistakes are named."""
         session, size, early = self._session, 0, not self._finished
-        if early and (shape := shape_of(node.spec.options)) != (1, 0, 0) and session.is_local:
+        if early and (shape := shape_of(node.spec.options)) != (1, 0, 0):
             if excess := session.capacity.excess(shape):
                 raise Mistake(f"{node.spec.where}: '{node.name}' {excess}")
         for leaf, path in node.spec.inputs if not node.needs else ():
@@ -212,7 +212,7 @@ class Schedule:
             return session.submit(node, wait[0], wait[1], lambda report: self._ended(node, report))
         self._release(node)
         if type(wait) is Room:
-            if session.is_local and wait.shape != (1, 0, 0) and (excess := session.capacity.excess(wait.shape)):
+            if wait.shape != (1, 0, 0) and (excess := session.capacity.excess(wait.shape)):
                 node.fail(f"it {excess}")
                 return self._finish(node)
             self._queued += 1

@@ -21,7 +21,7 @@ from ensue.engine.history import History
 from ensue.engine.locks import Locks
 from ensue.engine.machine import Capacity
 from ensue.engine.manifest import Manifests
-from ensue.engine.planner import Planner
+from ensue.engine.planner import Imported, Planner
 from ensue.engine.results import VALUES, Results
 from ensue.engine.schedule import Schedule
 from ensue.engine.workspace import Workspace
@@ -41,6 +41,11 @@ LAST_RUN = f"{paths.STATE}/last-run"
 class Session:
     """Use it as a context manager: `open`, then `perform` or look around."""
 
+    # The daemon and `--watch` have their own ways to come by these.
+    new_files: Callable[[Callable[[str], bool] | None], Files] = Files
+    new_history: Callable[[], History] = History
+    new_planner: Callable[..., Planner] = Planner
+
     def __init__(self, settings: Settings, request: Request, listener: Listener) -> None:
         self.settings, self.request, self.listener = settings, request, listener
         self.root, self.host = os.getcwd(), os.uname().nodename
@@ -54,22 +59,21 @@ class Session:
             raise EnsueError(
                 f"cannot write to {self.root}/{paths.STATE}, where history is kept: {error.strerror}"
             ) from None
-        self.files = Files(paths.matcher(settings.by_mtime) if settings.by_mtime else None)
-        self.history = History()
+        self.files = self.new_files(paths.matcher(settings.by_mtime) if settings.by_mtime else None)
+        self.history = self.new_history()
         self.history.run = self.run
         self.store = Store(settings.cache_dir, settings.cache_size)
-        self.world = World(self.root, self.files, self.history, self.store, settings.ignore)
+        self.world = self.new_world()
         self.reader = Reader(self.world)
         site = Site(self.root, self.run, settings.cache_dir, settings.by_mtime, settings.grace, paths.HISTORY)
         self.pool = Pool(site, self.locks.descriptor)
-        self.planner = Planner(self.world, self.reader, self.pool, settings, request, listener)
+        self.planner = self.new_planner(self.world, self.reader, self.pool, settings, request, listener)
         self.world.code = lambda ref: of_data(sorted(self.planner.code(ref)[0].items()))[:32]
         self.manifests = Manifests(self.world, lambda action: self.planner.code(action)[0], self.is_traced)
         self.results = Results(self.world, self.store, settings, listener.say)
         self.workspace = Workspace(self.world, self.store, self.run, listener.say)
         self.capacity = Capacity(settings.jobs)
         self.certifier = Certifier(b"", None)
-        self.is_local = not settings.cluster
         self.stopping = 0  # how often the user has asked
         self.chosen: dict[str, None] = {}  # the tasks that the targets name
         self.nodes: list[Node] = []  # those that were decided
@@ -80,7 +84,13 @@ class Session:
         self.answers: dict[str, tuple[str, Any]] = {}
         self._expected: dict[str, str] = {}
         self._earlier: dict[str, Row] = {}
-        self._call = b""
+        self._call, self._swept = b"", False
+
+    def new_world(self) -> World:
+        return World(self.root, self.files, self.history, self.store, self.settings.ignore)
+
+    def host_for(self, traced: bool) -> Imported | None:
+        return self.planner.host(traced)
 
     def __enter__(self) -> Session:
         return self
@@ -214,10 +224,10 @@ class Session:
         return not node.spec.options.get("hidden") or bool(node.spec.options.get("reports"))
 
     def submit(self, node: Node, job: Job, execution: Execution, then: Callable[[Report], None]) -> None:
-        if not job.traced and not self.waited_for & {"\0swept"}:
+        if not job.traced and not self._swept:
             from ensue.trace.recorder import remove_all_stale
 
-            self.waited_for.add("\0swept")
+            self._swept = True
             remove_all_stale(self.world.places)
             if self.untraced_because:
                 self.listener.say(
@@ -293,7 +303,8 @@ class Session:
         history = self.history
         if any(node.outcome != "up-to-date" for node in self.nodes) or self._earlier:
             rows = [(*row[:4], row.origin and tuple(row.origin), row.started) for row in self.rows()]
-            ledger.replace(LAST_RUN, ledger.frame({"run": self.run, "seconds": self.clock(), "rows": rows}))
+            asked = {"params": self.request.params, "targets": list(self.chosen)}
+            ledger.replace(LAST_RUN, ledger.frame({"run": self.run, "seconds": self.clock(), "rows": rows, **asked}))
         history.refresh()
         if (history.wants_compacting() or self.results.kept_here) and self.locks.alone():
             if history.wants_compacting():

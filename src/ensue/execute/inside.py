@@ -42,7 +42,7 @@ class Inside:
 
             self._auditor = Auditor()
             self._hook.tell = self._auditor.tell
-            self._observer = Observer(site, os.environ["TMPDIR"])
+            self._temporary = os.environ["TMPDIR"]
             self.audit(job)
         current.hosted, current.root = True, site.root
         current.quietly, current.project_refs = self.quietly, self.project_refs
@@ -53,7 +53,7 @@ class Inside:
     def audit(self, job: Job) -> None:
         if self._auditor:
             self._auditor.recorder = None
-            self._auditor.recorder, self._guard = self._observer.start(job, [])
+            self._auditor.recorder, self._guard = Observer(self.site, self._temporary).start(job, [])
 
     def tell(self, text: str) -> None:
         self._hook.tell(text)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from ensue.errors import Mistake
 from ensue.fingerprint.digest import of_data
@@ -13,6 +13,8 @@ from ensue.graph.context import caller, current
 if TYPE_CHECKING:
     from ensue.graph.arguments import Arguments
     from ensue.graph.function import Task
+
+T = TypeVar("T")
 
 
 class HiddenHandle(Mistake):
@@ -119,10 +121,10 @@ class Handle:
         return self.ident
 
 
-def upstream(goals: Iterable[Handle], edges: Callable[[Handle], Iterable[Handle]]) -> list[Handle]:
+def upstream(goals: Iterable[T], edges: Callable[[T], Iterable[T]]) -> list[T]:
     """Return the goals and all that `edges` leads to, each after those it leads to."""
     order, seen = [], set()
-    stack: list[tuple[Handle, bool]] = [(goal, False) for goal in goals][::-1]
+    stack: list[tuple[T, bool]] = [(goal, False) for goal in goals][::-1]
     while stack:
         handle, ready = stack.pop()
         if ready:
