@@ -1,4 +1,4 @@
-"""Train a classifier of handwritten digits, from a CSV file to a model for LiteRT."""
+"""Train a classifier of handwritten digits, from a CSV file to an int8 model for LiteRT."""
 
 from pathlib import Path
 
@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
-from ensue import out, param, task, tensor
+from ensue import EnsueError, models, out, param, task, tensor
 
 
 @task
@@ -78,3 +78,17 @@ guess = logits(layers, pixels)
 model = tensor.export({"logits": guess}, feeds={"pixels": pixels}, to=out("build/digits.tflite"), batch=True)
 tensor.save(tensor.grad(guess, wrt=pixels), out("build/saliency.npy"))
 score(model, data["test"], guess)
+
+
+@task
+def gate(exact: np.ndarray, rough: np.ndarray, truth: np.ndarray, most_lost: float) -> dict:
+    """Fail the build if the int8 model gets too many more digits wrong than the float one."""
+    before, after = (float(np.mean(scores.argmax(1) == truth)) for scores in (exact, rough))
+    if before - after > most_lost:
+        raise EnsueError(f"accuracy fell from {before:.1%} to {after:.1%}; `ensue get layers` shows where")
+    return {"float": before, "int8": after}
+
+
+small = models.quantize(model, data["train"]["x"], out("build/digits-int8.tflite"), clip=param("clip", 0.0))
+models.compare(model, small, pixels, mode="int-per-layer").options(name="layers", default=False)
+gate(models.run(model, pixels), models.run(small, pixels), data["test"]["y"], param("most_lost", 0.01))

@@ -3,13 +3,15 @@
 import json
 import re
 import shlex
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 from models.toy import CNN_LAYERS, Toy, cnn, normal, saved, tflite, types
 
-MANUAL = (Path(__file__).parents[2] / "docs/models.md").read_text()
+REPOSITORY = Path(__file__).parents[2]
+MANUAL = (REPOSITORY / "docs/models.md").read_text()
 
 
 def example(language):
@@ -82,3 +84,13 @@ def test_the_manuals_pipeline_is_cached_and_calibrates_once(folder):
 
     folder.replace("ensuefile.py", "max_error=0.01", "max_error=0.02")
     assert folder.build().ran == ["quantize"]
+
+
+def test_the_digits_example_gates_on_accuracy(project):
+    shutil.copy(REPOSITORY / "examples/digits/ensuefile.py", project.root)
+    assert project.value("gate", "rounds=1")["int8"] > 0.9
+
+    spoiled = project.build("gate", "layers", "rounds=1", "clip=40", "-k", status=1)
+
+    assert spoiled.failed == ["gate"] and "accuracy fell" in spoiled.stderr
+    assert {"quantize", "layers"} <= {*spoiled.ran} and "calibrate" not in spoiled.ran
