@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from ensue.store.transfer import Transfer
     from ensue.store.wire import Parcel
 
+_EARLY_FILES, _EARLY_BYTES = 4, 2 << 20
+
 
 class Remote:
     def __init__(self, settings: Settings, store: Store, warn: Callable[[str], None]) -> None:
@@ -48,15 +50,16 @@ class Remote:
     def entries(self, key: str) -> Future[list[Entry]]:
         """Find the key's entries, newest first, and put their sets of observations in the local cache."""
         found = self._down.run(lambda job: self._link().look_up(job, key))
-        return after([found], lambda parcels: after([self._complete(one) for one in parcels[0] or ()], _present))
+        return after([found], lambda got: after([self._complete(*pair) for pair in enumerate(got[0] or ())], _present))
 
-    def _complete(self, parcel: Parcel) -> Future[Entry | None]:
+    def _complete(self, age: int, parcel: Parcel) -> Future[Entry | None]:
         for digest, size in parcel.sizes.items():
             self._sizes[digest] = max(size, self._sizes.get(digest, 0))
-        return after(
-            [self._once(self._down, "get_set", digest) for digest in parcel.entry.sets],
-            lambda sets: parcel.entry._replace(sets=tuple(sets)) if all(sets) else None,
-        )
+        sets = [self._once(self._down, "get_set", digest) for digest in parcel.entry.sets]
+        small = len(parcel.sizes) <= _EARLY_FILES and sum(parcel.sizes.values()) <= _EARLY_BYTES
+        if age == 0 and small and not all(one.done() for one in sets):
+            self.fetch(parcel.entry)  # The newest entry is usually the one, and this saves it a round trip.
+        return after(sets, lambda local: parcel.entry._replace(sets=tuple(local)) if all(local) else None)
 
     def fetch(self, entry: Entry) -> Future[bool]:
         """Bring the entry's outputs and log into the local cache, but not its value."""
