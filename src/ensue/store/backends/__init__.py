@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import os
+import re
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from typing import IO, NamedTuple, Protocol
@@ -96,4 +97,6 @@ def scrub(message: str, settings: Settings) -> str:
     hidden += [login, login.partition(":")[2], settings.remote.partition("?")[2]]
     for secret in sorted(filter(None, hidden), key=len, reverse=True):
         message = message.replace(secret, "***")
-    return "".join(filter(str.isprintable, message.strip().partition("\n")[0]))[:400]
+    words = message.strip().partition("\n")[0].split(" ")
+    brief = " ".join("…" if re.search("[0-9a-f]{64}", word) else word for word in words)  # Names crowd out the cause.
+    return "".join(filter(str.isprintable, brief))[:400]
