@@ -33,3 +33,8 @@ def plain(argv: list[str]) -> Plain | None:
 def call_of(parts: Plain, here: str) -> bytes:
     """The current folder must be the project root."""
     return certificate.identity((parts[0], parts[1], here if parts[1] and here != os.getcwd() else ""))
+
+
+def identify(argv: list[str], here: str) -> bytes | None:
+    """The same from the words themselves, if a certificate can answer for them."""
+    return call_of(parts, here) if (parts := plain(argv)) else None

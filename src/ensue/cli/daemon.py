@@ -1,0 +1,97 @@
+"""`ensue daemon`: start, stop and status."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+from argparse import ArgumentParser
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any
+
+from ensue.cli import project, start, words
+from ensue.cli.commands import COMMANDS
+from ensue.cli.display import duration
+from ensue.daemon import client
+from ensue.engine.session import Session
+from ensue.errors import EnsueError, Mistake
+from ensue.fingerprint.certificate import Check
+
+# What runs import only once they need it.
+_LATE = """json fnmatch shutil tomllib _blake2 wcmatch.glob ensue.cli.run ensue.cli.ask ensue.cli.terminal
+    ensue.engine.answers ensue.execute.shell ensue.graph.sources ensue.store.upkeep ensue.values.show""".split()
+_PATIENCE = 120.0  # seconds; before it reports, the daemon finishes loading
+
+
+def main(argv: list[str]) -> int:
+    parser = ArgumentParser("ensue daemon", description=COMMANDS["daemon"][2].capitalize() + ".", allow_abbrev=False)
+    verbs = parser.add_subparsers(dest="verb", required=True)
+    starting = verbs.add_parser("start", help="start it, unless it is running")
+    starting.add_argument(
+        "--idle", type=float, default=7200, metavar="SECONDS", help="exit after so long without a call"
+    )
+    verbs.add_parser("stop", help="stop it; commands that are running go on")
+    verbs.add_parser("status", help="say whether it is running, and what it holds")
+    given = parser.parse_args(argv)
+    project.enter()
+    if given.verb == "start":
+        return _start(given.idle)
+    facts = _ask(given.verb)
+    if facts is None:
+        print("the daemon is not running")
+    else:
+        print("stopped the daemon" if given.verb == "stop" else _described(facts))
+    return 0
+
+
+def _ask(verb: str) -> dict[str, Any] | None:
+    if not (channel := client.connect(root := os.getcwd())):
+        return None
+    with contextlib.closing(channel):
+        channel.socket.settimeout(_PATIENCE)
+        try:
+            return client.ask(channel, ["daemon", verb], root)  # type: ignore[no-any-return]
+        except ConnectionError:
+            return None
+        except TimeoutError:
+            raise EnsueError(f"the daemon does not answer; remove {client.address(root)} to be rid of it") from None
+
+
+def _described(facts: dict[str, Any]) -> str:
+    lines = [
+        f"the daemon is running as process {facts['pid']}",
+        f"  up for {duration(facts['seconds'])}; calls served: {facts['calls']:,}",
+        f"  files watched: {facts['watched']:,}; other paths, polled at each call: {facts['polled']:,}",
+        *["  the build file is imported, and kept for functions"] * facts["imported"],
+        *(f"  {notice}" for notice in facts["notices"]),
+    ]
+    if facts["objection"]:
+        lines.append(f"  commands from here do not use it, since {facts['objection']}; stop it and start it from here")
+    return "\n".join(lines)
+
+
+def _start(most_idle: float) -> int:
+    if not most_idle > 0:
+        raise Mistake(f"--idle takes a number of seconds above 0, not {most_idle:g}")
+    if sys.platform != "linux":
+        raise Mistake("the daemon needs Linux; every command works without it")
+    if client.in_task():
+        raise Mistake("a daemon that a task starts would end with the task; start it from a shell")
+    if not (facts := _ask("status")):
+        from ensue.daemon.launch import CRASH, launch
+        from ensue.daemon.server import Commands, Server
+
+        for name in _LATE:
+            import_module(name)
+        commands = Commands(words.identify, start.idle_text, _carry_out)
+        launch(lambda listener: Server(listener, commands, most_idle, start.BEGAN).serve())
+        if not (facts := _ask("status")):
+            raise EnsueError(f"the daemon ended as it started; {CRASH} may say why. Every command works without it")
+    print(_described(facts))
+    return 0
+
+
+def _carry_out(argv: list[str], here: str, check: Callable[[], Check | None], sessions: type[Session]) -> int:
+    project.new_session = sessions
+    return start.flushed(start.carry_out(argv, here, check()))
