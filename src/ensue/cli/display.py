@@ -132,9 +132,7 @@ class Display(Listener):
             self.flush()
 
     def summarise(self, session: Session) -> None:
-        counts: dict[str, int] = {}
-        for outcome in session.outcomes():
-            counts[outcome] = counts.get(outcome, 0) + 1
+        counts = session.counts()
         total = sum(counts.values())
         parts = ", ".join(f"{count:,} {_WORDS.get(outcome, outcome)}" for outcome, count in sorted(counts.items()))
         worked = any(outcome in counts for outcome in ("executed", "from-cache", "failed"))

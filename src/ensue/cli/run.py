@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 from typing import TYPE_CHECKING, Any
 
@@ -32,6 +33,7 @@ def perform(
     check: Check | None = None,
     trace: str = "",
 ) -> int:
+    gc.disable()  # a run makes many objects that live to its end, and collecting would visit them again and again
     with display_for(request) as display, project.session_for(request, display, **flags) as session:
         session.open(call, check).perform()
         display.summarise(session)
@@ -46,6 +48,7 @@ def perform(
             _print_results(session)
         if request.mode == "verify" and not status:
             status = _print_verdicts(session, display)
+    gc.enable()
     return status
 
 

@@ -183,6 +183,12 @@ class Certifier:
             "shown": shown,
         }
 
+    def untouched_names(self) -> set[str]:
+        """Return the names under which the tasks that were trusted without a look are reported."""
+        names = self.covered.union(self.old.get("added", ()) if GROWTH not in self.suspects else ())
+        renamed = {name: shown for name, shown in self.old.get("shown", {}).items() if name in names}
+        return names.difference(renamed).union(*renamed.values()) if renamed else names
+
     def untouched(self) -> list[tuple[str, list[str]]]:
         """Return the tasks that were trusted without a look, each with the names under which it is reported."""
         added = self.old.get("added", ()) if GROWTH not in self.suspects else ()

@@ -6,17 +6,21 @@ import marshal
 from functools import cached_property
 from typing import Any
 
+from ensue import paths
 from ensue.engine.history import History
-from ensue.errors import Mistake
+from ensue.errors import EnsueError, Mistake
 from ensue.graph import layout
 from ensue.records import Origin, Record, Spec
+from ensue.shelf import Shelf
+
+PLANS = f"{paths.STATE}/plans"
 
 
 class Plan:
     """What importing the build file gave. Each section is decoded on first use."""
 
-    def __init__(self, sections: dict[str, bytes], about: dict[str, Any]) -> None:
-        self._sections = sections
+    def __init__(self, shelf: Shelf, about: dict[str, Any]) -> None:
+        self.shelf = shelf
         self._decoded: dict[str, Any] = {}
         self.observed: dict[str, str] = about["observed"]
         self.stamp: str = about["stamp"]  # new for each planning
@@ -27,7 +31,13 @@ class Plan:
         return self._decoded[section]
 
     def copy_of(self, section: str) -> Any:
-        return marshal.loads(self._sections[section])
+        return self.load(self.shelf.head[section])
+
+    def load(self, row: int) -> Any:
+        if (found := self.shelf.load(row)) is None:  # `Planner.check` finds all damage but the disk's own decay
+            paths.remove_tree(PLANS)
+            raise EnsueError("the disk has damaged the stored plan, which is now removed; run again")
+        return found
 
 
 class Node:
@@ -66,6 +76,8 @@ class Node:
     @property
     def shown_as(self) -> list[str]:
         options = self.spec.options
+        if "hidden" not in options and "reports" not in options:
+            return [self.name]
         own = [] if options.get("hidden") and self.outcome != "failed" else [self.name]
         return own + [name for name in options.get("reports", ()) if name != self.name]
 
@@ -77,7 +89,7 @@ class StaleExtension(Exception):
 class Graph:
     def __init__(self, plan: Plan, history: History, max_rounds: int) -> None:
         self.plan, self._history, self._max_rounds = plan, history, max_rounds
-        self._specs: dict[str, bytes] = plan["specs"]
+        self._specs: dict[str, int] = plan["specs"]
         self.nodes: dict[str, Node] = {}
         self._blobs: dict[str, bytes] = {}
         self._above: tuple[str, set[str]] = ("", set())
@@ -97,7 +109,7 @@ class Graph:
     def __getitem__(self, name: str) -> Node:
         node = self.nodes.get(name)
         if node is None:
-            fields, needs, users = marshal.loads(self._specs[name])
+            fields, needs, users = self.plan.load(self._specs[name])
             node = self.nodes[name] = Node(Spec._make(fields), needs, users, None)
         return node
 
@@ -106,7 +118,7 @@ class Graph:
         return [self[self.names[ident]] for _, ident in node.spec.needs]
 
     def blob(self, digest: str) -> bytes:
-        return self._blobs.get(digest) or self.plan["blobs"][digest]
+        return self._blobs.get(digest) or self.plan.load(self.plan["blobs"][digest])
 
     def is_upstream(self, name: str, node: Node) -> bool:
         if name in node.needs:

@@ -1,6 +1,7 @@
 """What has happened in this project: one ledger, to which every run appends.
 
-A frame maps tables to rows; a later row replaces an earlier one, and None deletes it.
+Its shelf holds the tables as they were at the last compaction. A later frame maps tables to rows;
+a later row replaces an earlier one, and None deletes it.
 
     task   name -> its record, encoded, so that only the records in use are decoded
     owns   name -> the paths of that record's outputs
@@ -21,6 +22,7 @@ from ensue import ledger
 from ensue.fingerprint.digest import of_bytes
 from ensue.paths import HISTORY
 from ensue.records import Observed, Record, entry_from
+from ensue.shelf import Row, Shelf, Shelver
 from ensue.store.local import encode_set
 
 
@@ -31,6 +33,8 @@ class History:
         self.tables: dict[str, dict[str, Any]] = {"task": {}, "owns": {}, "left": {}, "set": {}}
         self._sets: dict[str, Observed] = {}
         self._owners: dict[str, str] | None = None
+        self._shelf: Shelf | None = None
+        self._shelved_owns: Row | None = None  # until it is needed
         self._writer = -1
         self._inode = self._parsed = self._size = self._frames = 0
         self.refresh()
@@ -42,16 +46,12 @@ class History:
             stat = os.stat(HISTORY)
         except OSError:
             return set()
-        if stat.st_ino != self._inode or stat.st_size < self._size:
-            self.tables, self._owners = {name: {} for name in self.tables}, None
-            self._inode, self._parsed, self._size, self._frames = stat.st_ino, 0, 0, 0
         touched: set[str] = set()
+        if self._shelf is None or stat.st_ino != self._inode or stat.st_size < self._size:
+            self._open()
+        assert self._shelf
         if stat.st_size != self._size:
-            with open(HISTORY, "rb", buffering=0) as file:
-                file.seek(self._parsed)
-                data = file.read()
-            frames, end = ledger.parse(data)
-            self._parsed, self._size = self._parsed + end, self._parsed + len(data)
+            frames, self._parsed, self._size = self._shelf.frames(self._parsed)
             for frame in frames:
                 if self.run and frame.get("by") != self.run:
                     self.shared = True
@@ -59,12 +59,25 @@ class History:
                 self._apply(frame)
         return touched
 
+    def _open(self) -> None:
+        self._shelf = shelf = Shelf(HISTORY)
+        head = shelf.head or {}
+        self.tables = {
+            "task": head.get("task", {}),
+            "owns": {},
+            "left": head.get("left", {}),
+            "set": head.get("set", {}),
+        }
+        self._shelved_owns, self._owners = head.get("owns"), None
+        self._inode, self._parsed, self._size, self._frames = shelf.stat.st_ino, shelf.end, shelf.end, 0
+
+    def _load(self, row: Row | None) -> Any:
+        return marshal.loads(row) if isinstance(row, bytes) else self._shelf.load(row) if self._shelf and row else None
+
     def _apply(self, frame: dict[str, Any]) -> None:
         self._frames += 1
-        if "whole" in frame:
-            self.tables, self._owners = frame["whole"], None
         for table, rows in self.tables.items():
-            for name, row in frame.get(table, {}).items():
+            for name, row in frame[table].items() if table in frame else ():
                 old = rows.pop(name, None)  # so that the latest writer of a path comes last
                 if row is not None:
                     rows[name] = {**old, **row} if table == "left" and old else row
@@ -75,13 +88,14 @@ class History:
                     self._owners.update(dict.fromkeys(row or (), name))
 
     def _append(self, *frames: dict[str, Any]) -> None:
+        if self._writer < 0:
+            self._writer = ledger.create(HISTORY, ledger.APPEND)
+            if self._shelf is None:
+                self._open()
         for frame in frames:
             frame["by"] = self.run
             self._apply(frame)
         data = b"".join(map(ledger.frame, frames))
-        if self._writer < 0:
-            self._writer = ledger.create(HISTORY, ledger.APPEND)
-            self._inode = os.fstat(self._writer).st_ino
         ledger.write_all(self._writer, data)
         if self._parsed == self._size and os.lseek(self._writer, 0, os.SEEK_CUR) == self._size + len(data):
             self._parsed = self._size = self._size + len(data)
@@ -90,9 +104,9 @@ class History:
         return list(self.tables["task"] | self.tables["left"])
 
     def record(self, name: str) -> Record | None:
-        if (data := self.tables["task"].get(name)) is None:
+        if (flat := self._load(self.tables["task"].get(name))) is None:
             return None
-        key, manifest, entry, *rest = marshal.loads(data)
+        key, manifest, entry, *rest = flat
         return Record(key, manifest, entry_from(entry), *rest)
 
     def left(self, name: str) -> dict[str, str]:
@@ -102,10 +116,20 @@ class History:
         left = {path: state for path, state in self.left(name).items() if path[0] != "\0"}
         return {**record.entry.outputs, **left} if record else left
 
+    def _all_owns(self) -> dict[str, list[str]]:
+        if self._shelved_owns is not None:
+            shelved, later = self._load(self._shelved_owns), self.tables["owns"]
+            if shelved is None:  # damaged, but the records say the same
+                shelved = {name: list(one.entry.outputs) for name in self.tables["task"] if (one := self.record(name))}
+            for name in later:
+                shelved.pop(name, None)
+            self.tables["owns"], self._shelved_owns = shelved | later, None
+        return self.tables["owns"]
+
     @property
     def owners(self) -> dict[str, str]:
         if self._owners is None:
-            rows = [*self.tables["owns"].items(), *self.tables["left"].items()]
+            rows = [*self._all_owns().items(), *self.tables["left"].items()]
             self._owners = {path: name for name, paths in rows for path in paths}
         return self._owners
 
@@ -114,7 +138,7 @@ class History:
         flat = record and ledger.encode((*record[:2], record.entry.flat(), *record[3:]))
         rows = {
             "task": {name: flat},
-            "owns": {name: record and list(record.entry.outputs) or None},
+            "owns": {name: list(record.entry.outputs) if record else []},
             "left": {name: None},
         }
         self._append(rows, *([{"left": {name: left}}] if left else []))
@@ -123,8 +147,11 @@ class History:
         self._append({"left": {name: states}})
 
     def find_set(self, digest: str) -> Observed | None:
-        if digest not in self._sets and digest in self.tables["set"]:
-            self._sets[digest] = dict(marshal.loads(self.tables["set"][digest]))
+        if digest not in self._sets:
+            if (items := self._load(self.tables["set"].get(digest))) is not None:
+                self._sets[digest] = dict(items)
+            else:
+                self.tables["set"].pop(digest, None)  # if it is damaged, the next record that uses it writes it again
         return self._sets.get(digest)
 
     def intern(self, observed: Observed) -> str:
@@ -140,19 +167,30 @@ class History:
             self._append({"set": new})
 
     def wants_compacting(self) -> bool:
-        tasks, sets = len(self.tables["task"]), self.tables["set"]
-        return self._frames > 200 + tasks // 50 or (self._frames > 8 and sum(map(len, sets.values())) > 50 << 20)
+        shelved = self._shelf.end if self._shelf else 0
+        return self._frames > 200 + len(self.tables["task"]) // 100 or self._size - shelved > max(shelved // 2, 1 << 20)
 
     def compact(self) -> None:
-        """Write the tables as one frame. No other run may be going on."""
+        """Put the tables on the shelf. No other run may be going on."""
         self.refresh()
-        sets = self.tables["set"]
-        if len(sets) > 8:
-            used = {one for name in self.tables["task"] if (record := self.record(name)) for one in sets_of(record)}
-            self.tables["set"] = {digest: data for digest, data in sets.items() if digest in used}
+        assert self._shelf
+        shelver, fetch, sets = Shelver(), self._shelf.get, self.tables["set"]
+        head: dict[str, Any] = {"left": self.tables["left"], "task": {}}
+        unused = {digest.encode() for digest in sets}
+        for name, row in self.tables["task"].items():
+            if data := fetch(row):
+                head["task"][name] = shelver.add(data)
+                if len(unused) > 8 and (record := self.record(name)):
+                    unused -= {digest.encode() for digest in sets_of(record)}
+                elif unused:
+                    unused -= {digest for digest in unused if digest in data}
+        head["set"] = {
+            one: shelver.add(data) for one, row in sets.items() if one.encode() not in unused and (data := fetch(row))
+        }
+        head["owns"] = shelver.add(ledger.encode({name: paths for name, paths in self._all_owns().items() if paths}))
         self.close()
-        ledger.replace(HISTORY, data := ledger.frame({"whole": self.tables, "by": self.run}))
-        self._inode, self._parsed, self._size, self._frames = os.stat(HISTORY).st_ino, len(data), len(data), 1
+        ledger.replace(HISTORY, shelver.pack(head))
+        self._open()
 
     def close(self) -> None:
         if self._writer >= 0:

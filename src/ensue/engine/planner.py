@@ -9,6 +9,7 @@ from typing import Any
 
 from ensue import __version__, ledger, paths
 from ensue.engine.events import Listener, Request
+from ensue.engine.graph import PLANS as PLANS
 from ensue.engine.graph import Graph, Plan
 from ensue.engine.harvest import Reader
 from ensue.engine.world import World
@@ -17,10 +18,11 @@ from ensue.execute import environment
 from ensue.execute.job import Job, Report, Site
 from ensue.execute.pool import Host, Pool
 from ensue.fingerprint.digest import of_bytes, of_data
+from ensue.fingerprint.signature import of_path
 from ensue.records import Manifest, Observed
 from ensue.settings import FILES, Settings
+from ensue.shelf import Shelf
 
-PLANS = f"{paths.STATE}/plans"
 _TRIES = 3
 
 Code = tuple[Manifest, dict[str, str], bool]  # its parts, the modules that they cover, whether import-time reads count
@@ -65,12 +67,16 @@ class Planner:
     @staticmethod
     def read(path: str) -> tuple[Plan, list[Any]] | None:
         """Return a stored plan, and the frames of fingerprints that later runs added."""
-        frames = ledger.read(path)
-        return (Plan(frames[0], frames[1]), frames[2:]) if len(frames) >= 2 and "stamp" in frames[1] else None
+        try:
+            shelf = Shelf(path)
+        except OSError:
+            return None
+        frames = shelf.frames(shelf.end)[0] if shelf.head else []
+        return (Plan(shelf, frames[0]), frames[1:]) if frames and "stamp" in frames[0] else None
 
     def load(self, vouched: str = "") -> None:
         """Give the world its graph. `vouched` is the stamp of a plan that a certificate has just found unchanged."""
-        if stored := self.read(self._path):
+        if (stored := self.read(self._path)) and (stored[0].stamp == vouched or stored[0].shelf.is_whole()):
             plan, frames = stored
             self._use(plan)
             if plan.stamp == vouched or self.check():
@@ -87,6 +93,7 @@ class Planner:
         self.deps = world.deps
         for name in FILES:
             world.look(name)
+        world.deps[self._path] = of_path(self._path)
         return not world.differences(world.graph.plan.observed)
 
     def check_params(self) -> None:
@@ -144,7 +151,7 @@ class Planner:
         world, draft = self._world, f"{paths.STATE}/tmp/{self._pool.site.run}-plan"
         imported = self._import(self.traced, os.path.abspath(draft))
         about: dict[str, Any] = {"observed": {}, "stamp": os.urandom(8).hex()}
-        self._use(plan := Plan(ledger.read(draft)[0], about))
+        self._use(plan := Plan(Shelf(draft), about))
         self._codes, report = {}, imported.report
         world.forget()
         world.view(None)
@@ -159,6 +166,7 @@ class Planner:
             file.write(ledger.frame(about))
         os.makedirs(PLANS, exist_ok=True)
         os.replace(draft, self._path)
+        self.deps[self._path] = of_path(self._path)
         keep_newest(PLANS)
 
     def host(self, traced: bool) -> Imported:
@@ -192,9 +200,10 @@ class Planner:
             self._codes[action] = code, seen = self._fingerprint(action)
             self._code_sets[action] = world.history.intern(seen)
             world.set_differences(self._code_sets[action])
-            with contextlib.suppress(OSError), open(self._path, "r+b") as file:
+            with contextlib.suppress(OSError), open(self._path, "ab", buffering=0) as file:
                 # Only if the file still holds this plan: another run may have replaced it.
-                if world.graph.plan.stamp.encode() in file.read() and not self.hosts[self.traced].moved:
+                same = os.path.samestat(os.fstat(file.fileno()), world.graph.plan.shelf.stat)
+                if same and not self.hosts[self.traced].moved:
                     file.write(ledger.frame([(action, code, seen)]))
         return self._codes[action][0]
 

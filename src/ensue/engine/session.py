@@ -6,7 +6,7 @@ import _signal as signal  # type: ignore[import-not-found]
 import contextlib
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any
 
@@ -294,10 +294,15 @@ class Session:
                         rows[name] = Row(name, node.outcome, reasons, round(node.seconds, 4), node.origin, node.started)
         return list((rows | self._earlier).values())
 
-    def outcomes(self) -> Iterable[str]:
-        """The same as the outcomes of all `rows`, without loading a record."""
-        rested = {name: "up-to-date" for _, shown in self.certifier.untouched() for name in shown}
-        return (rested | {row.name: row.outcome for row in self.rows()}).values()
+    def counts(self) -> dict[str, int]:
+        """Count the outcomes of all `rows`, without loading a record."""
+        outcomes = {name: node.outcome for node in self.nodes for name in node.shown_as}
+        outcomes |= {node.name: node.outcome for node in self.nodes if node.name in outcomes}
+        outcomes |= {name: row.outcome for name, row in self._earlier.items()}
+        counts = {"up-to-date": len(self.certifier.untouched_names() - outcomes.keys())}
+        for outcome in outcomes.values():
+            counts[outcome] = counts.get(outcome, 0) + 1
+        return {outcome: count for outcome, count in counts.items() if count}
 
     def _write_up(self) -> None:
         history = self.history

@@ -9,7 +9,6 @@ from typing import Any
 from ensue.errors import EnsueError
 from ensue.execute import shell
 from ensue.execute.job import Job, received
-from ensue.graph.arguments import build, words_of
 from ensue.trace.recorder import Recorder, is_program
 
 _LONGEST_ARGUMENT = 100_000  # Linux refuses one of over 128 KiB
@@ -28,6 +27,10 @@ def _words(job: Job, node: Any) -> list[str]:
     if type(node) is tuple and node[0] == "env":
         text = job.variables[node[1]] or ""
         return [shell.Secret(text) if node[4] else text]
+    if type(node) in (str, int, float):
+        return [str(node)]
+    from ensue.graph.arguments import build, words_of
+
     try:
         return words_of(build(node, lambda leaf: received(job, leaf)))
     except (ImportError, AttributeError) as error:

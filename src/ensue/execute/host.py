@@ -51,7 +51,6 @@ def _write_plan(inside: Inside, handles: list[Handle], goal: Handle | None, path
     answer: dict[str, Any] = {}
     try:
         specs, blobs = freeze.specs_of(handles)
-        sections = layout.sections(specs, blobs)
         actions = [spec.action for spec in specs if not spec.command] + [
             "=" + ref for spec in specs for ref in spec.refs
         ]
@@ -59,8 +58,8 @@ def _write_plan(inside: Inside, handles: list[Handle], goal: Handle | None, path
         inside.during = lambda phase, action: action()  # type: ignore[method-assign]
         codes = function.fingerprints(inside, list(dict.fromkeys(actions))) if actions else {}
         inside.tell("kplan")
-        sections |= {"codes": codes, "params": current.params, "goal": goal.ident if goal is not None else ""}
-        inside.quietly(lambda: ledger.replace(path, ledger.frame({k: ledger.encode(v) for k, v in sections.items()})))
+        more = {"codes": codes, "params": current.params, "goal": goal.ident if goal is not None else ""}
+        inside.quietly(lambda: ledger.replace(path, layout.plan_of(specs, blobs, more)))
     except BaseException as error:
         answer = failure.describe(error, current.root)
     finally:

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from ensue import values
-
 
 class Site(NamedTuple):
     """What is the same for every job of a run."""
@@ -80,11 +78,15 @@ def received(job: Job, node: tuple[Any, ...]) -> Any:
         return {leaf: _seen_from(job.cwd, path) for leaf, path in item.items()}
     if tag == "env":
         return job.variables[item]
+    from ensue import values
+
     return values.load(item) if tag == "file" else values.unpack(job.blobs[item] if tag == "value" else item)
 
 
 def text_of(job: Job) -> tuple[bool, str]:
     """Return whether a job's one result has a JSON form, and that or a description."""
+    from ensue import values
+
     value = received(job, ("handle", 0))
     text = values.to_json(value)
     return (True, text) if text is not None else (False, values.preview(value))

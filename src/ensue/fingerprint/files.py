@@ -3,21 +3,17 @@
 from __future__ import annotations
 
 import contextlib
-import marshal
 import os
 import stat as modes
 import time
 from collections.abc import Callable, Iterable, Iterator
 
-from ensue import ledger
 from ensue.fingerprint import signature
 from ensue.fingerprint.digest import blake3, of_data
-from ensue.paths import STATE
+from ensue.fingerprint.memo import Memo
 
 MISSING, FOLDER, SPECIAL, UNREADABLE, UNKNOWN = "-", "d", "s", "u", "?"
 CHUNK = 1 << 20
-_SHARDS = 256
-_MEMO = f"{STATE}/digests"
 
 
 def chunks(path: str) -> Iterator[bytes]:
@@ -77,9 +73,7 @@ class Files:
         # Seen within one clock tick of a write: the signature does not yet vouch for the content.
         self._young: dict[str, tuple[int, object]] = {}
         self._doubted: set[str] = set()
-        self._stored: list[bytes] | None = None
-        self._shards: dict[int, dict[str, tuple[int, str]]] = {}
-        self._dirty: set[int] = set()
+        self._memo = Memo()
 
     def look(self, path: str) -> tuple[int, str]:
         """Return the signature and the state of a path, without following a final link."""
@@ -113,9 +107,7 @@ class Files:
         self.seen[path] = found = (signature.of_stat(stat), state)
         self._age(path, found, young)
         if not young:
-            number, shard = self._shard(path)
-            shard[path] = found
-            self._dirty.add(number)
+            self._memo.put(path, found)
 
     def _age(self, path: str, found: tuple[int, object], young: bool) -> None:
         before = self._young.pop(path, found)
@@ -146,7 +138,7 @@ class Files:
             return signed, SPECIAL
         if self.by_mtime and self.by_mtime(path):
             return signed, f"t:{stat.st_size}:{stat.st_mtime_ns}"
-        known = self._shard(path)[1].get(path)
+        known = self._memo.get(path)
         if known and known[0] == signed:
             return known
         young = is_young(stat)
@@ -181,21 +173,8 @@ class Files:
             self.listing(path[:-2], again=True) if path.endswith("/.") else self._look(path)
         return self._doubted | self._young.keys()
 
-    def _shard(self, path: str) -> tuple[int, dict[str, tuple[int, str]]]:
-        number = ledger.crc32(path.encode(errors="surrogateescape")) % _SHARDS
-        shard = self._shards.get(number)
-        if shard is None:
-            if self._stored is None:
-                self._stored = next(iter(ledger.read(_MEMO)), None) or [b""] * _SHARDS
-            shard = self._shards[number] = marshal.loads(self._stored[number]) if self._stored[number] else {}
-        return number, shard
-
     def save(self) -> None:
-        if self._dirty and self._stored:
-            for number in self._dirty:
-                self._stored[number] = ledger.encode(self._shards[number])
-            self._dirty.clear()
-            ledger.replace(_MEMO, ledger.frame(self._stored))
+        self._memo.save()
 
 
 def wait_out(stat: os.stat_result) -> None:

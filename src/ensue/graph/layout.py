@@ -8,6 +8,7 @@ from typing import Any
 from ensue import ledger, paths
 from ensue.errors import Mistake
 from ensue.records import Spec
+from ensue.shelf import Shelver
 
 
 class Makers:
@@ -88,8 +89,8 @@ def cycle_mistake(loop: list[str], where: Callable[[str], str]) -> Mistake:
     )
 
 
-def sections(specs: list[Spec], blobs: dict[str, bytes]) -> dict[str, Any]:
-    """Check a build file's tasks, and return the parts of its plan. Each part is loaded only by those who need it."""
+def plan_of(specs: list[Spec], blobs: dict[str, bytes], more: dict[str, Any]) -> bytes:
+    """Check a build file's tasks, and return its plan: a shelf of sections, each loaded only by those who need it."""
     by_name = {spec.name: spec for spec in specs}
     names = {spec.ident: spec.name for spec in specs}
     makers = Makers({}, {}, set())
@@ -102,14 +103,18 @@ def sections(specs: list[Spec], blobs: dict[str, bytes]) -> dict[str, Any]:
     for name, earlier in needs.items():
         for need in earlier:
             users.setdefault(need, []).append(name)
-    return {
-        "specs": {
-            spec.name: ledger.encode((tuple(spec), needs[spec.name], users.get(spec.name, []))) for spec in specs
-        },
+    shelver = Shelver()
+
+    def shelve(data: object) -> int:
+        return shelver.add(ledger.encode(data))
+
+    sections = more | {
+        "specs": {spec.name: shelve((tuple(spec), needs[spec.name], users.get(spec.name, []))) for spec in specs},
         "names": names,
         "defaults": [spec.name for spec in specs if spec.options.get("default", True)],
         "makers": (makers.files, makers.folders, makers.above),
         "hidden": {spec.name for spec in specs if spec.options.get("hidden")},
         "stand_ins": {name: spec.name for spec in specs for name in spec.options.get("reports", ())},
-        "blobs": blobs,
+        "blobs": {digest: shelve(data) for digest, data in blobs.items()},
     }
+    return shelver.pack({name: shelve(section) for name, section in sections.items()})

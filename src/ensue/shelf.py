@@ -1,0 +1,75 @@
+"""A ledger that starts with a shelf: many rows, of which a reader fetches only those that it wants.
+
+The first frame is the head, in which the writer says where its rows are. The second holds the rows, each after its own
+CRC-32. Later frames are ordinary ones. One edit in a large project thus costs what it touches, not what is stored.
+"""
+
+from __future__ import annotations
+
+import marshal
+import os
+from typing import Any
+
+from ensue import ledger
+
+_BEFORE_ROWS = 12 + 5  # the frame's header, and marshal's for a bytes object
+
+Row = int | bytes  # its place on the shelf; or the data itself, where it came in a later frame
+
+
+class Shelver:
+    def __init__(self) -> None:
+        self._body = bytearray()
+
+    def add(self, data: bytes) -> int:
+        place = len(self._body) << 32 | len(data)
+        self._body += ledger.crc32(data).to_bytes(4, "little") + data
+        return place
+
+    def pack(self, head: object) -> bytes:
+        return ledger.frame({"shelf": head, "size": len(self._body)}) + ledger.frame(self._body)
+
+
+class Shelf:
+    """An open file, which stays the same file if another process replaces it. Raises OSError."""
+
+    def __init__(self, path: str) -> None:
+        self._file = open(path, "rb", buffering=0)
+        self.stat = os.fstat(self._file.fileno())
+        size = 12 + int.from_bytes(self._read(4, 4), "little")
+        first = ledger.parse(self._read(0, size))[0] if size <= self.stat.st_size else []
+        self.head: Any = None
+        self._start = self.end = 0
+        if first and isinstance(first[0], dict) and "shelf" in first[0]:
+            self.head, self._start = first[0]["shelf"], size + _BEFORE_ROWS
+            self.end = min(self._start + first[0]["size"], self.stat.st_size)
+
+    def _read(self, offset: int, size: int) -> bytes:
+        data = os.pread(self._file.fileno(), size, offset)
+        # One call gives at most 2 GB.
+        return data + self._read(offset + len(data), size - len(data)) if len(data) > 1 << 30 else data
+
+    def get(self, row: Row) -> bytes | None:
+        """Return None for a damaged row."""
+        if isinstance(row, bytes):
+            return row
+        data = self._read(self._start + (row >> 32), 4 + (row & 0xFFFFFFFF))
+        return data[4:] if data[4:] and ledger.crc32(data[4:]) == int.from_bytes(data[:4], "little") else None
+
+    def load(self, row: Row) -> Any:
+        data = self.get(row)
+        return None if data is None else marshal.loads(data)
+
+    def is_whole(self) -> bool:
+        data = self._read(self._start - _BEFORE_ROWS, self.end - self._start + _BEFORE_ROWS)
+        return ledger.crc32(memoryview(data)[12:]) == int.from_bytes(data[8:12], "little")
+
+    def frames(self, offset: int) -> tuple[list[Any], int, int]:
+        """Return the frames from an offset on, where the last whole one ends, and where the file does."""
+        data = self._read(offset, max(0, os.fstat(self._file.fileno()).st_size - offset))
+        found, end = ledger.parse(data)
+        return [frame for frame in found if not isinstance(frame, bytes)], offset + end, offset + len(data)
+
+    def __del__(self) -> None:
+        if hasattr(self, "_file"):
+            self._file.close()
