@@ -13,12 +13,16 @@ import tempfile
 import time
 import warnings
 from contextlib import redirect_stderr, redirect_stdout
+from functools import partial
+from io import StringIO
 from pathlib import Path
 
 import numpy as np
 from ai_edge_quantizer import Quantizer, recipe
 
-from ensue.models import tasks
+from ensue.models import flatbuffer, tasks
+from ensue.models.model import load
+from ensue.models.schema import WEIGHTED
 
 MODELS = {"ResNet": ("pretrainedResnet", "crops32", 1), "Person detector": ("vww_96_float", "crops96", 255)}
 SPLITS = {
@@ -27,6 +31,7 @@ SPLITS = {
     "first half": (np.s_[:100], np.s_[100:]),
     "second half": (np.s_[100:], np.s_[:100]),
 }
+LOCAL = ("int-per-layer", "float-per-layer")
 CHOICES = {"keep_float": [], "max_error": None, "clip": 0.0, "io": "float", "kernels": "xnnpack"}
 
 
@@ -60,45 +65,70 @@ def seconds(action, rounds=3):
     return min(times)
 
 
-def measure(title, source, images, scratch):
-    # The stock quantizer refuses these files as they are; cutting out the whole model adds the signature that it needs.
-    model = tasks.cut.__wrapped__(source, scratch / "float.tflite", [], [])
-    errors = []
+def errors(model, images, scratch):
+    """Calibrated on | Stock MSE | Ensue MSE | Ratio"""
     for split, (seen, unseen) in SPLITS.items():
         a, b = (mse(model, make(model, images[seen], scratch / "q.tflite"), images[unseen]) for make in (stock, ours))
-        errors.append(f"| {title} | {split} | {a:.2e} | {b:.2e} | {b / a:.2f} |")
+        yield f"{split} | {a:.2e} | {b:.2e} | {b / a:.2f}"
 
+
+def searches(model, images, scratch):
+    """Given | `--max-error` | Layers in float | KB | Error held out | Error unseen"""
+    for split in ("even", "odd"):
+        seen, unseen = (images[part] for part in SPLITS[split])
+        ranges = tasks.calibrate.__wrapped__(model, seen, True)
+        variance = tasks.run.__wrapped__(model, unseen, None, "xnnpack", False).var()
+        for bound in (0.01, 0.003):
+            made = tasks.quantize.__wrapped__(model, seen, ranges, None, **{**CHOICES, "max_error": bound})
+            (scratch / "q.tflite").write_bytes(made["content"])
+            both = f"{made['error']:.4f} | {mse(model, scratch / 'q.tflite', unseen) / variance:.4f}"
+            yield f"{split} | {bound} | {len(made['float_layers'])} | {made['bytes'] / 1024:.0f} | {both}"
+
+
+def ranks(model, images, scratch):
+    """Scale spoiled | Layers | First in `int-per-layer` | First in `float-per-layer`"""
+    sound, spoiled = ours(model, images, scratch / "q.tflite"), scratch / "spoiled.tflite"
+    for which, factor in (("output", 16), ("output", 0.125), ("weights", 2)):
+        hits = []
+        for layer in load(sound).layers:
+            if layer.op in WEIGHTED:
+                flat = load(sound).flat
+                grid = (
+                    flat.subgraphs[0].tensors[layer.outputs[0] if which == "output" else layer.inputs[1]].quantization
+                )
+                grid.scale = grid.scale * np.float32(factor)
+                spoiled.write_bytes(flatbuffer.pack(flat))
+                found = (
+                    tasks.compare.__wrapped__(model, spoiled, images[::20], None, mode, "xnnpack") for mode in LOCAL
+                )
+                hits.append([one["layers"][layer.position - 1]["rank"] == 1 for one in found])  # after the QUANTIZE
+        yield f"{which} × {factor} | {len(hits)} | {' | '.join(map(str, np.sum(hits, 0)))}"
+
+
+def times(model, images, scratch):
+    """`validate`, s | `compare`, s | Ratio | The command, s | Asking again, s"""
     rough, data, fed = stock(model, images, scratch / "q.tflite"), scratch / "samples.npz", feeds(model, images)
     np.savez(data, x=images)
-    validate = min(
-        seconds(
-            lambda n=threads: Quantizer(str(model), previous_quantized_model=str(rough)).validate(fed, num_threads=n)
-        )
-        for threads in (1, 16)
-    )
-    compare = seconds(lambda: tasks.compare.__wrapped__(model, rough, data, None, "whole-model", "xnnpack"))
+    quantizer = Quantizer(str(model), previous_quantized_model=str(rough))
+    validate = min(seconds(partial(quantizer.validate, fed, num_threads=threads)) for threads in (1, 16))
+    compare = seconds(partial(tasks.compare.__wrapped__, model, rough, data, None, "whole-model", "xnnpack"))
     command = [Path(sys.executable).with_name("ensue"), "model", "compare", model, rough, "--data", data]
     env = {**os.environ, "ENSUE_CACHE_DIR": str(scratch / "cache")}
-    first, again = (
-        seconds(lambda: subprocess.run(command, env=env, check=True, capture_output=True), rounds) for rounds in (1, 10)
-    )
-    timing = f"| {title} | {validate:.2f} | {compare:.2f} | {compare / validate:.2f} | {first:.2f} | {again:.3f} |"
-    return errors, timing
+    ask = partial(subprocess.run, command, env=env, check=True, capture_output=True)
+    yield f"{validate:.2f} | {compare:.2f} | {compare / validate:.2f} | {seconds(ask, 1):.2f} | {seconds(ask, 10):.3f}"
 
 
 def main(folder):
-    results = []
-    with open(os.devnull, "w") as nowhere, redirect_stdout(nowhere), redirect_stderr(nowhere):
-        warnings.simplefilter("ignore")
-        for title, (model, samples, divisor) in MODELS.items():
+    warnings.simplefilter("ignore")
+    for table in (errors, searches, ranks, times):
+        print(f"\n| Model | {table.__doc__} |\n" + "|---" * (table.__doc__.count("|") + 2) + "|")
+        for title, (name, samples, divisor) in MODELS.items():
             images = np.load(folder / f"samples/{samples}.npz")["x"].astype("float32") / divisor
-            with tempfile.TemporaryDirectory() as scratch:
-                results.append(measure(title, folder / f"models/{model}.tflite", images, Path(scratch)))
-    print("| Model | Calibrated on | Stock MSE | Ensue MSE | Ratio |\n|---|---|---|---|---|")
-    print(*(row for errors, _ in results for row in errors), sep="\n")
-    print("\n| Model | `validate`, s | `compare`, s | Ratio | The command, s | Asking again, s |")
-    print("|---|---|---|---|---|---|")
-    print(*(timing for _, timing in results), sep="\n")
+            with tempfile.TemporaryDirectory() as scratch, redirect_stdout(StringIO()), redirect_stderr(StringIO()):
+                # The stock quantizer refuses these files. Cutting out the whole model adds the signature that it needs.
+                model = tasks.cut.__wrapped__(folder / f"models/{name}.tflite", Path(scratch, "float.tflite"), [], [])
+                rows = list(table(model, images, Path(scratch)))
+            print(*(f"| {title} | {row} |" for row in rows), sep="\n")
 
 
 if __name__ == "__main__":

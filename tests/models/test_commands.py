@@ -55,6 +55,8 @@ def test_mistakes_exit_with_2_and_a_bound_out_of_reach_with_1(folder):
     assert "both read and written" in folder.error(*words, "./float.tflite")
     assert "Did you mean logits" in folder.error(*words, "int8.tflite", "--keep-float", "logitz")
     assert "cannot be quantized" in folder.error(*words, "int8.tflite", "--max-error", "0", status=1)
+    assert "not a folder" in folder.error(*words, "samples.npz/int8.tflite")
+    assert "not a folder" in folder.error("model", "compare", *words[2:5], "float.tflite", "--dump", "samples.npz")
     assert "gone.tflite is not there" in folder.error("model", "inspect", "gone.tflite")
     assert folder.read("int8.tflite") == "from before"
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import ensue
 from ensue import models, settings
-from ensue.errors import Mistake, TaskFailed
+from ensue.errors import EnsueError, Mistake, TaskFailed
 from ensue.graph.context import current
 from ensue.store.sizes import readable
 
@@ -22,7 +22,10 @@ _WHY_FLOAT = {"asked": "as asked", "search": "to meet --max-error", "op": "it ha
 @ensue.task
 def save(made: dict[str, Any], to: Path) -> dict[str, Any]:
     """Writing is a task apart, so that a refusal leaves an earlier file in place, and another `-o` costs nothing."""
-    to.write_bytes(made.pop("content"))
+    try:
+        to.write_bytes(made.pop("content"))
+    except OSError as error:
+        raise EnsueError(f"Cannot write {to}: {error.strerror}.") from None
     return made
 
 
@@ -78,7 +81,21 @@ def _input(text: str) -> Path:
 def _output(text: str) -> Path:
     if os.path.exists(text) and not os.path.isfile(text):
         raise Mistake(f"{text} is not a plain file, so it cannot be written. Name a file.")
-    return _path(text)
+    return _writable(text)
+
+
+def _folder(text: str) -> Path:
+    if os.path.exists(text) and not os.path.isdir(text):
+        raise Mistake(f"{text} is not a folder. Name one, new or old.")
+    return _writable(text)
+
+
+def _writable(text: str) -> Path:
+    path = _path(text)
+    above = next(folder for folder in (path, *path.parents) if folder.is_dir() or (folder != path and folder.exists()))
+    if not above.is_dir() or not os.access(above, os.W_OK):
+        raise Mistake(f"{text} cannot be written, since {above} is not a folder that you may write in.")
+    return path
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -116,7 +133,7 @@ def _parser() -> argparse.ArgumentParser:
     add = verb("compare", "measure each layer's error in a quantized model", _comparison, _compare)
     add("quantized", type=_input, help="its quantized form")
     add("--mode", choices=models.MODES, default="whole-model")
-    add("--dump", type=_path, metavar="DIR", help="write both sides of every layer there, as .npy")
+    add("--dump", type=_folder, metavar="DIR", help="write both sides of every layer there, as .npy")
     add("--html", type=_output, metavar="FILE", nargs="?", const="compare.html", help="write a chart")
     return parser
 

@@ -89,7 +89,7 @@ def compare(
 ) -> Handle:
     """Stand for a dict whose `layers` hold the error of each layer, in execution order."""
     choices = _choice("mode", mode, MODES), _choice("kernels", kernels, KERNELS)
-    folder = None if dump is None else out_dir(dump)
+    folder = None if dump is None else out_dir(_apart(dump, model, quantized, data))
     return tasks.compare(_source(model), _source(quantized), _source(data), folder, *choices)
 
 
@@ -99,11 +99,13 @@ def _source(given: Any) -> Any:
 
 def target(to: Target | None, *sources: Any) -> os.PathLike[str] | None:
     """Declare a file as output, unless the same call reads it."""
-    if to is None:
-        return None
+    return None if to is None else out(_apart(to, *sources))
+
+
+def _apart(to: Target, *sources: Any) -> Target:
     if any(isinstance(one, Path) and one.resolve() == Path(to).resolve() for one in map(_source, sources)):
         raise Mistake(f"{os.fspath(to)} is both read and written. Give the result a file of its own.")
-    return out(to)
+    return to
 
 
 def _names(given: Names) -> list[str]:
