@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 
+from ensue import paths
 from ensue.engine.world import World
 from ensue.fingerprint.files import FOLDER, MISSING, UNKNOWN
 from ensue.records import Entry, Manifest, Observed, Record
@@ -82,7 +83,7 @@ def _describe(key: str, observed: Observed, world: World) -> str:
     kind, name = key[0], key[1:]
     if kind in "rsdm":
         path = world.places.local(name)
-        outside = OUTSIDE * (path[0] == "/")
+        outside = OUTSIDE * (not paths.inside(path))
         if kind == "d":
             return f"the files in {path} changed{outside}"
         if kind == "m":

@@ -17,8 +17,8 @@ from ensue.engine.planner import Imported
 from ensue.engine.results import Bundle
 from ensue.execute.job import Job, Report
 from ensue.fingerprint import signature
-from ensue.fingerprint.files import FOLDER, MISSING
-from ensue.records import Entry, Manifest, Observed, Origin, Record, Value
+from ensue.fingerprint.files import FOLDER, MISSING, UNKNOWN
+from ensue.records import Entry, Manifest, Observed, Origin, Record, Value, is_file
 
 if TYPE_CHECKING:
     from ensue.engine.session import Session
@@ -158,6 +158,10 @@ class Execution:
         for path in dict.fromkeys([*(path for _, path, _, _ in node.spec.outputs), *made]):
             world.files.forget(path)
             session.results.add_output(bundle, path)
+        for path, state in bundle.outputs.items() if harvest.consumed else ():
+            # It may hold all that is left of a source that the task moved or packed, so it is rescued, not removed.
+            if is_file(state) and not harvest.consumed.isdisjoint((state, MISSING)):
+                bundle.outputs[path] = UNKNOWN
         value = None
         if not error and node.spec.command and not node.spec.outputs:
             value = session.results.text_value(bundle, report.stdout, f"{paths.STATE}/tmp/{session.run}-text")

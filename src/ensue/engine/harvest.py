@@ -103,6 +103,7 @@ class Harvest:
         self._node, self._world = node, world
         self.made: list[str] = []  # may include paths that are gone again
         self.edited: list[str] = []
+        self.consumed: set[str] = set()  # the states of the edited files before, and MISSING if one is gone
         self.moved: list[str] = []
         self.touched_git = self.wrote_outside = False
         self._folders = [path for _, path, is_folder, _ in node.spec.outputs if is_folder]
@@ -137,9 +138,10 @@ class Harvest:
                         continue
                     token = tuple(entry for entry in token if paths.child(name, entry.rstrip("/")) not in own)
                 elif name in given and kind != "d":
-                    if token not in world.files.fresh(name):
+                    if token not in (now := world.files.fresh(name)):
                         self.moved.append(name)
-                    continue
+                    if now[1][:2] != "l:":  # the manifest has what is behind a link, but not where that lies
+                        continue
                 elif kind == "r" and name[0] == "/" and name in world.graph.makers.files:
                     project[key] = token
                     continue
@@ -165,11 +167,16 @@ class Harvest:
                 real = paths.normal(os.path.join(os.path.realpath(folder), name), self._world.root)
                 if real != path:
                     found[real] = path
+                    if not is_folder and paths.inside(path) and not paths.inside(real) and folder:
+                        found[os.path.dirname(real)] = folder  # for what it writes beside the output
         return found
 
     def _sort_writes(self, written: Tokens, rescued: dict[str, str], kept: dict[str, str], tokens: Tokens) -> set[str]:
         """Return the paths that are the task's own doing, and so not its inputs."""
         files = self._world.files
+        # A file that it went on from is an input if its bytes stayed, as after chmod; else no clean run would agree.
+        rescued = {path: copy for path, copy in rescued.items() if copy or "r" + path not in tokens}
+        self.moved += [path for path in rescued if "r" + path in tokens]
         own = {*self._declared, *kept, *rescued}
         self.made += [*kept, *rescued]
         for path, before in written.items():
@@ -184,7 +191,7 @@ class Harvest:
                 self.wrote_outside |= before != MISSING or os.path.lexists(path)
             elif ".git" in path.split("/"):
                 self.touched_git |= not path.endswith("/index") and files.state(path) != before
-            elif before == MISSING:
+            elif before == MISSING or ("r" + path not in tokens and self._takes_over(path, before)):
                 self.made.append(path)
             elif (now := files.state(path)) == before or before == signature.of_path(path):
                 tokens.pop("s" + path, None)
@@ -192,8 +199,21 @@ class Harvest:
                 continue
             elif before != FOLDER:
                 self.edited.append(path)
+                self.consumed |= {before, MISSING} if now == MISSING else {before}
             own.add(path)
-        return own
+        # A folder that some task made belongs to all that write in it, or it would be the user's once that one reruns.
+        owners = self._world.history.owners
+        above = {folder for path in self.made for folder in paths.parents(path)} - own
+        self.made += (shared := sorted(folder for folder in above if folder in owners))
+        return own.union(shared)
+
+    def _takes_over(self, path: str, before: str) -> bool:
+        """Tell whether it overwrote an undeclared output of a task that is gone, or has yet to be decided."""
+        history, graph = self._world.history, self._world.graph
+        owner = history.owners.get(path)
+        if not owner or path in graph.makers.files or (owner in graph.nodes and graph[owner].done):
+            return False
+        return os.path.lexists(path) and history.owned(owner, history.record(owner)).get(path) == before
 
     def unmet(self, observed: Observed) -> tuple[str, str] | None:
         """Return a file that the task read, or tried to, and the task that makes it, if that is not upstream."""

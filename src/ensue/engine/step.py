@@ -14,7 +14,7 @@ from ensue.engine.machine import Shape, shape_of
 from ensue.engine.manifest import key_of
 from ensue.engine.results import Bundle
 from ensue.errors import EnsueError
-from ensue.fingerprint.files import MISSING
+from ensue.fingerprint.files import FOLDER, MISSING
 from ensue.records import Entry, Manifest, Origin, Record
 
 if TYPE_CHECKING:
@@ -99,11 +99,13 @@ class Stepper:
         if self._former is None:
             gone = [name for name in history.tables["task"] if name not in graph]
             self._former = {record.key: name for name in gone if (record := history.record(name))}
-        old = self._former.get(key)
+        # One that has changed as well is known by its output files.
+        files = [path for _, path, is_folder, _ in node.spec.outputs if not is_folder and self._former]
+        old = self._former.get(key) or next(filter(None, map(history.owners.get, files)), None)
         if old is None or old in graph or history.owned(node.name, node.record) or history.left(old):
             return
         record = history.record(old)
-        if record is None or record.key != key:
+        if record is None:
             return
         node.record = record._replace(parent=node.parent)
         if self._mode != "dry":
@@ -126,10 +128,13 @@ class Stepper:
             declared = [(path, is_folder) for _, path, is_folder, _ in node.spec.outputs]
             if (entry.unsigned and self._session.settings.cache_secret) or not allowed(entry, declared):
                 return False
-        makers = self._world.graph.makers.files
-        return all(makers.get(path, node.name) == node.name for path in entry.outputs) and decide.holds(
-            entry, self._world
-        )
+        graph = self._world.graph
+        for path, state in entry.outputs.items():
+            other = self._world.maker(path)
+            if other not in (None, node.name) and state != FOLDER:
+                if path in graph.makers.files or (other in graph.nodes and graph[other].done):
+                    return False
+        return decide.holds(entry, self._world)
 
     def _local(self, node: Node, key: str) -> Entry | None:
         found = (entry for entry in self._session.store.entries(key) if self._usable(node, entry, False))

@@ -70,7 +70,7 @@ class Workspace:
         if (
             state[:2] == "l:"
             or state == SPECIAL
-            or (is_file(state) and (state[:64] in inline or self._store.has(state[:64])))
+            or (is_file(state) and (state[:64] in inline or self._store.has(state[:64], os.lstat(path).st_size)))
         ):
             self._change(path, os.unlink)
         else:

@@ -96,12 +96,24 @@ class World:
         """What the viewer, or a task not upstream of it, makes is left out; and so is a folder with only that in it."""
         makers, node = self.graph.makers, self.viewer
         maker = self.maker(path)
+        if maker and self._is_orphan(maker):  # it stays until `clean --orphans`, so a clean run would not find it
+            maker = None
         if not is_folder:
             return maker is not None and not (node and self.graph.is_upstream(maker, node))
         names = [*makers.folders.get(path, ()), *([maker] if maker else ())]
         if not (names or path in makers.above) or (node and any(self.graph.is_upstream(one, node) for one in names)):
             return False
         return next(self.visible(path, self.listing(path) or ()), None) is None
+
+    def _is_orphan(self, name: str) -> bool:
+        """Tell whether a task is surely gone: the plan lacks it, and so does whatever task once added it."""
+        ancestor, seen = name, set()
+        while ancestor and ancestor not in self.graph and ancestor not in seen:
+            seen.add(ancestor)
+            ancestor = record.parent if (record := self.history.record(ancestor)) else ""
+        if ancestor == name or ancestor not in self.graph:
+            return ancestor != name
+        return bool(self.viewer and self.graph.is_upstream(ancestor, self.viewer))
 
     def visible(self, folder: str, entries: tuple[str, ...]) -> Iterator[str]:
         ignored = self.ignored()

@@ -42,13 +42,13 @@ class Store:
     def key_path(self, key: str) -> str:
         return f"{self.folder}/keys/{key[:2]}/{key}"
 
-    def has(self, digest: str) -> bool:
+    def has(self, digest: str, size: int | None = None) -> bool:
         """Tell whether a blob is there, and count that as a use. Its bytes are checked when they are read."""
         try:
-            self._use(path := self.blob_path(digest), os.stat(path))
+            self._use(path := self.blob_path(digest), stat := os.stat(path))
         except OSError:
             return False
-        return True
+        return size in (None, stat.st_size)  # a power cut leaves short files
 
     def _use(self, path: str, stat: os.stat_result) -> None:
         if abs(time.time() - stat.st_mtime) > self._grain:

@@ -63,7 +63,7 @@ class Auditor:
         elif event in ("os.mkdir", "os.symlink"):
             (recorder.make if event == "os.mkdir" else recorder.make_link)(path)
         elif event in ("os.truncate", "os.chmod", "sqlite3.connect") or (event == "open" and args[2] & _WRITING):
-            recorder.write(path)
+            recorder.write(path, args[2] if event == "open" else os.O_CREAT)
         else:
             recorder.look("r", source_of(path), True)
 

@@ -80,9 +80,10 @@ class Recorder:
             return
         seen = self._seen
         for key, token in notes:
-            if key not in seen:
+            # A read of a written path is noted only if it came first, and so saw bytes that are not the task's own.
+            if key not in seen and (key[0] != "r" or key[1:] not in self.written):
                 seen[key] = token
-                if self._first_read and key[0] == "r" and key[1] != "/" and key[1:] not in self.written:
+                if self._first_read and key[0] == "r" and key[1] != "/":
                     self._first_read(key)
 
     def _remembered(self, asked: tuple[str, str, bool]) -> Notes:
@@ -156,12 +157,20 @@ class Recorder:
             if key not in self._seen:
                 self._seen[key] = self._files.listing(local, again=True)[1]
 
-    def write(self, path: str, follow: bool = True) -> None:
+    def write(self, path: str, flags: int = 0) -> None:
+        """Note a change with the flags of `open`. One that goes on from the old bytes, or their absence, reads them."""
         if self._scope.is_kernel(path):
             return
-        trail = self._on_the_way(path, follow)
-        if not (trail[1] and modes.S_ISDIR(trail[1].st_mode)):
-            self._change(*trail)
+        real, stat = self._on_the_way(path, follow := not flags & os.O_NOFOLLOW)
+        if stat and modes.S_ISDIR(stat.st_mode):
+            return
+        if not flags & (os.O_TRUNC if stat else os.O_CREAT):
+            self.look("r", path, follow)
+        if stat or flags & os.O_CREAT:
+            self._change(real, stat)
+
+    def create(self, path: str) -> None:
+        self.write(path, os.O_CREAT | os.O_TRUNC)
 
     def make(self, path: str) -> None:
         real, stat = self._on_the_way(path, False)

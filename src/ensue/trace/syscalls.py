@@ -13,7 +13,7 @@ _CALLS = {
     "open": ("open", NONE, 0, 1),
     "openat": ("open", 0, 1, 2),
     "openat2": ("open2", 0, 1, 2),
-    "creat": ("write", NONE, 0, NONE),
+    "creat": ("create", NONE, 0, NONE),
     "truncate": ("write", NONE, 0, NONE),
     "chmod": ("write", NONE, 0, NONE),
     "fchmodat": ("write", 0, 1, NONE),

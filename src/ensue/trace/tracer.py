@@ -28,6 +28,7 @@ _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _O_PATH = 0o10000000
 _INFO = struct.Struct("4xI16xQ6Q")
 _COMPILERS = ("cc", "++", "clang", "fortran", "rustc", "zig", "icx", "icpx", "ifx", "llc", "julia", "swift")
+_OWN_CWD = "/proc/self/cwd/"  # reproducible builds name their files so
 _ENCODING = sys.getfilesystemencoding()
 
 
@@ -160,7 +161,7 @@ class Tracer:
         if flags & (_O_PATH | os.O_DIRECTORY):
             recorder.look("s", path, follow)
         elif flags & _WRITING:
-            recorder.write(path, follow)
+            recorder.write(path, flags)
         else:
             recorder.look("r", path, follow)
 
@@ -195,6 +196,8 @@ class Tracer:
     def _path(self, pid: int, args: list[int], at: int, where: int) -> str:
         """Return the absolute path that a call names, or nothing if the call will fail on it."""
         path = self._string(pid, args[where])
+        if path.startswith(_OWN_CWD):
+            return os.readlink(f"/proc/{pid}/cwd") + path[len(_OWN_CWD) - 1 :]
         if not path or path[0] == "/":
             return path
         if at == NONE or args[at] & 0xFFFFFFFF == _AT_FDCWD:
