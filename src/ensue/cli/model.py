@@ -43,8 +43,7 @@ def main(argv: list[str]) -> int:
     handles = [given.declare(given)]
     if getattr(given, "html", None):
         to = models.target(given.html, given.model, given.quantized, given.data)
-        page = chart(handles[0], f"{given.model.name} and {given.quantized.name}", to)
-        handles.append(_named(page, "chart", given.html))
+        handles.append(chart(handles[0], f"{given.model.name} and {given.quantized.name}", to))
     for handle in current.handles:
         handle.where = f"ensue model {given.verb}"
     os.makedirs(root, exist_ok=True)
@@ -61,11 +60,6 @@ def main(argv: list[str]) -> int:
     else:
         print("\n".join(given.show(result, given)))
     return 0
-
-
-def _named(handle: ensue.Handle, verb: str, written: Path | None) -> ensue.Handle:
-    """A task removes what it made last time, so calls that write different files must not share a name."""
-    return handle.options(name=f"{verb}[{_cell(written)}]" if written else verb)
 
 
 def _path(text: str) -> Path:
@@ -139,25 +133,20 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _run(a: Any) -> ensue.Handle:
-    return _named(models.run(a.model, a.data, a.output, kernels=a.kernels, report=True), "run", a.output)
+    return models.run(a.model, a.data, a.output, kernels=a.kernels, report=True)
 
 
 def _cut(a: Any) -> ensue.Handle:
-    return _saved(models.cut(a.model, inputs=a.inputs, outputs=a.outputs), a.output, a.model)
+    return save(models.cut(a.model, inputs=a.inputs, outputs=a.outputs), models.target(a.output, a.model))
 
 
 def _quantize(a: Any) -> ensue.Handle:
     choices = {name: getattr(a, name) for name in ("keep_float", "max_error", "clip", "io", "kernels")}
-    return _saved(models.quantize(a.model, a.data, **choices), a.output, a.model, a.data)
+    return save(models.quantize(a.model, a.data, **choices), models.target(a.output, a.model, a.data))
 
 
 def _compare(a: Any) -> ensue.Handle:
-    handle = models.compare(a.model, a.quantized, a.data, mode=a.mode, dump=a.dump, kernels=a.kernels)
-    return _named(handle, "compare", a.dump)
-
-
-def _saved(made: ensue.Handle, to: Path, *sources: Path) -> ensue.Handle:
-    return _named(save(made, models.target(to, *sources)), "save", to)
+    return models.compare(a.model, a.quantized, a.data, mode=a.mode, dump=a.dump, kernels=a.kernels)
 
 
 def _table(header: str, rows: Iterable[Iterable[object]]) -> list[str]:
