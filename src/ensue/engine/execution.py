@@ -102,6 +102,8 @@ class Execution:
             outputs=[(path, is_folder) for _, path, is_folder, _ in spec.outputs],
             kept=list(self._kept),
             resumes=bool(self._resumes),
+            epoch=f"{session.run} {self._world.epoch}",
+            spin=session.has_idle_core(),
         )
         if spec.command:
             return job

@@ -120,7 +120,13 @@ class Harvest:
         options = node.spec.options
         own_search = "cwd" in options or "PATH" in (options.get("env") or ())
         ignored = [pattern[1:] for pattern in world.ignores() if pattern[0] == "$"]
+        makers = world.graph.makers
+        # Where no path outside the project is special to this task or made by another, most tokens need no look.
+        simple = not aliases and "/" not in {path[0] for path in (*own, *given)} and not makers.outside
         for key, token in tokens.items():
+            if simple and key[1] == "/":
+                outside[key] = token
+                continue
             kind, name = key[0], key[1:]
             if kind in "rsd":
                 path = _through(name, aliases) if aliases else name

@@ -12,6 +12,7 @@ from ensue.engine.events import Listener, Request
 from ensue.engine.graph import PLANS as PLANS
 from ensue.engine.graph import Graph, Plan
 from ensue.engine.harvest import Reader
+from ensue.engine.machine import cores
 from ensue.engine.world import World
 from ensue.errors import Mistake, suggestion
 from ensue.execute import environment
@@ -123,7 +124,7 @@ class Planner:
         job = Job(
             "host", "", None, environment.base(caller), traced, log, caller=caller, ignore=list(self._settings.ignore)
         )
-        host = Host(site, job._replace(source={**self.source(), "plan": plan}))
+        host = Host(site, job._replace(source={**self.source(), "plan": plan}, spin=len(self._pool) + 1 < cores()))
         self.hosts[traced] = imported = Imported(host, Report(0, 0.0, ""))
         imported.report = report = host.slot.report()
         self.imports.append(report)

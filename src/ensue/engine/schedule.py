@@ -41,6 +41,10 @@ class Schedule:
         self._work = self._next_tick = 0.0
         self._halted = ""
 
+    @property
+    def backlog(self) -> int:
+        return self._queued + len(self._ready)
+
     def want(self, names: list[str], rank: float = 0.0) -> None:
         """Add tasks, and all that they need, to the work."""
         session, graph = self._session, self._graph

@@ -19,7 +19,7 @@ from ensue.engine.graph import Node, StaleExtension
 from ensue.engine.harvest import Reader
 from ensue.engine.history import History
 from ensue.engine.locks import Locks
-from ensue.engine.machine import Capacity
+from ensue.engine.machine import Capacity, cores
 from ensue.engine.manifest import Manifests
 from ensue.engine.planner import Imported, Planner
 from ensue.engine.results import VALUES, Results
@@ -235,6 +235,9 @@ class Session:
                     "the files that Python opens count"
                 )
         self.pool.submit(job, execution.imported.host if execution.imported else None, then)
+
+    def has_idle_core(self) -> bool:
+        return len(self.pool) + 1 + self._schedule.backlog < cores()
 
     def unlock(self, node: Node) -> None:
         if node.locked:

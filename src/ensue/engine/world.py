@@ -35,6 +35,7 @@ class World:
         self._matchers: dict[tuple[str, ...], Callable[[str], bool]] = {}
         self.root, self.files, self.history, self._store = root, files, history, store
         self.places = paths.Places(root)
+        self.epoch = 0
         self.viewer: Node | None = None
         self.deps: dict[str, Any] = {}
         self.set_deps: dict[str, dict[str, Any]] = {}
@@ -58,6 +59,7 @@ class World:
 
     def forget(self) -> None:
         """Anything may have changed."""
+        self.epoch += 1
         self.files.forget_all()
         self._verdicts.clear()
 

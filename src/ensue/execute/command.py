@@ -40,11 +40,7 @@ def _words(job: Job, node: Any) -> list[str]:
 def find(name: str, search: list[str], cwd: str, recorder: Recorder) -> str | None:
     if "/" in name:
         return path if is_program(path := os.path.join(cwd, name)) else None
-    for folder in search:
-        recorder.look("s", path := f"{folder}/{name}", True)
-        if is_program(path):
-            return path
-    return None
+    return recorder.find(name, search)
 
 
 def guess_programs(text: str, search: list[str], cwd: str, recorder: Recorder) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from functools import lru_cache
 
 from ensue.settings import CREDENTIALS
 
@@ -39,5 +40,6 @@ def base(caller: Mapping[str, str]) -> dict[str, str]:
     return {"PATH": os.defpath, **found, "PYTHONHASHSEED": "0"}
 
 
+@lru_cache(maxsize=32)
 def search_path(path: str, root: str) -> list[str]:
     return list(dict.fromkeys(os.path.join(root, entry).rstrip("/") for entry in path.split(os.pathsep)))

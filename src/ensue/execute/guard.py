@@ -104,9 +104,17 @@ class Observer:
         self._site, self._scratch = site, scratch
         self.files = Files(paths.matcher(site.by_mtime) if site.by_mtime else None)
         self._memories: dict[tuple[object, ...], Memory] = {}
+        self._epoch = ""
+
+    def forget(self) -> None:
+        for memory in self._memories.values():
+            memory.familiar.clear()
+            memory.merged.clear()
 
     def start(self, job: Job, search: list[str]) -> tuple[Recorder, Guard]:
-        kind = (job.kind == "command", *job.ignore)
+        if job.epoch != self._epoch:
+            self.forget()
+        kind, self._epoch = (job.kind == "command", job.env["PATH"], job.cwd, *job.ignore), job.epoch
         if kind not in self._memories:
             scope = Scope(self._site.root, [self._scratch, self._site.cache_dir], job.ignore, job.kind != "command")
             self._memories[kind] = Memory(scope, self.files)

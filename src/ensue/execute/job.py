@@ -41,6 +41,8 @@ class Job(NamedTuple):
     changes: dict[str, Any] = {}  # parameter name -> the arguments of `Changes`
     covered: dict[str, str] = {}  # project modules for which its code fingerprint accounts, with their digests
     source: dict[str, Any] = {}  # what a host imports: see `execute.host`
+    epoch: str = ""  # changes whenever a task may have written outside the project
+    spin: bool = False  # a core is idle
 
 
 class Report(NamedTuple):

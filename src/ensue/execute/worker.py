@@ -126,15 +126,18 @@ class Worker:
         for phase, seen in reply.pop("observed", {}).items():
             phases.setdefault(phase, {}).update(seen)
         for seen in phases.values():
-            _recheck(seen)
+            if not _recheck(seen):
+                self._observer.forget()
         ended = os.waitstatus_to_exitcode(status), seconds, self._ending, reply, b"".join(self._captured)
         return Report(*ended, self._log.used, phases, written, rescued, list(recorder.troubles))
 
     def _start(self, job: Job, env: dict[str, str], search: list[str], cwd: str, recorder: Recorder, reply: str) -> int:
         forked = job.kind in ("function", "code", "show") and not job.source
-        request: Any = (tuple(job._replace(env=env)), tuple(self._site), reply)
+        request: Any
         if job.kind != "command":
-            os.makedirs(self._scratch, exist_ok=True)
+            request = (tuple(job._replace(env=env)), tuple(self._site), reply)
+            if not os.path.isdir(self._scratch):
+                os.makedirs(self._scratch, exist_ok=True)
         if not forked:
             if job.kind == "command":
                 spawn = command.prepare(job, env, search, cwd, recorder)
@@ -153,7 +156,7 @@ class Worker:
         channel.send(request)
         signal.setitimer(signal.ITIMER_REAL, TICK, TICK)
         if job.traced:
-            return self._tracer.follow(pid, recorder, cwd, self._linger) or 0
+            return self._tracer.follow(pid, recorder, cwd, self._linger, job.spin) or 0
         return self._wait(channel, reply if job.kind == "host" else "")
 
     def _wait(self, channel: Channel, ready: str) -> int:
@@ -246,12 +249,13 @@ class Worker:
         self._log.write(result + self._output.drain(), last)
 
 
-def _recheck(seen: dict[str, Any]) -> None:
+def _recheck(seen: dict[str, Any]) -> bool:
     """Spoil the tokens of files outside the project that changed, so that the engine may trust the rest at a glance."""
     keys = [key for key, token in seen.items() if type(token) is int and key[1] == "/"]
-    for key, now in zip(keys, signature.of_names([key[1:] for key in keys]), strict=True):
-        if now != seen[key]:
-            seen[key] = signature.UNKNOWN
+    now = signature.of_names([key[1:] for key in keys])
+    spoilt = {key: signature.UNKNOWN for key, signed in zip(keys, now, strict=True) if signed != seen[key]}
+    seen.update(spoilt)
+    return not spoilt
 
 
 def _take(path: str) -> dict[str, Any]:

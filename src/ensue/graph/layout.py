@@ -18,6 +18,11 @@ class Makers:
         self.files, self.folders = files, folders
         self.above = above  # the folders that outputs lie in
 
+    @property
+    def outside(self) -> bool:
+        """Whether some output has an absolute path."""
+        return "/" in self.above
+
     def claim(self, spec: Spec, where: Callable[[str], str]) -> None:
         for _, path, is_folder, _ in spec.outputs:
             other = self.files.get(path) or (None if is_folder else next(iter(self.folders.get(path, ())), None))
@@ -35,6 +40,8 @@ class Makers:
             if other and (other != spec.name or path not in self.files or is_folder):
                 there = spec.where if other == spec.name else where(other)
                 raise Mistake(f"'{other}' ({there}) and '{spec.name}' ({spec.where}) {clash}; give each its own path")
+            if path[0] == "/":
+                self.above.add("/")
             if not is_folder:
                 self.files[path] = spec.name
             elif self.folders.setdefault(path, [spec.name])[-1] != spec.name:

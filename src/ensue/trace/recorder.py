@@ -10,7 +10,7 @@ from __future__ import annotations
 import contextlib
 import os
 import stat as modes
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ensue import paths
@@ -23,6 +23,7 @@ from ensue.trace.scope import Scope
 MARKER = "/\x01ensue/"
 
 Notes = list[tuple[str, Any]]
+_NEW = 0, None
 Guard = Callable[[str, "os.stat_result | None"], None]
 
 
@@ -32,6 +33,9 @@ class Memory:
     def __init__(self, scope: Scope, files: Files) -> None:
         self.scope, self.files = scope, files
         self.notes: dict[tuple[str, str, bool], tuple[int, Notes]] = {}
+        # The same notes by raw system call. These are assumed at first touch, and checked only when the task ends.
+        self.familiar: dict[Any, Notes] = {}
+        self.merged: dict[tuple[Any, ...], dict[str, Any]] = {}
         self.interpreters: dict[int, str | None] = {}
 
     def interpreter(self, program: str) -> str | None:
@@ -64,6 +68,9 @@ class Recorder:
         self.written: dict[str, Any] = {}  # path -> its token before the first change
         self.muted: dict[int, int] = {}
         self.troubles: set[str] = set()
+        self.familiar = memory.familiar
+        self.met: dict[Any, None] = {}  # the familiar calls that the task has made
+        self.asked: Any = None  # the raw call that is being recorded, if it may become familiar
 
     def look(self, kind: str, path: str, follow: bool) -> None:
         """Note a read ("r") or an examination ("s") of an absolute path."""
@@ -75,6 +82,12 @@ class Recorder:
             notes = self._notes(kind, path, follow)
         else:
             notes = self._remembered(asked)
+            if (
+                self.asked
+                and folder not in self._search
+                and (not notes or self._memory.notes.get(asked, _NEW)[1] is notes)
+            ):
+                self.familiar[self.asked] = notes
         if folder in self._search and follow and self.phase == "task":
             self._probes.setdefault(name, {}).setdefault(folder, []).extend(notes)
             return
@@ -253,6 +266,8 @@ class Recorder:
                 self._seen.pop(key, None)
                 del self._listers[key]
         elif word == "b":
+            self._take_familiar()
+            self.familiar = {}  # phases come and go too quickly for it
             self.phase, self._seen = rest, self.phases.setdefault(rest, {})
             self._done.clear()
         elif word == "k":
@@ -270,8 +285,29 @@ class Recorder:
             if key not in found:
                 found[key] = module_entries(self._files.listing(local, again=True)[1], name)
 
+    def _take_familiar(self) -> None:
+        if met := tuple(self.met):
+            merged = self._memory.merged
+            if met not in merged:
+                if len(merged) > 200:
+                    merged.clear()
+                merged[met] = {key: token for call in met for key, token in self.familiar[call]}
+            self._seen.update(merged[met])
+            self.met.clear()
+
+    def find(self, name: str, search: Sequence[str]) -> str | None:
+        """Look for a program on the task's behalf."""
+        probes = self._probes.setdefault(name, {})
+        for folder in search:
+            if is_program(path := f"{folder}/{name}"):
+                self.look("s", path, True)
+                return path
+            probes.setdefault(folder, [])
+        return None
+
     def finish(self) -> None:
         """Turn each complete search of PATH into one observation, so that the spelling of PATH does not count."""
+        self._take_familiar()
         seen = self.phases["task"]
         for name, probes in self._probes.items():
             complete, place = True, None
@@ -281,7 +317,11 @@ class Recorder:
                     place = folder
                     break
             found = probes.get(place or "", [])
-            if complete and (place is None or "" in probes) and not any(key[1:] in self.written for key, _ in found):
+            if (
+                complete
+                and (place is None or "" in probes or [] in probes.values())
+                and not any(key[1:] in self.written for key, _ in found)
+            ):
                 seen["w" + name] = (place, found[-1][1]) if place and found else None
                 # A program of the project may be another task's output, which only its path shows.
                 rest = [notes for at, notes in probes.items() if at not in self._search[: self._upto(place)]]

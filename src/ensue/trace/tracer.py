@@ -22,6 +22,9 @@ _CONT, _SETOPTIONS, _GETEVENTMSG, _SEIZE, _LISTEN, _GET_SYSCALL_INFO = 7, 0x4200
 _FORKS, _SECCOMP, _EXITKILL = 0x0E, 0x80, 0x100000
 _SECCOMP_STOP = 7 << 16 | SIGTRAP << 8 | 0x7F
 _ALL = 0x40000000
+_SPINS = 300  # about 0.15 ms
+_SHORT = 256
+_LOOKS = ("open", "examine", "examine_link")
 _AT_FDCWD = -100 & 0xFFFFFFFF
 _NOFOLLOW = 0x100
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
@@ -43,23 +46,31 @@ class Tracer:
     def __init__(self) -> None:
         self.live: set[int] = set()
         self._info = ctypes.create_string_buffer(88)
-        self._text = ctypes.create_string_buffer(4096)
-        self._here = (ctypes.c_size_t * 2)(ctypes.addressof(self._text), 4096)
+        self._text = ctypes.create_string_buffer(_SHORT + 1)  # so it always ends in NUL
+        self._here = (ctypes.c_size_t * 2)(ctypes.addressof(self._text), _SHORT)
         self._there = (ctypes.c_size_t * 2)()
         self._message = ctypes.c_ulong()
         self._cwd: str | None = None
 
-    def follow(self, launcher: int, recorder: Recorder | None, cwd: str, ended: Callable[[], None]) -> int | None:
+    def follow(
+        self, launcher: int, recorder: Recorder | None, cwd: str, ended: Callable[[], None], spin: bool = False
+    ) -> int | None:
         """Serve the process that the launcher starts next, until it and all that it started are gone.
 
         Returns its wait status, or None once it marks itself as ready. `ended` is called if it leaves others behind.
+        With `spin`, a core is idle: looking for the next stop for a moment is then cheaper than being woken for it.
         """
         self._cwd = cwd
         live, root, told = self.live, 0, False
         gone: dict[int, int] = {}
-        wait, ptrace = os.waitpid, libc.ptrace
+        wait, ptrace, spins = os.waitpid, libc.ptrace, range(_SPINS * spin)
         while True:
-            pid, status = wait(-1, _ALL)
+            for _ in spins:
+                pid, status = wait(-1, _ALL | 1)
+                if pid:
+                    break
+            else:
+                pid, status = wait(-1, _ALL)
             if status == _SECCOMP_STOP:
                 if pid != launcher and recorder and self._call(pid, recorder):
                     # Its later children must be free for other tracers to take.
@@ -104,17 +115,29 @@ class Tracer:
     def _call(self, pid: int, recorder: Recorder) -> bool:
         if libc.ptrace(_GET_SYSCALL_INFO, pid, 88, self._info) <= 0:
             return False  # killed meanwhile
-        arch, number, *args = _INFO.unpack_from(self._info)
-        call = TABLE.get(number)
-        if call is None or arch != ARCH:
+        args = _INFO.unpack_from(self._info)
+        call = TABLE.get(args[1])
+        if call is None or args[0] != ARCH:
             recorder.troubles.add("foreign")
             return False
-        action, at, where, flags_at = call
+        (action, at, where, flags_at), number, args = call, args[1], args[2:]
         try:
+            # Most calls are on the same few system files, task after task. This is the tracer's hottest code.
+            address, asked = args[where], None
+            if action in _LOOKS and address & 4095 <= 4096 - _SHORT:
+                self._there[0], self._there[1] = address, _SHORT
+                if libc.process_vm_readv(pid, self._here, 1, self._there, 1, 0) == _SHORT:
+                    asked = number, flags_at != NONE and args[flags_at], self._text.value
+                    if asked in recorder.familiar:
+                        if pid not in recorder.muted:
+                            recorder.met[asked] = None
+                        return False
             if where == NONE:
                 self._without_path(pid, action, args[0], recorder)
                 return False
-            path = self._path(pid, args, at, where)
+            short = asked[2].decode(_ENCODING, "surrogateescape") if asked and len(asked[2]) < _SHORT else None
+            path = self._absolute(pid, args, at, self._string(pid, address) if short is None else short)
+            recorder.asked = asked if short and short[0] == "/" and path is short else None
             if path.startswith(MARKER):
                 return recorder.mark(pid, path[len(MARKER) :])
             if not path or (pid in recorder.muted and action != "execute"):
@@ -137,7 +160,9 @@ class Tracer:
                 self._cwd = None
                 recorder.look("s", path, True)
             elif action in ("rename", "link"):
-                second = self._path(pid, args, NONE if at == NONE else 2, 1 if at == NONE else 3)
+                second = self._absolute(
+                    pid, args, NONE if at == NONE else 2, self._string(pid, args[1 if at == NONE else 3])
+                )
                 getattr(recorder, action)(path, second)
             else:
                 getattr(recorder, action)(path)
@@ -161,6 +186,7 @@ class Tracer:
         if flags & (_O_PATH | os.O_DIRECTORY):
             recorder.look("s", path, follow)
         elif flags & _WRITING:
+            recorder.asked = None
             recorder.write(path, flags)
         else:
             recorder.look("r", path, follow)
@@ -183,7 +209,7 @@ class Tracer:
         data = b""
         while True:
             # A read must not cross into the next page, which may not be mapped.
-            piece = self._read(pid, address, min(4096 - (address & 4095), 1024 if data else 256))
+            piece = self._read(pid, address, min(4096 - (address & 4095), _SHORT))
             text, end, _ = piece.partition(b"\0")
             data += text
             if end:
@@ -193,9 +219,8 @@ class Tracer:
             address += len(piece)
         return data.decode(_ENCODING, "surrogateescape")
 
-    def _path(self, pid: int, args: list[int], at: int, where: int) -> str:
+    def _absolute(self, pid: int, args: tuple[int, ...], at: int, path: str) -> str:
         """Return the absolute path that a call names, or nothing if the call will fail on it."""
-        path = self._string(pid, args[where])
         if path.startswith(_OWN_CWD):
             return os.readlink(f"/proc/{pid}/cwd") + path[len(_OWN_CWD) - 1 :]
         if not path or path[0] == "/":
@@ -239,7 +264,7 @@ def refusal() -> str:
         if status == _SECCOMP_STOP and libc.ptrace(_GET_SYSCALL_INFO, pid, 88, tracer._info) > 0:
             _, number, *args = _INFO.unpack_from(tracer._info)
             with contextlib.suppress(OSError):
-                if tracer._path(pid, args, *TABLE[number][1:3]) == "/canary":
+                if tracer._string(pid, args[TABLE[number][2]]) == "/canary":
                     reason = ""
         libc.ptrace(_CONT, pid, None, None)
     return reason
