@@ -47,6 +47,7 @@ def test_a_cluster_runs_only_when_its_computation_or_data_changes(project):
     assert project.build().ran == ["error", "predict", "save"]
     explanation = project.ensue("why", "predict").stdout
     assert "cluster of predict -> float32 (4, 2)" in explanation and "now: up-to-date" in explanation
+    assert project.ensue("graph").stdout.count('["') == 1 and "data/y.npy: float32 (4, 2)" in explanation
 
     project.replace("ensuefile.py", "return jnp.tanh(a)", "renamed = a  # the same\n    return jnp.tanh(renamed)")
     assert project.build().rested
@@ -161,4 +162,5 @@ def test_the_digits_example_learns_and_reuses_its_rounds(project):
     shutil.copy(REPOSITORY / "examples/digits/ensuefile.py", project.root)
     score = project.value("score")
     assert score["accuracy"] > 0.93 and score["agreement"] == 1
-    assert [name for name in project.build("round4", "rounds=4").ran if name.startswith("round")] == ["round4"]
+    build = project.build("round4", "rounds=4")
+    assert build.ran == ["round4"], build.stderr

@@ -49,7 +49,9 @@ def outline(session: Session) -> dict[str, Box]:
     nodes = replay(session, world.graph.plan["specs"])
     boxes, behind = _folded(nodes)
     chosen = [name for target in request.targets for name in targets.named(target, request.here, world)]
-    goals = [one for name in chosen for one in (name, *behind.get(name, ()))] if chosen else list(boxes)
+    goals = [one for name in chosen for one in (name, *behind.get(name, ()))]
+    if not chosen:  # an op inside a cluster is in that cluster's box
+        goals = [name for name in boxes if name not in world.graph.plan["stand_ins"]]
 
     def edges(node: Node) -> list[Node]:
         box = boxes[node.name]

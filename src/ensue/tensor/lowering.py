@@ -99,6 +99,8 @@ class _Lowering:
             node.lowered = True
             if step not in self.clusters:
                 node.settings["default"] = False
+                if step.kind == "load" and "name" not in node.settings:
+                    node.settings["hidden"] = True  # its users map the file themselves
             elif self.reported[step] and node.settings.pop("hidden", False):
                 node.settings.setdefault("default", False)
 
@@ -145,7 +147,12 @@ class _Lowering:
             inside = f"in the cluster {self.ends[step].name}" if step in self.ends else ""
             return ", ".join(filter(None, (result, inside)))
         ops = [*self.reported[step], *([step] if step.kind not in ("save", "export") else [])]
-        shown = [one.name + f" -> {trees.described(one.outline)}" * (one.outline is not UNKNOWN) for one in ops]
-        if len(shown) > _NAMES_SHOWN:
-            shown[1:-_NAMES_SHOWN] = [f"{len(shown) - _NAMES_SHOWN - 1} more"]
-        return f"cluster of {'; '.join(shown)}" if self.reported[step] else result
+        text = f"cluster of {_listed(ops, ' -> ')}" if self.reported[step] else result
+        read = {one: None for member in self.clusters[step] for one in member.inputs if one.kind == "file"}
+        return f"{text}, from {_listed(list(read), ': ')}" if text and read else text
+
+
+def _listed(steps: list[Step], link: str) -> str:
+    if len(steps) > _NAMES_SHOWN:
+        return f"{_listed(steps[:1], link)}; {len(steps) - 4} more; {_listed(steps[-3:], link)}"
+    return "; ".join(one.name + f"{link}{trees.described(one.outline)}" * (one.outline is not UNKNOWN) for one in steps)
