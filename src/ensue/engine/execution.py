@@ -148,10 +148,12 @@ class Execution:
             ]
         for path, copy in report.rescued.items():
             if copy:
-                session.listener.say(f"{path} was there before '{node.name}' overwrote it: rescued to {copy}")
+                session.listener.say(
+                    f"{path} was there before '{node.name}' overwrote it: rescued to {os.path.abspath(copy)}"
+                )
         for _, path, _, _ in node.spec.outputs:
             world.files.forget(path)
-            if not error and not os.path.lexists(path) and not (self._options.get("wrap") and _appears(path)):
+            if not error and not os.path.lexists(path) and not (self._options.get("wrap") and appears(path)):
                 error = f"it did not make its output {path}"
         error = error or self._overlap(made)
         if harvest.edited and not self._options.get("effect"):
@@ -297,7 +299,7 @@ class Execution:
         session, node, world = self._session, self._node, self._world
         for path in undeclared:
             for reader in session.vain_reads.pop(path, ()):
-                if undeclared[path] != FOLDER and reader is not node and not world.graph.is_upstream(reader.name, node):
+                if undeclared[path] != FOLDER and reader is not node:
                     session.fail_late(reader, _lacks(reader.name, path, node.name))
         found = harvest.unmet(observed)
         for _, path in node.spec.inputs:
@@ -341,7 +343,7 @@ def _lacks(reader: str, path: str, maker: str) -> str:
     )
 
 
-def _appears(path: str) -> bool:
+def appears(path: str) -> bool:
     """On a network disk, a file that another machine made can seem missing until its folder is listed."""
     for _ in range(10):
         with contextlib.suppress(OSError):

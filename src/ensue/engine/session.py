@@ -234,6 +234,9 @@ class Session:
                     f"tasks are not traced ({self.untraced_because}), so only declared inputs, depfiles, programs and "
                     "the files that Python opens count"
                 )
+        self.start(node, job, execution, then)
+
+    def start(self, node: Node, job: Job, execution: Execution, then: Callable[[Report], None]) -> None:
         self.pool.submit(job, execution.imported.host if execution.imported else None, then)
 
     def has_idle_core(self) -> bool:

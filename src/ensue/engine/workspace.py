@@ -93,7 +93,7 @@ class Workspace:
 
     def rescue(self, path: str) -> None:
         self._move(path, target := paths.rescue_place(path, self._run))
-        self._say(f"{path} was in the way, and not as Ensue left it: rescued to {target}")
+        self._say(f"{path} was in the way, and not as Ensue left it: rescued to {os.path.abspath(target)}")
 
     def _move(self, path: str, target: str) -> None:
         import shutil

@@ -114,7 +114,7 @@ class Observer:
     def start(self, job: Job, search: list[str]) -> tuple[Recorder, Guard]:
         if job.epoch != self._epoch:
             self.forget()
-        kind, self._epoch = (job.kind == "command", job.env["PATH"], job.cwd, *job.ignore), job.epoch
+        kind, self._epoch = (job.kind == "command", *search, "", *job.ignore), job.epoch
         if kind not in self._memories:
             scope = Scope(self._site.root, [self._scratch, self._site.cache_dir], job.ignore, job.kind != "command")
             self._memories[kind] = Memory(scope, self.files)
