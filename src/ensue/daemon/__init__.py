@@ -2,7 +2,7 @@
 
     client ── server ── forks ── runner (one per call: the plain engine, with the caller's variables and streams)
                 ├── vigil ── watches   which paths need no new `lstat`
-                └── warm ── hosts      the decoded history, plan and digests; the imported build file
+                └── warm ── hosts      the decoded history and plan; the imported build file
 
 Nothing here decides anything. Each part only saves a plain run some loading, and proves itself current before use.
 """

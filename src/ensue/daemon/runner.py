@@ -18,7 +18,7 @@ from typing import Any, NoReturn
 from ensue.daemon.hosts import KeptHost
 from ensue.daemon.warm import Warm
 from ensue.engine.session import Session
-from ensue.execute.channel import Channel, close_all_but
+from ensue.execute.channel import Channel
 
 
 def become(
@@ -36,8 +36,6 @@ def become(
 
     try:
         gc.freeze()  # a collection would copy every page
-        kept = (warm.host.channel, warm.host.lifeline) if warm.host else ()
-        close_all_but(one.fileno() for one in (caller, server, *kept))
         if _take_over(question, caller):
             status = _guarded(lambda: command(warm.sessions(keep, lambda path: tell(("plan", path)))))
             os.closerange(0, 3)  # the caller's readers wait for the end of its streams

@@ -154,6 +154,8 @@ class Server:
         self._warm.refresh()
         mine, theirs = channels.pair()
         if not (pid := os.fork()):
+            for descriptor in (self._listener.fileno(), self._vigil.watches.descriptor, mine.fileno(), *self._runners):
+                os.closerange(descriptor, descriptor + 1)  # a long run must not keep them open after the server's end
             runner.become(question, caller, theirs, self._warm, command)
         theirs.close()
         mine.socket.settimeout(client.PATIENCE)

@@ -15,8 +15,6 @@ from ensue.engine.history import History
 from ensue.engine.planner import PLANS, Planner
 from ensue.engine.session import Session
 from ensue.fingerprint import certificate
-from ensue.fingerprint import files as digests
-from ensue.fingerprint.files import Files
 from ensue.fingerprint.signature import of_path
 from ensue.paths import HISTORY
 
@@ -56,12 +54,6 @@ class _ReadyPlan(Plan):
         return self._ready.pop(section) if section in self._ready else super().copy_of(section)
 
 
-class _ReadyFiles(Files):
-    def __init__(self) -> None:
-        super().__init__()
-        self._shard("")
-
-
 class Warm:
     def __init__(self) -> None:
         from ensue.trace.tracer import refusal
@@ -73,7 +65,6 @@ class Warm:
             self.plan_path = max(os.scandir(PLANS), key=os.path.getmtime).path
         self.plan: Stored | None = None
         self._signatures: dict[str, object] = {}
-        self._prefix: tuple[int, int] | None = None  # the size and checksum of the history file, as it was decoded
         self.refresh()
 
     def _has_changed(self, part: str, path: str) -> bool:
@@ -82,36 +73,16 @@ class Warm:
 
     def refresh(self) -> None:
         if self._has_changed("history", HISTORY):
-            self._follow_history()
-        if self._has_changed("digests", digests._MEMO):
-            self.files: Files = _ReadyFiles()
+            self.history = History()
+            _ = self.history.owners
         if self._has_changed("plan", self.plan_path):
             stored = Planner.read(self.plan_path)
             self.plan = stored and (_ReadyPlan(stored[0]), stored[1])
 
-    def _follow_history(self) -> None:
-        """Decode only what was appended, if the rest is as it was. The file may have been replaced or damaged."""
-        prefix, self._prefix = self._prefix, None
-        try:
-            with open(HISTORY, "rb", buffering=0) as file:
-                data = memoryview(file.read())
-        except OSError:
-            data = memoryview(b"")
-        if prefix and len(data) >= prefix[0] and ledger.crc32(data[: prefix[0]]) == prefix[1]:
-            self.history.refresh()
-        else:
-            prefix = 0, 0
-            self.history: History = History()
-        _ = self.history.owners
-        if not self._has_changed("history", HISTORY):
-            self._prefix = len(data), ledger.crc32(data[prefix[0] :], prefix[1])
-        else:  # it was written meanwhile, so what has been decoded is not known
-            del self._signatures["history"]
-
     def sessions(self, keep: Callable[[KeptHost], None], used: Callable[[str], None]) -> type[Session]:
         """Return the kind of session for a fork. It tells `keep` of a new host, and `used` of its plan's path."""
         warm = self
-        unused: dict[str, Any] = {"files": self.files, "history": self.history, self.plan_path: self.plan}
+        unused: dict[str, Any] = {"history": self.history, self.plan_path: self.plan}
 
         class WarmPlanner(KeepingPlanner):
             @staticmethod
@@ -121,11 +92,6 @@ class Warm:
                 return ready if ready and not warm._has_changed("plan", path) else Planner.read(path)
 
         class WarmSession(Session):
-            def new_files(self, by_mtime: Callable[[str], bool] | None) -> Files:
-                files: Files = unused.pop("files", None) or Files()
-                files.by_mtime = by_mtime
-                return files
-
             def new_history(self) -> History:
                 ready = unused.pop("history", None)
                 return ready if ready and not warm._has_changed("history", HISTORY) else History()
