@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import contextlib
 from collections import Counter
-from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple, cast
+from collections.abc import Iterable
+from typing import NamedTuple
 
 from ensue.engine import targets
 from ensue.engine.graph import Node, StaleExtension
@@ -23,10 +23,6 @@ class Box(NamedTuple):
     parent: str  # the box that added it
 
 
-def _ordered(goals: Iterable[Node], edges: Callable[[Node], Iterable[Node]]) -> list[Node]:
-    return cast("list[Node]", cast(Any, upstream)(goals, edges))
-
-
 def replay(session: Session, names: Iterable[str]) -> list[Node]:
     """Return these tasks, those that they need and those that they last returned; each after what it waits for."""
     graph = session.world.graph
@@ -40,7 +36,7 @@ def replay(session: Session, names: Iterable[str]) -> list[Node]:
                 node.awaited = graph.extend(node, session.extension_of(node)).name
         return [graph[name] for name in (*node.needs, node.awaited) if name]
 
-    return _ordered([graph[name] for name in names], edges)
+    return upstream([graph[name] for name in names], edges)
 
 
 def outline(session: Session) -> dict[str, Box]:
@@ -57,7 +53,7 @@ def outline(session: Session) -> dict[str, Box]:
         box = boxes[node.name]
         return [boxes[name].node for name in (box.parent, *box.needs) if name]
 
-    kept = _ordered([boxes[name].node for name in goals if name in boxes], edges)
+    kept = upstream([boxes[name].node for name in goals if name in boxes], edges)
     if chosen and not kept:
         raise Mistake(f"no task adds '{chosen[0]}' to the graph any more; `ensue graph` shows the tasks")
     return {node.name: boxes[node.name] for node in kept}
