@@ -90,7 +90,8 @@ class Vigil:
         wanted, watches = {folder[:2]: None for folder in folders}, self.watches
         self._groups = {key: group for key, group in self._groups.items() if key in wanted}
         self._listen()
-        busy = [key for key in wanted if key not in self._groups or self._groups[key].polled]
+        room = not watches.is_full()
+        busy = [key for key in wanted if key not in self._groups or (room and self._groups[key].polled)]
         for key in busy:
             group = self._group(*key)
             for index in group.polled:

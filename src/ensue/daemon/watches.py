@@ -69,14 +69,19 @@ class Watches:
             self._said.add(text)
             self._say(text)
 
+    def is_full(self) -> bool:
+        full = len(self._signatures) >= self._most
+        if full and self.descriptor >= 0:
+            self._notice(_NONE_LEFT)
+        return full
+
     def wants(self, signature: int) -> bool:
-        known = signature in self.alive or signature in self._unconfirmed or signature in self._refused
-        return self.descriptor >= 0 and not known
+        return not (signature in self.alive or signature in self._unconfirmed or signature in self._refused)
 
     def add(self, path: str) -> None:
         """Begin to watch a file, if that can be relied on. It counts as alive after `confirm`."""
-        if len(self._signatures) >= self._most:
-            return self._notice(_NONE_LEFT)
+        if self.is_full():
+            return
         try:
             stat = os.lstat(path)
         except OSError:
