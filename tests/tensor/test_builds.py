@@ -65,6 +65,17 @@ def test_a_cluster_runs_only_when_its_computation_or_data_changes(project):
     assert re.search(r"ensuefile.py:\d+: the op 'error' \(ensuefile.py:\d+\).*\(4, 2\).*\(5, 7\)", project.error("run"))
 
 
+def test_a_cached_executable_that_calls_lapack_runs_in_a_new_process(project):
+    project.declare("""
+        import jax.numpy as jnp
+        import numpy as np
+        from ensue import tensor
+
+        tensor.op(jnp.linalg.inv)(np.float32([[param("k", 2)]]))
+    """)
+    assert [project.value("inv", f"k={k}") for k in (2, 4)] == [[[0.5]], [[0.25]]]
+
+
 def test_python_that_a_program_calls_back_counts(project):
     project.declare("""
         import jax

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import dataclasses
 import os
 import pickle
 from typing import Any
@@ -35,6 +36,8 @@ def execute(data: bytes, arrays: list[Any], settings: dict[str, Any]) -> list[An
     key = of_data(("executable/1", of_bytes(data), _machine(devices), sorted(settings.items())))
     with jax.enable_x64(trees.is_wide(_shapes((*exported.in_avals, *exported.out_avals)))):
         compiled = _fetched(store, key, devices)
+        if compiled is not None and _has_custom_calls(exported):
+            _lowered(exported, devices)  # which loads LAPACK's routines; without them the executable crashes
         if compiled is None:
             compiled = _compiled(exported, devices)
             _keep(store, key, compiled)
@@ -67,12 +70,24 @@ def donated(exported: Exported, platform: str) -> tuple[int, ...]:
     return tuple(chosen)
 
 
+def _has_custom_calls(exported: Exported) -> bool:
+    return b"custom_call" in exported.mlir_module_serialized
+
+
 def _compiled(exported: Exported, devices: list[Any]) -> Any:
+    return _lowered(exported, devices).compile()
+
+
+def _lowered(exported: Exported, devices: list[Any]) -> Any:
+    if not _has_custom_calls(exported):
+        # For any program marked "cpu" JAX imports SciPy's LAPACK, which takes longer than compiling a small one.
+        anywhere = (jax.export.DisabledSafetyCheck.platform(),)
+        exported = dataclasses.replace(exported, platforms=("any",), disabled_safety_checks=anywhere)
     options: dict[str, Any] = {"donate_argnums": donated(exported, devices[0].platform)}
     if len(devices) > 1:
         options = {"out_shardings": sharding.layout(devices)}
     jitted = jax.jit(exported.call, keep_unused=True, **options)
-    return jitted.lower(*trees.abstract(_shapes(exported.in_avals))).compile()
+    return jitted.lower(*trees.abstract(_shapes(exported.in_avals)))
 
 
 def _fetched(store: Store, key: str, devices: list[Any]) -> Any:

@@ -63,7 +63,7 @@ class Graph:
         self._known: dict[str, Step] = {}
         # Only a gradient or an export can need what lies above a handle that was planned earlier.
         self._deep = any(node.kind in ("grad", "export") for node in nodes)
-        for handle in upstream(nodes, self._edges):
+        for handle in upstream(list[Handle](nodes), self._edges):
             if handle.ident not in self._known:
                 self._known[handle.ident] = self._step_for(handle)
             self._known[handle.ident].handles.append(handle)
