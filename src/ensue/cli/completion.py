@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import io
-import marshal
 import os
 import re
 import shlex
 from argparse import SUPPRESS, ArgumentParser
 from importlib import import_module
 
-from ensue import ledger, paths
+from ensue import paths
 from ensue.cli.commands import COMMANDS
+from ensue.engine.graph import PLANS, Plan
+from ensue.engine.history import History
+from ensue.errors import EnsueError
+from ensue.shelf import Shelf
 
 SCRIPTS = {
     "bash": """\
@@ -130,23 +133,17 @@ def _tasks(start: str) -> list[str]:
     if (root := paths.find_root(os.getcwd())) is None:
         return []
     os.chdir(root)
-    try:
-        plans = sorted(os.scandir(f"{paths.STATE}/plans"), key=lambda plan: -plan.stat().st_mtime_ns)
-    except OSError:
-        return []
-    for frames in (ledger.read(plan.path) for plan in plans):
-        if frames and not marshal.loads(frames[0]["goal"]):  # one with a goal is a script's
-            specs, hidden, stand_ins, params = (
-                marshal.loads(frames[0][section]) for section in ("specs", "hidden", "stand_ins", "params")
-            )
-            names = [name for name in specs if name not in hidden]
-            return [*names, *stand_ins, *_added(start, specs), *(name + "=" for name in params)]
+    with contextlib.suppress(OSError, EnsueError):
+        for entry in sorted(os.scandir(PLANS), key=lambda entry: -entry.stat().st_mtime_ns):
+            plan = Plan(Shelf(entry.path), {"observed": {}, "stamp": ""})
+            if plan.shelf.head and not plan["goal"]:  # one with a goal is a script's
+                names = [name for name in plan["specs"] if name not in plan["hidden"]]
+                added = _added(start, plan["specs"])
+                return [*names, *plan["stand_ins"], *added, *(name + "=" for name in plan["params"])]
     return []
 
 
-def _added(start: str, planned: dict[str, bytes]) -> list[str]:
-    from ensue.engine.history import History
-
+def _added(start: str, planned: dict[str, int]) -> list[str]:
     history = History()
     others = [name for name in history.tables["task"] if name.startswith(start) and name not in planned]
     records = ((name, history.record(name)) for name in others if name.partition("[")[0] != "gather")

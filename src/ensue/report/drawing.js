@@ -156,7 +156,7 @@ function timeline(canvas, bars, total, choose) {
     for (const task of [...visible, ...visible.filter(one => one.outcome === "failed")]) {
       const [x, y, long, thick] = place(task);
       pen.fillStyle = colour(task.outcome);
-      pen.fillRect(x, y, long, thick);
+      pen.fillRect(x, y, Math.max(long, task.outcome === "failed" ? 5 : 0), thick);
       if (thick < 14 || long < 34) continue;
       pen.save();
       pen.beginPath();
