@@ -353,3 +353,26 @@ def test_a_script_runs_handles_and_names(project):
             print("return the handles" in str(failure))
     """)
     assert said == "4 10 4\na b {'k': PosixPath('a')}\nTrue\n"
+
+
+def test_a_warning_does_not_make_comments_count_but_asking_for_the_source_does(project):
+    project.declare("""
+        import inspect, warnings
+
+        @task
+        def careful():
+            warnings.warn("look out")
+            return len(inspect.stack()) > 0
+
+        def model():
+            return 1  # first
+
+        @task
+        def quote():
+            return inspect.getsource(model)
+
+        careful(), quote()
+    """)
+    assert "look out" in project.build().stderr
+    project.replace("ensuefile.py", "# first", "# second")
+    assert project.build().ran == ["quote"]

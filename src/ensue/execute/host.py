@@ -14,7 +14,6 @@ from __future__ import annotations
 import _signal as signal  # type: ignore[import-not-found]
 import atexit
 import gc
-import inspect  # noqa: F401  (every task needs it; imported here it costs once)
 import marshal
 import os
 import sys

@@ -9,6 +9,9 @@ While the build file is imported, each observation falls in a phase:
 
 from __future__ import annotations
 
+import functools
+import inspect
+import linecache
 import os
 import sys
 from collections.abc import Callable
@@ -48,6 +51,7 @@ class Inside:
         current.quietly, current.project_refs = self.quietly, self.project_refs
         self.modules.install()
         self._watch_imports()
+        self._excuse_tracebacks()
         self.enter("import")
 
     def audit(self, job: Job) -> None:
@@ -127,6 +131,31 @@ class Inside:
 
         self.modules.owns = owns_quietly  # type: ignore[method-assign,assignment]
         bootstrap._find_spec, bootstrap._load_unlocked = find_spec, load_module
+
+    def _excuse_tracebacks(self) -> None:
+        """A warning or a look at the stack reads the project's source, which must not make its comments count."""
+
+        def muted(function: Any, is_excused: Callable[[Any], bool]) -> Any:
+            @functools.wraps(function)
+            def call(*args: Any, **options: Any) -> Any:
+                if args and not is_excused(args[0]):
+                    return function(*args, **options)
+                return self.quietly(lambda: function(*args, **options))
+
+            return call
+
+        @functools.wraps(source_lines := inspect.getsourcelines)
+        def counted(target: Any) -> Any:
+            found = source_lines(target)
+            if self.phase == "task" and (path := inspect.getsourcefile(inspect.unwrap(target))) in self.modules.sources:
+                open(str(path), "rb").close()  # the task asked for the text itself
+            return found
+
+        for name in ("updatecache", "checkcache"):
+            setattr(linecache, name, muted(getattr(linecache, name), self.modules.sources.__contains__))
+        for name in ("getsourcefile", "getmodule"):
+            setattr(inspect, name, muted(getattr(inspect, name), lambda _: True))
+        inspect.getsourcelines = counted  # type: ignore[assignment]
 
     @staticmethod
     def _random_state(name: str) -> str:
