@@ -1,7 +1,7 @@
 """Time Ensue beside Ninja, Make and doit, with two jobs each, and print a Markdown table.
 
 Usage: python benchmarks/engine.py [SECTION...]; the sections are the functions in SECTIONS. Tracing and caching are on.
-Each tool has its own copy of the project. Tools take turns, and each figure is the median wall time of the whole command.
+Each tool has its own copy of the project. Tools take turns, and a figure is the whole command's median wall time.
 """
 
 import hashlib

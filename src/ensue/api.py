@@ -44,6 +44,8 @@ def run(
     named = isinstance(target, str)
     if named and not os.path.isfile(f"{place}/{paths.BUILD_FILE}"):
         raise Mistake(f"there is no {paths.BUILD_FILE} in {place} to find '{target}' in; pass a handle instead")
+    if callable(target):
+        raise Mistake(f"ensue.run takes a handle, not the function {target!r}; call it first, with its arguments")
     if not all(isinstance(key, Handle | str) for key in feed or ()):
         raise Mistake("the keys of feed are handles or names of tasks")
     goal = None if named else target if isinstance(target, Handle) else gather(target)
@@ -51,7 +53,9 @@ def run(
     given = {name: str(value) for name, value in (params or {}).items()}
     answer = _ask(place, ((target,) if named else (), given, sent, named), quiet)
     if "error" in answer:
-        raise TaskFailed(answer["error"], answer["mistake"]) if answer["failed"] else Mistake(answer["error"])
+        if not answer["failed"]:
+            raise Mistake(answer["error"])
+        raise TaskFailed(answer["error"], answer["mistake"], answer.get("shown", False))
     found = {name: _load(place, *result) for name, result in answer["results"].items()}
     several = named and (len(found) != 1 or "*" in target or "?" in target)
     return found if several else next(iter(found.values()))

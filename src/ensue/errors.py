@@ -20,11 +20,14 @@ class Unstorable(EnsueError):
 
 
 class TaskFailed(EnsueError):
-    """`ensue.run` could not make what was asked for. `mistake` says that the task raised `Mistake`."""
+    """`ensue.run` could not make what was asked for.
 
-    def __init__(self, message: str, mistake: bool = False) -> None:
+    `mistake` says that the task raised `Mistake`, and `shown` that the run has already printed the message.
+    """
+
+    def __init__(self, message: str, mistake: bool = False, shown: bool = False) -> None:
         super().__init__(message)
-        self.mistake = mistake
+        self.mistake, self.shown = mistake, shown
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

@@ -101,7 +101,8 @@ def test_retries(project):
 
 def test_a_stopped_task_has_time_to_save(project):
     project.declare("""
-        sh("trap 'sleep 0.2; echo saved > ../saved; touch o; exit 0' TERM; sleep 60 & wait", o=out("o")).options(timeout=1)
+        text = "trap 'sleep 0.2; echo saved > ../saved; touch o; exit 0' TERM; sleep 60 & wait"
+        sh(text, o=out("o")).options(timeout=3)
     """)
     assert "timeout" in project.build(status=1).why("o") and project.read("../saved") == "saved\n"
 

@@ -93,9 +93,11 @@ def list_tasks(argv: list[str]) -> int:
                 outputs = ", ".join(path for _, path, _, _ in spec.outputs if path != name)
                 notes = [spec.where, "(only when named)" * (name not in defaults), outputs and f"-> {outputs}"]
                 rows.append((name, "  ".join(filter(None, notes))))
-        for name in names or session.history.tables["task"]:
-            if name not in plan["specs"] and (root := targets.planned_ancestor(name, world)):
-                rows.append((name, f"added by {root}"))
+        if any(name not in plan["specs"] for name in session.history.tables["task"]):
+            from ensue.report.outline import replay
+
+            added = [node for node in replay(session, plan["specs"]) if node.parent and node.shown_as]
+            rows += [(node.name, f"added by {node.parent}") for node in added if not names or node.name in names]
         rows += [] if names else [(f"{name}={value}", "parameter") for name, value in plan["params"].items()]
     width = min(max((len(name) for name, _ in rows), default=0), 48)
     sys.stdout.write("".join(f"{printable(name):<{width}}  {printable(about)}\n" for name, about in rows))

@@ -64,7 +64,12 @@ def _perform(question: tuple[Any, ...], quiet: bool, call: bytes, check: certifi
                 listener.flush()
     if failed := [node for node in session.nodes if node.error]:
         text = "\n".join(f"'{node.name}' failed: {node.error}" for node in failed)
-        return {"error": failed[0].error if quiet else text, "failed": True, "mistake": failed[0].mistake}
+        return {
+            "error": failed[0].error if quiet else text,
+            "failed": True,
+            "mistake": failed[0].mistake,
+            "shown": not quiet,
+        }
     if not session.ok or not session.answers:
         raise EnsueError("the run was interrupted" if session.stopping else "the task is no longer in the graph")
     return {"results": session.answers}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
-from ensue import paths, settings
+from ensue import settings
 from ensue.errors import Mistake
 from ensue.store.gocache import GoCache
 from ensue.store.local import Store
@@ -19,7 +19,8 @@ def main(argv: list[str]) -> int:
         return 0
     if argv or sys.stdin.isatty():
         raise Mistake(USAGE)
-    chosen = _settings()
+    # `go build` promises to trust nothing in a checkout, whose settings could name a program or where the token goes.
+    chosen = settings.load(None)
     store = Store(chosen.cache_dir, chosen.cache_size, grain=60)
     try:
         cache = GoCache(chosen, store, sys.stdout.fileno(), _warn)
@@ -41,21 +42,6 @@ def main(argv: list[str]) -> int:
             keep_bounded(store)
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Go waits for the pipe, not for the process.
     return 0
-
-
-def _settings() -> settings.Settings:
-    root = paths.find_root(os.getcwd())
-    chosen = settings.load(root)
-    if not chosen.remote or os.environ.get("ENSUE_REMOTE") or not root:
-        return chosen
-    if chosen.remote.startswith("prog:"):  # `go build` promises to run nothing that a checkout supplies.
-        _warn("a 'prog:' remote in the project's settings is not used for Go; set it in ENSUE_REMOTE")
-        return chosen._replace(remote="")
-    return (
-        chosen
-        if ":" in chosen.remote
-        else chosen._replace(remote=os.path.join(root, os.path.expanduser(chosen.remote)))
-    )
 
 
 def _warn(message: str) -> None:

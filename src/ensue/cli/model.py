@@ -50,7 +50,7 @@ def main(argv: list[str]) -> int:
     try:
         result = ensue.run(handles, root=root)[0]
     except TaskFailed as failure:
-        if "' failed: " not in str(failure):
+        if not failure.shown:
             raise
         return 2 if failure.mistake else 1  # The run has shown the task's message.
     if given.json:

@@ -221,6 +221,7 @@ class Execution:
         declared = {path for _, path, _, _ in node.spec.outputs}
         if undeclared := {path: state for path, state in bundle.outputs.items() if path not in declared}:
             session.history.journal(node.name, undeclared)
+        session.history.catch_up()
         world.files.expire(self._given)
         world.view(node)
         moved = harvest.moved

@@ -114,6 +114,7 @@ class Harvest:
             {_through(path, aliases): before for path, before in report.written.items()} if aliases else report.written
         )
         own = self._sort_writes(written, report.rescued, kept, tokens)
+        _note_orphans(tokens, world)
         above = {folder for path in self._declared for folder in paths.parents(path)}
         project: Tokens = {}
         outside: Tokens = {}
@@ -227,6 +228,16 @@ class Harvest:
             if key[0] == "r" and state == UNKNOWN and (maker := self._world.stranger(key[1:])):
                 return key[1:], maker
         return None
+
+
+def _note_orphans(tokens: Tokens, world: World) -> None:
+    """Listings leave orphans out, but the task has seen them, which a clean run would not. So they count as read."""
+    met = []
+    for key, token in tokens.items():
+        if key[0] in "sd" and key[1] != "/":
+            met += [key[1:]] if key[0] == "s" else [paths.child(key[1:], one.rstrip("/")) for one in token or ()]
+    for path in filter(world.is_orphan, met):
+        tokens.setdefault("r" + path, world.files.fresh(path)[1])
 
 
 def _covered(path: str, given: set[str]) -> bool:

@@ -35,18 +35,24 @@ class History:
         self._owners: dict[str, str] | None = None
         self._shelf: Shelf | None = None
         self._shelved_owns: Row | None = None  # until it is needed
+        self._touched: set[str] = set()
         self._writer = -1
         self._inode = self._parsed = self._size = self._frames = 0
         self.refresh()
         self.shared = False
 
     def refresh(self) -> set[str]:
-        """Take in what others have appended, and return the tasks that they have touched."""
+        """Take in what others have appended, and return the tasks that they have touched since the last call."""
+        self.catch_up()
+        touched, self._touched = self._touched, set()
+        return touched
+
+    def catch_up(self) -> None:
+        """Workers journal a file before it is created, so after this every file that has been seen has its owner."""
         try:
             stat = os.stat(HISTORY)
         except OSError:
-            return set()
-        touched: set[str] = set()
+            return
         if self._shelf is None or stat.st_ino != self._inode or stat.st_size < self._size:
             self._open()
         assert self._shelf
@@ -55,9 +61,8 @@ class History:
             for frame in frames:
                 if self.run and frame.get("by") != self.run:
                     self.shared = True
-                    touched.update(frame.get("task", ()), frame.get("left", ()))
+                    self._touched.update(frame.get("task", ()), frame.get("left", ()))
                 self._apply(frame)
-        return touched
 
     def _open(self) -> None:
         self._shelf = shelf = Shelf(HISTORY)

@@ -36,6 +36,7 @@ class Schedule:
         self._held: dict[Node, tuple[Shape, list[str]]] = {}
         self._paused: list[Node] = []
         self._running: dict[Node, None] = {}
+        self._culprits: dict[Node, Node] = {}  # the failed task behind one that has no result
         self._followers: dict[Node, list[Node]] = {}  # those whose steps wait for this one's
         self._queued = self._futures = self._count = self._finished = 0
         self._work = self._next_tick = 0.0
@@ -166,7 +167,8 @@ class Schedule:
                 [f"it needs '{blocker.name}', which {blocker.outcome.partition('-')[0]} run"],
             )
         else:
-            node.outcome, node.reasons = "skipped", [f"it needs '{blocker.name}', which did not succeed"]
+            self._culprits[node] = culprit = self._culprits.get(blocker, blocker)
+            node.outcome, node.reasons = "skipped", [f"it needs '{culprit.name}', which did not succeed"]
 
     def _life(self, node: Node) -> Steps:
         """Bring a task up to date, and then the tasks that it returns."""
@@ -192,6 +194,8 @@ class Schedule:
             goal.waiters.append(node)
             yield ...
         node.source, node.broken = goal.source, goal.broken
+        if goal.broken:
+            self._culprits[node] = self._culprits.get(goal, goal)
 
     def _resume(self, node: Node, answer: Any) -> None:
         session = self._session

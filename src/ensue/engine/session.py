@@ -176,6 +176,8 @@ class Session:
             schedule.run()
             for name in self.chosen if self.request.values and not self.stopping else ():
                 node = self.world.graph.nodes.get(name)
+                if node and node.parent and not node.shown_as and len(self.chosen) > 1:
+                    continue
                 if node and node.done and not node.broken and self.result_of(node) is None:
                     schedule.redo(node.source)
                     schedule.run()

@@ -188,7 +188,7 @@ class Workspace:
                 with contextlib.suppress(OSError):
                     os.unlink(path)
         for path, mode in sorted(entry.modes.items(), reverse=True):
-            if path in wanted:
+            if path in wanted or entry.outputs.get(path) == FOLDER:  # a folder may have been opened up on the way
                 os.chmod(path, mode & 0o777)
         self._restore_log(node, entry)
         return True

@@ -98,8 +98,6 @@ class World:
         """What the viewer, or a task not upstream of it, makes is left out; and so is a folder with only that in it."""
         makers, node = self.graph.makers, self.viewer
         maker = self.maker(path)
-        if maker and self._is_orphan(maker):  # it stays until `clean --orphans`, so a clean run would not find it
-            maker = None
         if not is_folder:
             return maker is not None and not (node and self.graph.is_upstream(maker, node))
         names = [*makers.folders.get(path, ()), *([maker] if maker else ())]
@@ -107,8 +105,10 @@ class World:
             return False
         return next(self.visible(path, self.listing(path) or ()), None) is None
 
-    def _is_orphan(self, name: str) -> bool:
-        """Tell whether a task is surely gone: the plan lacks it, and so does whatever task once added it."""
+    def is_orphan(self, path: str) -> bool:
+        """Tell whether a path's maker is surely gone: the plan lacks it, and so does whatever task once added it."""
+        if not (name := self.maker(path)):
+            return False
         ancestor, seen = name, set()
         while ancestor and ancestor not in self.graph and ancestor not in seen:
             seen.add(ancestor)
@@ -119,6 +119,8 @@ class World:
 
     def visible(self, folder: str, entries: tuple[str, ...]) -> Iterator[str]:
         ignored = self.ignored()
+        if entries:
+            self.history.catch_up()
         for entry in entries:
             path = paths.child(folder, entry.rstrip("/"))
             if not (paths.ignored_by_name(path) or ignored(path) or self.hidden(path, entry[-1] == "/")):

@@ -23,6 +23,7 @@ class Guard:
         }
         self._kept = set(job.kept)
         self._created: list[str] = []
+        self._edits = False
         self._copies: dict[str, tuple[str, int]] = {}
 
     def _in_output_folder(self, path: str) -> str | None:
@@ -41,6 +42,8 @@ class Guard:
                 self._journal({mine or path: UNKNOWN})
         elif mine and mine not in self._kept and mine not in self._declared:
             self._rescue(mine, stat)
+        elif not mine and path[0] != "/" and path not in self._kept:
+            self._edits = True
 
     def _rescue(self, path: str, stat: os.stat_result) -> None:
         import shutil
@@ -84,6 +87,8 @@ class Guard:
 
     def abandon(self) -> None:
         """The engine has died: leave the states of what the task made, so that it is not taken for the user's."""
+        if self._edits:  # what it made may be all that is left of a source, so let that be rescued
+            return
         states = {path: self._files.fresh(path)[1] for path in (*self._created, *self._declared)}
         self._journal({path: state for path, state in states.items() if state != MISSING})
 

@@ -78,8 +78,8 @@ def _serve(inside: Inside, requests: Channel, traced: bool) -> NoReturn:
             channel.close()
             os.setpgid(0, 0)
             job, inside.site = Job._make(request[0]), Site._make(request[1])
-            inside.audit(job)
             _reopen(shared)
+            inside.audit(job)
             function.run(inside, job, request[2])
         return pid
 

@@ -52,6 +52,8 @@ def caller() -> str:
     frame = sys._getframe(1)
     while frame.f_back and frame.f_code.co_filename.startswith(PACKAGE + "/"):
         frame = frame.f_back
+    if "get_ipython" in frame.f_globals and not os.path.exists(frame.f_code.co_filename):
+        return f"line {frame.f_lineno} of a cell"
     return f"{frame.f_code.co_filename.removeprefix(current.root + '/')}:{frame.f_lineno}"
 
 

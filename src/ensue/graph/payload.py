@@ -46,9 +46,10 @@ def receive(data: bytes, declared: list[Handle]) -> tuple[list[Handle], Handle |
             for one in handles
             if (names[one.ident] == which if isinstance(which, str) else one.ident == which.ident)
         ]
+        if not same and isinstance(which, str):
+            raise Mistake(f"there is no task '{which}' to feed here.{suggestion(which, names.values())}")
         if not same:
-            name = which if isinstance(which, str) else which.label
-            raise Mistake(f"there is no task '{name}' to feed here.{suggestion(name, names.values())}")
+            raise Mistake(f"'{which.label}' is fed, but the target does not need it; feed the handle that it was given")
         targets += [(one, stand_in.arguments, names[one.ident]) for one in same]
     for handle, arguments, name in targets:
         if handle.arguments.outputs and any(_takes_path_of(handle, other) for other in handles):

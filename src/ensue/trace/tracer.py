@@ -185,6 +185,8 @@ class Tracer:
         follow = not flags & os.O_NOFOLLOW
         if flags & (_O_PATH | os.O_DIRECTORY):
             recorder.look("s", path, follow)
+            if not os.access(path, os.R_OK) and os.path.isdir(path):  # refused, so no listing will follow
+                recorder.listed(0, os.path.realpath(path))
         elif flags & _WRITING:
             recorder.asked = None
             recorder.write(path, flags)
