@@ -48,5 +48,9 @@ def request_of(words: list[str], here: str, **more: Any) -> Request:
 
 def session_for(request: Request, listener: Listener, **flags: Any) -> Session:
     """The flags that were given override the settings."""
-    found = settings.load(os.getcwd())
-    return new_session(found._replace(**{name: value for name, value in flags.items() if value}), request, listener)
+    found = settings.load(os.getcwd())._replace(**{name: value for name, value in flags.items() if value})
+    if found.cluster and isinstance(new_session, type):  # `--watch` has a function, which sees to this itself
+        from ensue.cluster import session_class
+
+        return session_class(found.cluster)(found, request, listener)
+    return new_session(found, request, listener)

@@ -1,0 +1,84 @@
+"""Which schedulers and workers are used, and what is said of the others."""
+
+import select
+import socket
+import subprocess
+
+import pytest
+from cluster.parts import line_of
+from sharing.parts import needs
+
+from ensue.cluster.address import checked
+from ensue.errors import Mistake
+
+TOUCH = 'sh("touch {dst}", dst=out("build/done"))'
+
+
+@pytest.mark.parametrize("address", ["127.0.0.1:1", "tcp://localhost:1/", "TCP://[::1]:1", "tls://login.example:1"])
+def test_loopback_and_tls_addresses_are_taken(address):
+    assert checked(address).startswith(("tcp://", "tls://")) and checked(address).endswith(":1")
+
+
+@pytest.mark.parametrize(
+    ("address", "complaint"),
+    [
+        ("192.0.2.1:8786", "TLS"),
+        ("tcp://localhost.example:8786", "TLS"),
+        ("tcp://127.0.0.1.example:8786", "TLS"),
+        ("tcp://127.0.0.1", "not a scheduler's address"),
+        ("tcp://127.0.0.1:port", "not a scheduler's address"),
+        ("http://127.0.0.1:8787/status", "not a scheduler's address"),
+        ("tcp://me:sesame@127.0.0.1:1", "not a scheduler's address"),
+    ],
+)
+def test_other_addresses_are_refused(address, complaint):
+    with pytest.raises(Mistake, match=complaint) as refusal:
+        checked(address)
+    assert "sesame" not in str(refusal.value)
+
+
+def test_plain_tcp_off_loopback_is_refused_before_connecting(project):
+    project.declare(TOUCH)
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        # 0.0.0.0 is not a loopback address, yet it would lead to this socket.
+        assert "TLS" in project.error("run", "--cluster", f"tcp://0.0.0.0:{server.getsockname()[1]}")
+        assert not select.select([server], [], [], 0)[0]
+
+
+def test_an_unreachable_scheduler_and_a_missing_extra_are_explained(project):
+    project.declare(TOUCH)
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{closed.getsockname()[1]}"
+        assert f"cannot reach the Dask scheduler at {address}" in project.error("run", "--cluster", address)
+        absent = project.write("../absent/distributed.py", "raise ModuleNotFoundError(name='distributed')")
+        assert "extra 'cluster'" in project.error("run", "--cluster", address, PYTHONPATH=str(absent.parent))
+
+
+def test_a_worker_of_another_version_is_refused_and_a_lost_scheduler_fails_the_run(project, own_cluster, tmp_path):
+    project.write("../old/ensue/__init__.py", "__version__ = '0.0.0'")
+    cluster = own_cluster().add("antique", PYTHONPATH=str(tmp_path / "old"))
+    project.declare(f'sh("echo $$ > {tmp_path}/pid; sleep 600", dst=out("build/never"))')
+    said = project.error("run", "--cluster", cluster.address)
+    assert "'antique'" in said and "Ensue 0.0.0" in said
+
+    run = project.spawn("run", "--cluster", cluster.add("modern").address)
+    line_of(tmp_path / "pid")
+    cluster.scheduler.kill()
+    said = run.communicate(timeout=60)[1]
+    assert "'antique'" in said and "left out" in said
+    assert run.returncode == 1 and "has gone" in said and "Traceback" not in said
+
+
+@needs("openssl")
+def test_tls(project, own_cluster, tmp_path):
+    request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key.pem -out cert.pem -subj /CN=me"
+    subprocess.run(["openssl", *request.split()], cwd=tmp_path, check=True, capture_output=True)
+    files = {"CA_FILE": "cert.pem"}
+    for role in ("CLIENT", "SCHEDULER", "WORKER"):
+        files |= {f"{role}__CERT": "cert.pem", f"{role}__KEY": "key.pem"}
+    variables = {f"DASK_DISTRIBUTED__COMM__TLS__{name}": str(tmp_path / file) for name, file in files.items()}
+    cluster = own_cluster("--protocol", "tls", **variables).add("one")
+    project.declare(TOUCH)
+    assert "certificates" in project.error("run", "--cluster", cluster.address)
+    assert project.build("--cluster", cluster.address, **variables).ran == ["build/done"]

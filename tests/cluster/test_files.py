@@ -1,0 +1,192 @@
+"""What travels to a worker, and what comes back."""
+
+import os
+
+from scratch import eventually
+
+
+def test_tasks_run_elsewhere_and_their_results_are_cached_as_ever(remote):
+    remote.write("in.txt", "abc")
+    remote.write("lib/__init__.py", "")
+    remote.write("lib/sizes.py", "def of(path):\n    return len(path.read_text())\n")
+    remote.write("parts/a.txt", "")
+    remote.write("parts/b.txt", "")
+    remote.declare("""
+        PARTS = len(glob("parts/*.txt"))
+
+        @task
+        def measure(text):
+            from lib import sizes
+            return [sizes.of(text), PARTS, os.stat(".").st_ino, "x" * 10_000]
+
+        @task
+        def double(number):
+            return 2 * number
+
+        @task
+        def total(found):
+            return [double(found[0]), found[1], found[2], len(found[3])]
+
+        total(measure(sh("cat {src} {src} > {dst}", src=Path("in.txt"), dst=out("build/twice"))))
+    """)
+    size, parts, folder, length = remote.value("total")
+    assert (size, parts, length) == (12, 2, 10_000) and folder != remote.root.stat().st_ino
+    assert remote.build().rested
+
+    (remote / "build/twice").unlink()
+    remote.replace("lib/sizes.py", "len(", "1 + len(")
+    again = remote.build()
+    assert again.restored == ["build/twice"] and "measure" in again.ran and remote.read("build/twice") == "abcabc"
+
+
+def test_a_task_runs_again_with_what_it_asked_for_and_is_sent_that_next_time(remote, cluster, tmp_path):
+    remote.write("read.txt", "one")
+    remote.write("flag", "")
+    remote.write("listed/deep/a.txt", "")
+    remote.write("real/linked.txt", "linked")
+    remote.write("local.cfg", "ignored")
+    remote.write("unrelated.key", "never asked for")
+    (remote / "link").symlink_to(remote / "real")
+    (tmp_path / "beside.txt").write_text("beside")
+    remote.declare(f"""
+        sh('''echo >> {tmp_path}/tries
+              (cat read.txt link/linked.txt ../beside.txt local.cfg || true; test -e flag && echo flagged
+               find listed -type f || true) > {{dst}}''', dst=out("build/seen")).options(ignore=["*.cfg"])
+    """)
+    first = remote.build()
+    assert remote.read("build/seen") == "onelinkedbesideignoredflagged\nlisted/deep/a.txt\n"
+    assert "No such file" not in first.stderr and not cluster.holders(b"never asked for")
+    remote.write("local.cfg", "")
+    assert remote.build().rested
+
+    (tmp_path / "tries").unlink()
+    remote.write("listed/deep/b.txt", "")
+    assert "listed/deep" in remote.build().why("build/seen") and "b.txt" in remote.read("build/seen")
+    assert (tmp_path / "tries").read_text().count("\n") <= 2  # the ignored file is on no record
+
+
+def test_files_that_are_found_one_by_one_do_not_cost_a_try_each(remote, tmp_path):
+    for number in range(60):
+        remote.write(f"chain/{number}.txt", str(number + 1))
+    remote.declare(f"""
+        sh("echo >> {tmp_path}/tries; n=0; while test -e chain/$n.txt; do read n < chain/$n.txt || true; done; echo $n > {{dst}}",
+           dst=out("build/end"))
+    """)  # noqa: E501
+    remote.build()
+    assert remote.read("build/end") == "60\n" and (tmp_path / "tries").read_text().count("\n") < 6
+
+
+def test_all_that_a_task_makes_comes_back_and_is_its_own(remote):
+    remote.write("site/index", "by hand")
+    remote.write("site/other", "not the task's")
+    remote.declare("""
+        sh('''echo page > {site}/index; mkdir -p {site}/empty build/notes; ln -s index {site}/link
+              echo same | tee {site}/a > build/notes/undeclared; chmod 750 {site}/a
+              head -c 20000000 /dev/zero > {site}/large''', site=out_dir("site"))
+    """)
+
+    def is_whole():
+        assert remote.read("site/link") == "page\n" and os.readlink(remote / "site/link") == "index"
+        assert remote.read("site/a") == remote.read("build/notes/undeclared") == "same\n"
+        assert (remote / "site/a").stat().st_mode & 0o777 == 0o750 and (remote / "site/empty").is_dir()
+        return (remote / "site/large").stat().st_size == 20_000_000
+
+    assert remote.build().ran == ["site"] and is_whole() and remote.rescued() == ["by hand"]
+    remote.ensue("clean", ENSUE_CLUSTER="")
+    assert os.listdir(remote / "site") == ["other"] and not (remote / "build/notes").exists()
+    assert remote.build().restored == ["site"] and is_whole()
+
+
+def test_nothing_comes_back_that_a_task_may_not_own(remote, tmp_path):
+    remote.write("source.txt", "mine")
+    remote.declare(f"""
+        sh("echo edit >> source.txt; touch {{dst}}", dst=out("build/edits"))
+        sh("mkdir -p .git/hooks; touch .git/hooks/pre-commit {{dst}}", dst=out("build/git"))
+        sh("touch ../escaped {{dst}}", dst=out("build/above"))
+        sh("touch {{dst}}", dst=out("{tmp_path}/absolute")).options(name="absolute")
+
+        @task
+        def where():
+            return Path("source.txt").resolve()
+
+        where()
+    """)
+    run = remote.build("-k", status=1)
+    assert run.failed == ["absolute", "build/edits", "build/git", "where"]
+    assert "source.txt, which is not its output" in run.why("build/edits") and "shared_disk" in run.why("absolute")
+    assert remote.read("source.txt") == "mine" and not (remote / ".git").exists()
+    assert not (tmp_path / "escaped").exists() and not (tmp_path / "absolute").exists()
+
+
+def test_a_worker_keeps_what_it_was_sent_but_no_secret(remote, cluster):
+    remote.write("data.txt", "sent once")
+    remote.declare("""
+        sh("cat {src} > {dst}; echo {key} | tee -a {dst}", src=Path("data.txt"), key=env("KEY", secret=True),
+           dst=out("build/a")).options(cpus=2)
+    """)
+    run = remote.build(KEY="hunter2")
+    assert remote.read("build/a") == "sent oncehunter2\n" and "***" in run.stderr and "hunter2" not in run.stderr
+    eventually(lambda: not cluster.holders(b"hunter2") and len(cluster.holders(b"sent once")) == 1)
+    (blob,) = cluster.holders(b"sent once")
+    inode = blob.stat().st_ino
+    assert remote.build("--force", KEY="hunter2").ran == ["build/a"] and blob.stat().st_ino == inode
+
+
+def test_untraced_tasks_and_effects_get_the_whole_project_at_once(remote, tmp_path):
+    remote.write("deep/hidden.txt", "there")
+    remote.declare(f"""
+        copy = sh("cp deep/hidden.txt {{dst}}", dst=out("build/copy")).options(trace=False)
+        sh("echo try >> {tmp_path}/deployed; cat deep/hidden.txt >> {tmp_path}/deployed").options(name="deploy")
+
+        @task(trace=False)
+        def read():
+            return open("deep/hidden.txt").read()
+
+        read()
+    """)
+    assert remote.build("deploy", "build/copy", "read").ran == ["build/copy", "deploy", "read"]
+    assert remote.read("build/copy") == "there" and (tmp_path / "deployed").read_text() == "try\nthere"
+
+
+def test_work_that_goes_on_from_its_outputs_is_sent_them(remote):
+    remote.write("in/a", "a")
+    remote.declare("""
+        @task(retries=1)
+        def train(folder):
+            if not (folder / "checkpoint").exists():
+                (folder / "checkpoint").write_text("half")
+                raise RuntimeError("preempted")
+            (folder / "checkpoint").write_text((folder / "checkpoint").read_text() + " and half")
+
+        @task
+        def copy(source, target, changes: Changes):
+            for path in changes.added:
+                (target / path.name).write_text(str(changes.incremental))
+
+        train(out_dir("build/model", resume=True))
+        copy(Path("in"), out_dir("build/copy"))
+    """)
+    assert "preempted; try 2 of 2" in remote.build().stderr and remote.read("build/model/checkpoint") == "half and half"
+    remote.write("in/b", "b")
+    assert remote.build().ran == ["copy"]
+    assert (remote.read("build/copy/a"), remote.read("build/copy/b")) == ("False", "True")
+
+
+def test_on_a_shared_disk_tasks_run_in_place(remote):
+    remote.write("ensue.toml", "shared_disk = true")
+    remote.write("hidden.txt", "one")
+    remote.declare("""
+        @task
+        def large():
+            return "x" * 10_000
+
+        @task
+        def place(text, dst):
+            dst.write_text(f"{os.getcwd()} {len(text)} {open('hidden.txt').read()}")
+
+        place(large(), out("build/place"))
+    """)
+    remote.build()
+    assert remote.read("build/place") == f"{remote.root} 10000 one" and remote.build().rested
+    remote.write("hidden.txt", "two")
+    assert remote.build().ran == ["place"] and remote.read("build/place").endswith("two")
