@@ -15,6 +15,8 @@ from ensue.engine.history import sets_of
 from ensue.engine.locks import log_path
 from ensue.engine.planner import Imported
 from ensue.engine.results import Bundle
+from ensue.engine.world import SET
+from ensue.errors import EnsueError
 from ensue.execute.job import Job, Report
 from ensue.fingerprint import signature
 from ensue.fingerprint.files import FOLDER, MISSING, UNKNOWN
@@ -32,7 +34,7 @@ _TROUBLES = {
 
 
 class Execution:
-    def __init__(self, session: Session, node: Node, key: str, manifest: Manifest, given: set[str]) -> None:
+    def __init__(self, session: Session, node: Node, key: str, manifest: Manifest, given: dict[str, Any]) -> None:
         self._session, self._node, self.key, self._manifest, self._given = session, node, key, manifest, given
         self._world, self._options = session.world, node.spec.options
         self.traced = session.is_traced(node)
@@ -222,16 +224,8 @@ class Execution:
         if undeclared := {path: state for path, state in bundle.outputs.items() if path not in declared}:
             session.history.journal(node.name, undeclared)
         session.history.catch_up()
-        world.files.expire(self._given)
-        world.view(node)
         moved = harvest.moved
-        try:
-            moved += [
-                one.removesuffix(" changed")
-                for one in decide.changes(self._manifest, session.manifests.of(node), world)
-            ]
-        except Exception:
-            moved.append("an input")
+        moved += self._inputs_moved()
         observed, sets = harvest.observe()
         observed = {**self._earlier, **observed}
         sets = list(dict.fromkeys([*self._earlier_sets, *self._inherited(report, moved), *sets]))
@@ -272,6 +266,22 @@ class Execution:
         for digest in sets:
             world.set_differences(digest)
         node.outcome = "executed"
+
+    def _inputs_moved(self) -> list[str]:
+        """Name the declared inputs that changed while it ran, and leave in `deps` only what the manifest rests on."""
+        node, world = self._node, self._world
+        before = self._given
+        files = [path for path in before if path[0] > SET]
+        world.view(node)
+        if self.traced and signature.of_names(files) == [before[path] for path in files]:
+            world.deps.update(before)
+            return []
+        world.files.expire(files)
+        try:
+            now = self._session.manifests.of(node)
+        except EnsueError:
+            return ["an input"]
+        return [one.removesuffix(" changed") for one in decide.changes(self._manifest, now, world)]
 
     def _store(self, bundle: Bundle, entry: Entry, logged: bool) -> None:
         results, placed = self._session.results, bundle.placed

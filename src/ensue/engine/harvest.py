@@ -97,7 +97,7 @@ class Harvest:
     """The sorted-out report of one execution."""
 
     def __init__(
-        self, node: Node, report: Report, kept: dict[str, str], given: set[str], world: World, reader: Reader
+        self, node: Node, report: Report, kept: dict[str, str], given: Tokens, world: World, reader: Reader
     ) -> None:
         """`kept` is what the task made earlier and went on from; `given` are the files that its manifest covers."""
         self._node, self._world = node, world
@@ -240,7 +240,7 @@ def _note_orphans(tokens: Tokens, world: World) -> None:
         tokens.setdefault("r" + path, world.files.fresh(path)[1])
 
 
-def _covered(path: str, given: set[str]) -> bool:
+def _covered(path: str, given: Tokens) -> bool:
     return path + "/." in given or (path.rpartition("/")[0] or ".") + "/." in given
 
 

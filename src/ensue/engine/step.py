@@ -54,7 +54,7 @@ class Stepper:
                 self._touched.discard(node.name)
                 node.record = session.history.record(node.name)
             manifest = session.manifests.of(node)
-            key, given = key_of(manifest), set(node.deps)
+            key, given = key_of(manifest), dict(node.deps)
             if (node.record is None or node.record.key != key) and not node.spec.options.get("always"):
                 self._adopt(node, key)
             node.reasons = self._reasons(node, key, manifest)
@@ -165,7 +165,7 @@ class Stepper:
         node.locked = True
         return True
 
-    def _update(self, node: Node, key: str, manifest: Manifest, given: set[str]) -> Steps:
+    def _update(self, node: Node, key: str, manifest: Manifest, given: dict[str, Any]) -> Steps:
         session, options = self._session, node.spec.options
         twin = node if node.spec.outputs or options.get("effect") else self._twins.setdefault(key, node)
         if twin is not node:

@@ -136,6 +136,7 @@ def run(inside: Inside, job: Job, reply_path: str) -> NoReturn:
         if threading := sys.modules.get("threading"):
             threading._shutdown()
         atexit._run_exitfuncs()
+        reply["pickles"] = "ensue.values.pickles" in sys.modules
         data = ledger.frame(reply | inside.findings())
         ledger.write_all(ledger.create(reply_path), data)
     except OSError as error:

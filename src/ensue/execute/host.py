@@ -73,6 +73,10 @@ def _serve(inside: Inside, requests: Channel, traced: bool) -> NoReturn:
         from ensue.trace.syscalls import allow_tracer
 
     def start(request: Any) -> int:
+        if request[3]:  # an earlier task needed these, and loading them costs more than a small task does
+            import cloudpickle  # type: ignore[import-untyped]  # noqa: F401
+
+            from ensue.values import objects, pickles, standard  # noqa: F401
         pid = os.fork()
         if not pid:
             channel.close()
@@ -126,7 +130,7 @@ def _reopen(files: list[tuple[int, int]]) -> None:
 def main() -> None:
     job_path, end, (caller, variables, secrets) = marshal.loads(bytes.fromhex(os.environ.pop("ENSUE_HOST")))
     with open(job_path, "rb") as file:
-        fields, place, reply = marshal.load(file)
+        fields, place, reply, _ = marshal.load(file)
     os.unlink(job_path)
     job, site = Job._make(fields)._replace(caller=caller, variables=variables, secrets=secrets), Site._make(place)
     own = dict(os.environ)  # a wrapper such as `conda run` may have changed it

@@ -17,7 +17,6 @@ import sys
 from collections.abc import Callable
 from typing import Any, cast
 
-from ensue.execute.guard import Observer
 from ensue.execute.job import Job, Site
 from ensue.execute.spy import Spy
 from ensue.fingerprint.code import Modules
@@ -56,6 +55,8 @@ class Inside:
 
     def audit(self, job: Job) -> None:
         if self._auditor:
+            from ensue.execute.guard import Observer
+
             self._auditor.recorder = None
             self._auditor.recorder, self._guard = Observer(self.site, self._temporary).start(job, [])
 

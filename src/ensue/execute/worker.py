@@ -50,7 +50,7 @@ class Worker:
         self._captured: list[bytes] = []
         self._group = self._count = 0
         self._ending, self._stop_at, self._kill_at = "", _NEVER, _NEVER
-        self._ticking = self._orphaned = False
+        self._ticking = self._pickles = self._orphaned = False
         self._listener = select.poll()
         self._listener.register(engine, select.POLLIN)
         signal.signal(signal.SIGALRM, self._tick)
@@ -121,6 +121,7 @@ class Worker:
         if self._orphaned:
             guard.abandon()
         reply = {} if job.kind == "command" else _take(reply_path)
+        self._pickles |= job.traced and reply.get("pickles", False)
         recorder.finish()
         phases, written, rescued = reply.pop("audit", None) or (recorder.phases, recorder.written, guard.rescued())
         for phase, seen in reply.pop("observed", {}).items():
@@ -135,7 +136,7 @@ class Worker:
         forked = job.kind in ("function", "code", "show") and not job.source
         request: Any
         if job.kind != "command":
-            request = (tuple(job._replace(env=env)), tuple(self._site), reply)
+            request = (tuple(job._replace(env=env)), tuple(self._site), reply, self._pickles)
             if not os.path.isdir(self._scratch):
                 os.makedirs(self._scratch, exist_ok=True)
         if not forked:

@@ -70,6 +70,7 @@ class Files:
         self.by_mtime = by_mtime
         self.seen: dict[str, tuple[int, str]] = {}
         self._listed: dict[str, tuple[int, tuple[str, ...] | None]] = {}
+        self._current: set[str] = set()  # the listings that need no new look at their folder
         # Seen within one clock tick of a write: the signature does not yet vouch for the content.
         self._young: dict[str, tuple[int, object]] = {}
         self._doubted: set[str] = set()
@@ -91,16 +92,15 @@ class Files:
 
     def forget(self, path: str) -> None:
         """Note that a path may have been written, which may also have made the folders above it."""
-        self.seen.pop(path, None)
-        self._listed.pop(path, None)
-        while path := path.rpartition("/")[0]:
-            self._listed.pop(path, None)
+        self._current.discard(".")
+        while path:
+            self._current.discard(path)
             self.seen.pop(path, None)
-        self._listed.pop(".", None)
+            path = path.rpartition("/")[0]
 
     def forget_all(self) -> None:
         self.seen.clear()
-        self._listed.clear()
+        self._current.clear()
 
     def learn(self, path: str, stat: os.stat_result, state: str, young: bool) -> None:
         """Take the state of a file that the caller has just read or written."""
@@ -151,8 +151,9 @@ class Files:
 
     def listing(self, folder: str, again: bool = False) -> tuple[int, tuple[str, ...] | None]:
         found = self._listed.get(folder)
-        if found and not again:
+        if found and not again and folder in self._current:
             return found
+        self._current.add(folder)
         try:
             stat = os.stat(folder + "/.")
         except (OSError, ValueError):
