@@ -103,7 +103,7 @@ class Harvest:
         self._node, self._world = node, world
         self.made: list[str] = []  # may include paths that are gone again
         self.edited: list[str] = []
-        self.consumed: set[str] = set()  # the states of the edited files before, and MISSING if one is gone
+        self.consumed: set[str] = set()  # the states of the edited sources before, and MISSING if one is gone
         self.moved: list[str] = []
         self.touched_git = self.wrote_outside = False
         self._folders = [path for _, path, is_folder, _ in node.spec.outputs if is_folder]
@@ -206,7 +206,8 @@ class Harvest:
                 continue
             elif before != FOLDER:
                 self.edited.append(path)
-                self.consumed |= {before, MISSING} if now == MISSING else {before}
+                if not self._world.maker(path):
+                    self.consumed |= {before, MISSING} if now == MISSING else {before}
             own.add(path)
         # A folder that some task made belongs to all that write in it, or it would be the user's once that one reruns.
         owners = self._world.history.owners

@@ -102,6 +102,8 @@ class Schedule:
                 told, self._halted = session.stopping, "the run was interrupted"
                 session.pool.stop(at_once=told > 1)
             busy = not self._halted and self._advance()
+            if session.stopping > told:  # the signal came during `_advance`, which then stopped short
+                continue
             if not (busy or self._running or (not self._halted and (self._paused or self._futures or self._woken))):
                 break
             if self._running or not busy:

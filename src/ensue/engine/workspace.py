@@ -39,7 +39,8 @@ class Workspace:
         owned, edited, held = self._history.owned(name, record), {}, None
         graph = self._world.graph
         declared = [path for _, path, _, _ in graph[name].spec.outputs] if name in graph else []
-        for path in sorted(owned, reverse=True):
+        inputs = {path for _, path in graph[name].spec.inputs} if name in graph else set()  # once made, now given
+        for path in sorted(owned.keys() - inputs, reverse=True):
             now = MISSING if path in spare else self._files.fresh(path)[1]
             if now == MISSING or (
                 now != FOLDER and path not in declared and self._world.maker(path) not in (name, None)
