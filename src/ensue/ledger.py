@@ -12,6 +12,7 @@ from zlib import crc32 as crc32
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterable
     from typing import Any
 
 MARK = b"\xe5ns1"
@@ -22,9 +23,16 @@ def encode(data: Any) -> bytes:
     return marshal.dumps(data, 4)
 
 
+def header(*body: bytes) -> bytes:
+    check = 0
+    for piece in body:
+        check = crc32(piece, check)
+    return MARK + sum(map(len, body)).to_bytes(4, "little") + check.to_bytes(4, "little")
+
+
 def frame(data: object) -> bytes:
     body = encode(data)
-    return b"".join((MARK, len(body).to_bytes(4, "little"), crc32(body).to_bytes(4, "little"), body))
+    return header(body) + body
 
 
 def parse(data: bytes) -> tuple[list[Any], int]:
@@ -64,12 +72,14 @@ def create(path: str, flags: int = os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode: 
         return os.open(path, flags, mode)
 
 
-def replace(path: str, data: bytes) -> None:
+def replace(path: str, first: bytes, rest: Iterable[bytes] = ()) -> None:
     """Write a whole file, so that readers see the old one or the new one."""
     temporary = f"{path}.{os.urandom(6).hex()}.tmp"
     descriptor = create(temporary)
     try:
-        write_all(descriptor, data)
+        write_all(descriptor, first)
+        for data in rest:
+            write_all(descriptor, data)
         os.replace(temporary, path)
     except BaseException:
         os.unlink(temporary)

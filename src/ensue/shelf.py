@@ -19,15 +19,20 @@ Row = int | bytes  # its place on the shelf; or the data itself, where it came i
 
 class Shelver:
     def __init__(self) -> None:
-        self._body = bytearray()
+        # Small pieces fit into memory that the process has freed; one large buffer would be new memory.
+        self._rows: list[bytes] = []
+        self._size = 0
 
     def add(self, data: bytes) -> int:
-        place = len(self._body) << 32 | len(data)
-        self._body += ledger.crc32(data).to_bytes(4, "little") + data
+        place = self._size << 32 | len(data)
+        self._rows.append(ledger.crc32(data).to_bytes(4, "little") + data)
+        self._size += 4 + len(data)
         return place
 
-    def pack(self, head: object) -> bytes:
-        return ledger.frame({"shelf": head, "size": len(self._body)}) + ledger.frame(self._body)
+    def save(self, path: str, head: object) -> None:
+        start = b"s" + self._size.to_bytes(4, "little")  # how marshal begins a bytes object
+        first = ledger.frame({"shelf": head, "size": self._size}) + ledger.header(start, *self._rows) + start
+        ledger.replace(path, first, rest=(b"".join(self._rows[at : at + 512]) for at in range(0, len(self._rows), 512)))
 
 
 class Shelf:
@@ -36,24 +41,24 @@ class Shelf:
     def __init__(self, path: str) -> None:
         self._file = open(path, "rb", buffering=0)
         self.stat = os.fstat(self._file.fileno())
-        size = 12 + int.from_bytes(self._read(4, 4), "little")
-        first = ledger.parse(self._read(0, size))[0] if size <= self.stat.st_size else []
+        size = 12 + int.from_bytes(self.read(4, 4), "little")
+        first = ledger.parse(self.read(0, size))[0] if size <= self.stat.st_size else []
         self.head: Any = None
         self._start = self.end = 0
         if first and isinstance(first[0], dict) and "shelf" in first[0]:
             self.head, self._start = first[0]["shelf"], size + _BEFORE_ROWS
             self.end = min(self._start + first[0]["size"], self.stat.st_size)
 
-    def _read(self, offset: int, size: int) -> bytes:
+    def read(self, offset: int, size: int) -> bytes:
         data = os.pread(self._file.fileno(), size, offset)
         # One call gives at most 2 GB.
-        return data + self._read(offset + len(data), size - len(data)) if len(data) > 1 << 30 else data
+        return data + self.read(offset + len(data), size - len(data)) if len(data) > 1 << 30 else data
 
     def get(self, row: Row) -> bytes | None:
         """Return None for a damaged row."""
         if isinstance(row, bytes):
             return row
-        data = self._read(self._start + (row >> 32), 4 + (row & 0xFFFFFFFF))
+        data = self.read(self._start + (row >> 32), 4 + (row & 0xFFFFFFFF))
         return data[4:] if data[4:] and ledger.crc32(data[4:]) == int.from_bytes(data[:4], "little") else None
 
     def load(self, row: Row) -> Any:
@@ -61,12 +66,12 @@ class Shelf:
         return None if data is None else marshal.loads(data)
 
     def is_whole(self) -> bool:
-        data = self._read(self._start - _BEFORE_ROWS, self.end - self._start + _BEFORE_ROWS)
+        data = self.read(self._start - _BEFORE_ROWS, self.end - self._start + _BEFORE_ROWS)
         return ledger.crc32(memoryview(data)[12:]) == int.from_bytes(data[8:12], "little")
 
     def frames(self, offset: int) -> tuple[list[Any], int, int]:
         """Return the frames from an offset on, where the last whole one ends, and where the file does."""
-        data = self._read(offset, max(0, os.fstat(self._file.fileno()).st_size - offset))
+        data = self.read(offset, max(0, os.fstat(self._file.fileno()).st_size - offset))
         found, end = ledger.parse(data)
         return [frame for frame in found if not isinstance(frame, bytes)], offset + end, offset + len(data)
 

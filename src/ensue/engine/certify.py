@@ -126,12 +126,12 @@ class Certifier:
         for path in world.files.settle() & self._new.keys():
             self._new[path][0] = signature.UNKNOWN
         redone = self.suspects | {SET + digest for digest in self._sets} | ({PLAN} if plan_deps is not None else set())
-        for path, row in self._new.items():
+        while self._new:
+            path, row = self._new.popitem()
             folder, name = ("", path[1:]) if path[0] == "\0" else _split(path)
             rows = self._rows(folder, name) if folder else self._variables
             others = [user for user in rows[name][1:] if user not in redone and user not in row] if name in rows else []
             rows[name] = [row[0] if not others or rows[name][0] == row[0] else signature.UNKNOWN, *row[1:], *others]
-        self._new = {}
         runs = self._all_runs()
         tail = self._tail(world.graph, nodes)
         tail |= {
@@ -152,7 +152,7 @@ class Certifier:
             + sum(len(names) - 1 for names in tail["shown"].values()),
             **extra,
         }
-        ledger.replace(path := certificate.path_for(self._call), ledger.frame(head) + ledger.frame(tail))
+        ledger.replace(path := certificate.path_for(self._call), ledger.frame(head), [ledger.frame(tail)])
         keep_newest(path.rpartition("/")[0])
 
     def _all_runs(self) -> list[tuple[certificate.Folder, bytes]]:

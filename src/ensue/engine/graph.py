@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import marshal
+import sys
 from functools import cached_property
 from typing import Any
 
@@ -10,10 +11,12 @@ from ensue import paths
 from ensue.engine.history import History
 from ensue.errors import EnsueError, Mistake
 from ensue.graph import layout
-from ensue.records import Origin, Record, Spec
+from ensue.records import Entry, Origin, Record, Spec
 from ensue.shelf import Shelf
 
 PLANS = f"{paths.STATE}/plans"
+_NOTHING: dict[str, Any] = {}
+_SHRUNK = Spec("", "", False, "", _NOTHING, _NOTHING, [], [], [], [], [], [], _NOTHING, "")
 
 
 class Plan:
@@ -112,6 +115,25 @@ class Graph:
             fields, needs, users = self.plan.load(self._specs[name])
             node = self.nodes[name] = Node(Spec._make(fields), needs, users, None)
         return node
+
+    def shrink(self, node: Node) -> None:
+        """Keep only what other tasks and the account need. This is most of the memory of a very large run."""
+        spec, record = node.spec, node.record
+        if not node.parent:
+            kept = {"outputs": spec.outputs, "options": spec.options or _NOTHING, "where": sys.intern(spec.where)}
+            node.spec = _SHRUNK._replace(name=node.name, **kept)  # type: ignore[arg-type]
+        if record and spec.outputs and not record.due:
+            was = record.entry
+            origin = Origin._make([*map(sys.intern, was.origin[:3]), was.origin.seconds])
+            entry = Entry(_NOTHING, (), _NOTHING, was.value, origin, unsigned=was.unsigned)
+            node.record = Record(record.key and "shrunk", _NOTHING, entry, "", ())
+
+    def fill(self, node: Node) -> None:
+        """Undo `shrink`."""
+        if not node.spec.ident:
+            node.spec = Spec._make(self.plan.load(self._specs[node.name])[0])
+        if node.record and not node.record.outcome:
+            node.record = self._history.record(node.name)
 
     def needed(self, node: Node) -> list[Node]:
         """Return the tasks behind a task's handles, in their order."""

@@ -25,6 +25,8 @@ from ensue.records import Observed, Record, entry_from
 from ensue.shelf import Row, Shelf, Shelver
 from ensue.store.local import encode_set
 
+_MOST_IN_MEMORY = 15_000
+
 
 class History:
     def __init__(self) -> None:
@@ -76,8 +78,15 @@ class History:
         self._shelved_owns, self._owners = head.get("owns"), None
         self._inode, self._parsed, self._size, self._frames = shelf.stat.st_ino, shelf.end, shelf.end, 0
 
+    def _fetch(self, row: Row) -> bytes | None:
+        if self._shelf and isinstance(row, int) and row < 0:  # a record that this run wrote: the place of its frame
+            frames = ledger.parse(self._shelf.read(-row >> 32, -row & 0xFFFFFFFF))[0]
+            return next(iter(frames[0]["task"].values())) if frames else None
+        return self._shelf.get(row) if self._shelf else None
+
     def _load(self, row: Row | None) -> Any:
-        return marshal.loads(row) if isinstance(row, bytes) else self._shelf.load(row) if self._shelf and row else None
+        data = self._fetch(row) if row else None
+        return None if data is None else marshal.loads(data)
 
     def _apply(self, frame: dict[str, Any]) -> None:
         self._frames += 1
@@ -102,8 +111,12 @@ class History:
             self._apply(frame)
         data = b"".join(map(ledger.frame, frames))
         ledger.write_all(self._writer, data)
-        if self._parsed == self._size and os.lseek(self._writer, 0, os.SEEK_CUR) == self._size + len(data):
-            self._parsed = self._size = self._size + len(data)
+        start = os.lseek(self._writer, 0, os.SEEK_CUR) - len(data)
+        if self._parsed == self._size == start:
+            self._parsed = self._size = start + len(data)
+        if self._frames > _MOST_IN_MEMORY:
+            for name in (name for name, row in frames[0].get("task", {}).items() if row):
+                self.tables["task"][name] = -(start << 32 | len(data))
 
     def names(self) -> list[str]:
         return list(self.tables["task"] | self.tables["left"])
@@ -178,8 +191,7 @@ class History:
     def compact(self) -> None:
         """Put the tables on the shelf. No other run may be going on."""
         self.refresh()
-        assert self._shelf
-        shelver, fetch, sets = Shelver(), self._shelf.get, self.tables["set"]
+        shelver, fetch, sets = Shelver(), self._fetch, self.tables["set"]
         head: dict[str, Any] = {"left": self.tables["left"], "task": {}}
         unused = {digest.encode() for digest in sets}
         for name, row in self.tables["task"].items():
@@ -194,7 +206,7 @@ class History:
         }
         head["owns"] = shelver.add(ledger.encode({name: paths for name, paths in self._all_owns().items() if paths}))
         self.close()
-        ledger.replace(HISTORY, shelver.pack(head))
+        shelver.save(HISTORY, head)
         self._open()
 
     def close(self) -> None:

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 _AHEAD = 1024  # tasks decided but not yet started; more would only take memory
 _BETWEEN_LOOKS = 32  # decisions between two looks at the workers
 _TICK = 0.1
+_MANY = 15_000  # beyond so many tasks, saving memory is worth decoding each twice
 LOST = "its result is no longer in the cache"
 
 
@@ -55,6 +56,8 @@ class Schedule:
             node, listed = todo.pop()
             if listed:
                 new.append(node)
+                node.seconds = self._estimate(node)
+                self._shrink(node, len(new))
             elif node.waiting < 0:
                 node.waiting, node.record = 0, session.history.record(node.name)
                 if session.trusts(node):
@@ -63,7 +66,7 @@ class Schedule:
                 todo.append((node, True))
                 todo += [(graph[name], False) for name in node.needs]
         for node in reversed(new):
-            node.rank = max(node.rank, rank) + self._estimate(node)
+            node.rank, node.seconds = max(node.rank, rank) + node.seconds, 0.0
             for need in map(graph.__getitem__, node.needs):
                 if not need.done:
                     need.rank = max(need.rank, node.rank)
@@ -73,6 +76,10 @@ class Schedule:
         for node in new:
             if not node.waiting:
                 self._enqueue(self._ready, node)
+
+    def _shrink(self, node: Node, count: int) -> None:
+        if count > _MANY and self._session.request.mode == "run":
+            self._graph.shrink(node)
 
     def _estimate(self, node: Node) -> float:
         """Guess a task's duration. While nothing has run yet, this is also where the plan's mistakes are named."""
@@ -155,6 +162,7 @@ class Schedule:
     def _begin(self, node: Node) -> None:
         blocker = next((need for need in map(self._graph.__getitem__, node.needs) if need.broken), None)
         node.started = self._session.clock()
+        self._graph.fill(node)
         if blocker:
             self._pass_over(node, blocker)
             return self._finish(node)
@@ -255,6 +263,7 @@ class Schedule:
     def redo(self, node: Node) -> None:
         """Make a lost value again."""
         self._session.expect(node)
+        self._graph.fill(node)
         node.force, node.done, node.reported = LOST, False, False
         node.waiting = -1
         self._finished -= node in self.wanted
@@ -286,6 +295,7 @@ class Schedule:
     def _finish(self, node: Node) -> None:
         self._steps.pop(node, None)
         self._report(node)
+        self._shrink(node, self._finished)
         node.done = True
         waiters, node.waiters = node.waiters, []
         for waiter in waiters:

@@ -312,12 +312,15 @@ class Session:
             counts[outcome] = counts.get(outcome, 0) + 1
         return {outcome: count for outcome, count in counts.items() if count}
 
+    def _write_account(self) -> None:
+        rows = [(*row[:4], row.origin and tuple(row.origin), row.started) for row in self.rows()]
+        asked = {"params": self.request.params, "targets": list(self.chosen)}
+        ledger.replace(LAST_RUN, ledger.frame({"run": self.run, "seconds": self.clock(), "rows": rows, **asked}))
+
     def _write_up(self) -> None:
         history = self.history
         if any(node.outcome != "up-to-date" for node in self.nodes) or self._earlier:
-            rows = [(*row[:4], row.origin and tuple(row.origin), row.started) for row in self.rows()]
-            asked = {"params": self.request.params, "targets": list(self.chosen)}
-            ledger.replace(LAST_RUN, ledger.frame({"run": self.run, "seconds": self.clock(), "rows": rows, **asked}))
+            self._write_account()
         history.refresh()
         if (history.wants_compacting() or self.results.kept_here) and self.locks.alone():
             if history.wants_compacting():

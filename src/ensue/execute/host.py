@@ -58,7 +58,7 @@ def _write_plan(inside: Inside, handles: list[Handle], goal: Handle | None, path
         codes = function.fingerprints(inside, list(dict.fromkeys(actions))) if actions else {}
         inside.tell("kplan")
         more = {"codes": codes, "params": current.params, "goal": goal.ident if goal is not None else ""}
-        inside.quietly(lambda: ledger.replace(path, layout.plan_of(specs, blobs, more)))
+        inside.quietly(lambda: layout.write_plan(path, specs, blobs, more))
     except BaseException as error:
         answer = failure.describe(error, current.root)
     finally:

@@ -60,4 +60,4 @@ class Memo:
                     path: found for path, found in self._shard(number).items() if os.path.lexists(path)
                 }
             shelver = Shelver()
-            ledger.replace(PATH, shelver.pack([shelver.add(ledger.encode(self._shard(n))) for n in range(_SHARDS)]))
+            shelver.save(PATH, [shelver.add(ledger.encode(self._shard(n))) for n in range(_SHARDS)])

@@ -96,8 +96,8 @@ def cycle_mistake(loop: list[str], where: Callable[[str], str]) -> Mistake:
     )
 
 
-def plan_of(specs: list[Spec], blobs: dict[str, bytes], more: dict[str, Any]) -> bytes:
-    """Check a build file's tasks, and return its plan: a shelf of sections, each loaded only by those who need it."""
+def write_plan(path: str, specs: list[Spec], blobs: dict[str, bytes], more: dict[str, Any]) -> None:
+    """Check a build file's tasks, and write its plan: a shelf of sections, each loaded only by those who need it."""
     by_name = {spec.name: spec for spec in specs}
     names = {spec.ident: spec.name for spec in specs}
     makers = Makers({}, {}, set())
@@ -124,4 +124,4 @@ def plan_of(specs: list[Spec], blobs: dict[str, bytes], more: dict[str, Any]) ->
         "stand_ins": {name: spec.name for spec in specs for name in spec.options.get("reports", ())},
         "blobs": {digest: shelve(data) for digest, data in blobs.items()},
     }
-    return shelver.pack({name: shelve(section) for name, section in sections.items()})
+    shelver.save(path, {name: shelve(section) for name, section in sections.items()})
