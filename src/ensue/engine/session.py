@@ -62,6 +62,8 @@ class Session:
         self.files = self.new_files(paths.matcher(settings.by_mtime) if settings.by_mtime else None)
         self.history = self.new_history()
         self.history.run = self.run
+        with contextlib.suppress(OSError):  # outputs that only their owner may read go there too
+            os.makedirs(settings.cache_dir, 0o700)
         self.store = Store(settings.cache_dir, settings.cache_size)
         self.world = self.new_world()
         self.reader = Reader(self.world)

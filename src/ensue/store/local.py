@@ -92,9 +92,7 @@ class Store:
         temporary = self.temporary()
         descriptor, hasher = ledger.create(temporary), blake3()
         try:
-            for data in pieces:
-                hasher.update(data)
-                ledger.write_all(descriptor, data)
+            _write_while_hashing(descriptor, pieces, hasher)
             digest = hasher.hexdigest()
             if expected not in (None, digest):
                 raise ValueError("the bytes do not match their digest")
@@ -156,6 +154,30 @@ class Store:
         if size > len(data) * 2 * ENTRIES_PER_KEY:
             kept = reversed(self.entries(key)[:ENTRIES_PER_KEY])
             ledger.replace(self.key_path(key), b"".join(ledger.frame(one.flat()) for one in kept))
+
+
+def _write_while_hashing(descriptor: int, pieces: Iterable[bytes], hasher: blake3) -> None:
+    source = iter(pieces)
+    for count, data in enumerate(source):
+        hasher.update(data)
+        ledger.write_all(descriptor, data)
+        if count > 16:
+            break
+    else:
+        return
+    # Writing takes as long as reading and hashing together, so for a large file it gets a thread.
+    from collections import deque
+    from concurrent.futures import Future, ThreadPoolExecutor
+
+    writes: deque[Future[None]] = deque()
+    with ThreadPoolExecutor(1) as writer:
+        for data in source:
+            writes.append(writer.submit(ledger.write_all, descriptor, data))
+            hasher.update(data)
+            if len(writes) > 4:
+                writes.popleft().result()
+        for write in writes:
+            write.result()
 
 
 def _same_case(one: Entry, other: Entry) -> bool:

@@ -1,0 +1,3 @@
+from ensue.cli.start import main
+
+main()
