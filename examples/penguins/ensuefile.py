@@ -7,7 +7,7 @@ from fetch import fetch
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.model_selection import cross_val_score
 
-from ensue import Handle, out, task
+from ensue import EnsueError, Handle, out, task
 
 DATA = Path("data/penguins.csv")
 MEASURES = ["bill_length_mm", "bill_depth_mm", "flipper_length_mm", "body_mass_g"]
@@ -32,8 +32,11 @@ def fit(birds: pd.DataFrame, trees: int, depth: int) -> dict[str, float]:
 @task
 def sweep(sheet: Path) -> dict[str, Handle]:
     """Returning handles adds their tasks to the graph. The result is then this dict, with their values in it."""
-    rows = pd.read_csv(sheet, dtype={"name": str, "trees": int, "depth": int}).itertuples()
-    return {row.name: fit(birds, row.trees, row.depth).options(name=f"fit[{row.name}]") for row in rows}
+    kinds = {"name": str, "trees": int, "depth": int}
+    rows = pd.read_csv(sheet, dtype=kinds, keep_default_na=False, skipinitialspace=True)
+    if not set(kinds) <= set(rows) or not rows.name.is_unique:
+        raise EnsueError(f"{sheet} must start with the line name,trees,depth and give each row its own name")
+    return {row.name: fit(birds, row.trees, row.depth).options(name=f"fit[{row.name}]") for row in rows.itertuples()}
 
 
 @task
@@ -46,7 +49,7 @@ def table(fits: dict[str, dict[str, float]], csv: Path) -> None:
 def plot(csv: Path, png: Path) -> None:
     from matplotlib import pyplot
 
-    scores = pd.read_csv(csv, dtype={"name": str})[::-1]
+    scores = pd.read_csv(csv, dtype={"name": str}, keep_default_na=False)[::-1]
     figure, axes = pyplot.subplots(figsize=(6, 3.5), layout="constrained")
     axes.errorbar(scores.accuracy, scores.name, xerr=scores.spread, fmt="o")
     axes.set_xlabel("Accuracy over five folds, mean and standard deviation")

@@ -9,7 +9,9 @@ from ensue.cli.display import printable
 from ensue.report.outline import Box
 
 # All but the characters of common names; and these too where they could start a list, a link or emphasis.
-_MEANINGFUL = re.compile(r"[^\w ./,=\[\]-]|^[ =\[-]|(?<![^\W_])_|_(?![^\W_])|\.(?= |$)|(?<=www)\.")
+_MEANINGFUL = re.compile(
+    r"[^\w ./,=:()\[\]-]|^[ =\[-]|^\d(?=\d*\))|(?<![^\W_])_|_(?![^\W_])|\.(?= |$)|(?<=www)\.|(?<=\])\(|:(?! )"
+)
 
 
 def _lines(box: Box) -> list[str]:

@@ -74,7 +74,7 @@ function drawGraph(columns, selected, room, choose) {
   const first = Math.max(0, Math.min(selected.column - COLUMNS / 2, columns.length - COLUMNS));
   const shown = columns.slice(first, first + COLUMNS).map(column => boxesOf(column, weight));
   const height = Math.max(...shown.map(boxes => boxes.length)) * PITCH - (PITCH - BOX) + 2 * MARGIN;
-  const gap = Math.max(48, Math.min(140, room / shown.length - 120));
+  const gap = Math.max(36, Math.min(140, room / shown.length - 120));
   const boxOf = new Map(), arrows = [], shapes = [];
   let x = MARGIN;
   for (const boxes of shown) {
@@ -99,7 +99,12 @@ function drawGraph(columns, selected, room, choose) {
       Object.assign(box, { end: x + width, y: height / 2 + (row - (boxes.length - 1) / 2) * PITCH });
       for (const task of box.members) boxOf.set(task, box);
       for (const [one, classes] of box.from) {
-        const d = `M${one.end},${one.y} C${one.end + gap * 0.6},${one.y} ${x - gap * 0.6},${box.y} ${x},${box.y}`;
+        const curve = (x1, y1, x2, y2) => `C${x1 + gap * 0.6},${y1} ${x2 - gap * 0.6},${y2} ${x2},${y2}`;
+        // An arrow that skips columns goes around them: behind their boxes it would seem to join those.
+        const rail = one.y + box.y > height ? height - MARGIN / 2 : MARGIN / 2, skips = x - one.end > gap + 1;
+        const d = `M${one.end},${one.y}` + (skips
+          ? `${curve(one.end, one.y, one.end + gap, rail)} H${x - gap} ${curve(x - gap, rail, x, box.y)}`
+          : curve(one.end, one.y, x, box.y));
         arrows.push(element("path", { d, class: [...classes].join(" ") }));
       }
       const [task] = box.members, kind = box.members.length > 1 ? "group" : task === selected ? "selected" : "";
@@ -112,7 +117,9 @@ function drawGraph(columns, selected, room, choose) {
     x += width + gap;
   }
   const note = `steps ${count(first + 1)} to ${count(first + shown.length)} of ${count(columns.length)}, around the chosen task`;
-  return [element("svg", { width: x - gap + MARGIN, height }, arrows, shapes), shown.length < columns.length ? note : ""];
+  const width = x - gap + MARGIN, scale = room < width && width < 1.4 * room ? room / width : 1;
+  const frame = { viewBox: `0 0 ${width} ${height}`, width: Math.floor(width * scale), height: height * scale };
+  return [element("svg", frame, arrows, shapes), shown.length < columns.length ? note : ""];
 }
 
 const AXIS = 24, LANE = 24, TALLEST = 260;
