@@ -376,3 +376,21 @@ def test_a_warning_does_not_make_comments_count_but_asking_for_the_source_does(p
     assert "look out" in project.build().stderr
     project.replace("ensuefile.py", "# first", "# second")
     assert project.build().ran == ["quote"]
+
+
+def test_a_secret_stays_hidden_in_errors_and_further_down(project):
+    project.declare("""
+        config = sh("echo {t} > {o}", t=env("TOKEN", secret=True), o=out("build/config"))
+        copy = sh("cat {c} {extra} | tee {o}", c=config, extra=Path("extra"), o=out("build/copy"))
+
+        @task
+        def refuse(file):
+            raise ValueError(file.read_text())
+
+        refuse(copy)
+    """)
+    for extra in "12":
+        project.write("extra", extra)
+        assert "hush-hush" not in project.build(status=1, TOKEN="hush-hush").stderr
+    kept = [path for top in (project.cache, project / ".ensue") for path in top.rglob("*") if path.is_file()]
+    assert not [path for path in kept if b"hush-hush" in path.read_bytes()]

@@ -9,17 +9,18 @@ from typing import TYPE_CHECKING, Any
 
 from ensue import paths
 from ensue.engine import decide, incremental
-from ensue.engine.graph import Node
+from ensue.engine.graph import Graph, Node
 from ensue.engine.harvest import Harvest, depfile_inputs
 from ensue.engine.history import sets_of
 from ensue.engine.locks import log_path
 from ensue.engine.planner import Imported
-from ensue.engine.results import Bundle
+from ensue.engine.results import HOLDS_SECRET, Bundle
 from ensue.engine.world import SET
 from ensue.errors import EnsueError
 from ensue.execute.job import Job, Report
 from ensue.fingerprint import signature
 from ensue.fingerprint.files import FOLDER, MISSING, UNKNOWN
+from ensue.graph.order import upstream
 from ensue.records import Entry, Manifest, Observed, Origin, Record, Value, is_file
 
 if TYPE_CHECKING:
@@ -82,7 +83,7 @@ class Execution:
         if "gpus" in options:
             env["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
         variables = [os.environ.get(name, default) for _, name, default, _ in spec.variables]
-        self._secrets = [text for text, one in zip(variables, spec.variables, strict=True) if one[3] and text]
+        self._secrets = secrets_of(node, self._world.graph)
         self._before = self._signatures()
         job = Job(
             "command" if spec.command else "function",
@@ -134,6 +135,8 @@ class Execution:
         if self._options.get("effect") or not self.traced:
             world.forget()
         error = self._error(report)
+        for secret in self._secrets:
+            error = error.replace(secret, "***")
         if "depfile" in self._options and not error:
             error = self._read_depfile(report)
         harvest = Harvest(node, report, self._kept, self._given, world, session.reader)
@@ -345,6 +348,18 @@ class Execution:
             node.hints += _hidden_variables(node, self._session)
         node.mistake = bool(report.reply.get("mistake"))
         node.fail(error)
+
+
+def secrets_of(node: Node, graph: Graph) -> list[str]:
+    """Return the secrets that a task is given, or that can reach it inside other tasks' results."""
+
+    def leaking(one: Node) -> list[Node]:
+        graph.fill(one)
+        earlier = (graph[name].source for name in one.needs)
+        return [need for need in earlier if need.record and need.record.note == HOLDS_SECRET]
+
+    variables = [variable for one in upstream([node], leaking) for variable in one.spec.variables]
+    return [text for _, name, default, secret in variables if secret and (text := os.environ.get(name, default))]
 
 
 def _lacks(reader: str, path: str, maker: str) -> str:

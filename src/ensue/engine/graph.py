@@ -11,6 +11,7 @@ from ensue import paths
 from ensue.engine.history import History
 from ensue.errors import EnsueError, Mistake
 from ensue.graph import layout
+from ensue.graph.order import MAX_TASKS
 from ensue.records import Entry, Origin, Record, Spec
 from ensue.shelf import Shelf
 
@@ -122,7 +123,7 @@ class Graph:
         if not node.parent:
             kept = {"outputs": spec.outputs, "options": spec.options or _NOTHING, "where": sys.intern(spec.where)}
             node.spec = _SHRUNK._replace(name=node.name, **kept)  # type: ignore[arg-type]
-        if record and spec.outputs and not record.due:
+        if record and spec.outputs and not record.due and not record.note:
             was = record.entry
             origin = Origin._make([*map(sys.intern, was.origin[:3]), was.origin.seconds])
             entry = Entry(_NOTHING, (), _NOTHING, was.value, origin, unsigned=was.unsigned)
@@ -169,6 +170,8 @@ class Graph:
                 f"tasks have returned further tasks {self._max_rounds:,} times over, so this loop may never end; "
                 "fix its condition, or raise the setting max_rounds"
             )
+        if len(self.nodes) + len(rows) > MAX_TASKS:
+            raise Mistake(f"the graph has grown past {MAX_TASKS:,} tasks; fix the recursion, or give each more work")
         specs = [spec for spec in map(Spec._make, rows) if spec.ident not in self.names]
         known = {spec.ident for spec in specs}
         wanted = [

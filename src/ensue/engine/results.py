@@ -18,6 +18,7 @@ from ensue.settings import Settings
 from ensue.store.local import INLINE, Store, encode_set
 
 VALUES = f"{paths.STATE}/values"
+HOLDS_SECRET = "its result contains a secret"
 _MOST_INLINE = 32
 
 
@@ -36,7 +37,7 @@ class Bundle:
     def scan(self, data: bytes) -> None:
         self.placed = self.placed or self._root in data
         if any(secret in data for secret in self._secrets):
-            self.secret, self.refusal = True, "its result contains a secret"
+            self.secret, self.refusal = True, HOLDS_SECRET
 
     def scanned(self, pieces: Iterable[bytes]) -> Iterator[bytes]:
         tail, overlap = b"", max(map(len, [self._root, *self._secrets]))
@@ -129,9 +130,8 @@ class Results:
         if value.data is not None:
             bundle.scan(value.data)
             return value
-        if bundle.has_secrets or value.size < 1 << 24 or value.paths:
-            for _ in bundle.scanned(chunks(file)):
-                pass
+        for _ in bundle.scanned(chunks(file)):
+            pass
         if bundle.secret:  # it lives in memory, for this run
             value = value._replace(data=b"".join(chunks(file)))
             os.unlink(file)

@@ -8,11 +8,11 @@ from ensue import paths
 from ensue.errors import Mistake
 from ensue.fingerprint.digest import of_data
 from ensue.graph.context import current
-from ensue.graph.handle import Handle, upstream
+from ensue.graph.handle import Handle
 from ensue.graph.options import IN_KEY
+from ensue.graph.order import upstream
 from ensue.records import Spec
 
-MAX_TASKS = 2_000_000
 _LONGEST_HINT = 60
 
 
@@ -105,10 +105,6 @@ def full_name(handle: Handle) -> str:
 
 def specs_of(handles: list[Handle]) -> tuple[list[Spec], dict[str, bytes]]:
     """Return one spec for each distinct declaration, and the packed values that they use."""
-    if len(handles) > MAX_TASKS:
-        raise Mistake(
-            f"the graph has {len(handles):,} tasks, over the limit of {MAX_TASKS:,}; give each task more work"
-        )
     names = names_of(handles)
     specs: dict[str, Spec] = {}
     blobs: dict[str, bytes] = {}

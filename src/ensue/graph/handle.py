@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from ensue.errors import Mistake
 from ensue.fingerprint.digest import of_data
 from ensue.graph import options as known
 from ensue.graph.context import caller, current
+from ensue.graph.order import MAX_TASKS, upstream
 
 if TYPE_CHECKING:
     from ensue.graph.arguments import Arguments
     from ensue.graph.function import Task
-
-T = TypeVar("T")
 
 
 class HiddenHandle(Mistake):
@@ -39,6 +37,8 @@ class Handle:
         self.planned = False  # it is part of the plan, so an extension may refer to it without repeating it
         self._ident = ""
         current.handles.append(self)
+        if len(current.handles) > MAX_TASKS and current.hosted:
+            raise Mistake(f"over {MAX_TASKS:,} tasks are declared; if no loop is endless, give each task more work")
 
     def options(self, **options: Any) -> Handle:
         """Set options of this task, and return it."""
@@ -119,18 +119,3 @@ class Handle:
 
     def __ensue_reach__(self, names: frozenset[str]) -> str:
         return self.ident
-
-
-def upstream(goals: Iterable[T], edges: Callable[[T], Iterable[T]]) -> list[T]:
-    """Return the goals and all that `edges` leads to, each after those it leads to."""
-    order, seen = [], set()
-    stack: list[tuple[T, bool]] = [(goal, False) for goal in goals][::-1]
-    while stack:
-        handle, ready = stack.pop()
-        if ready:
-            order.append(handle)
-        elif id(handle) not in seen:
-            seen.add(id(handle))
-            stack.append((handle, True))
-            stack += [(one, False) for one in edges(handle)][::-1]
-    return order

@@ -11,7 +11,7 @@ from ensue.engine import targets
 from ensue.engine.graph import Node, StaleExtension
 from ensue.engine.session import Session
 from ensue.errors import Mistake
-from ensue.graph.handle import upstream
+from ensue.graph.order import upstream
 
 _MOST_ARROWS = 1000  # that folding one task away may make; past this it stays, and the drawing grows linearly
 

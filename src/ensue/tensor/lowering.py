@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from ensue.graph.freeze import names_of
-from ensue.graph.handle import Handle, upstream
+from ensue.graph.handle import Handle
+from ensue.graph.order import upstream
 from ensue.tensor import stretches, tasks, trees
 from ensue.tensor.clusters import asked_for, clusters
 from ensue.tensor.exports import Export

@@ -13,7 +13,8 @@ from ensue.errors import Mistake
 from ensue.graph import builtin
 from ensue.graph.arguments import Arguments, Variable, build
 from ensue.graph.declare import out
-from ensue.graph.handle import Handle, upstream
+from ensue.graph.handle import Handle
+from ensue.graph.order import upstream
 from ensue.tensor import declare, trees
 from ensue.tensor.calls import Call
 from ensue.tensor.node import Node

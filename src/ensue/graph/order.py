@@ -1,0 +1,24 @@
+"""Walks a graph of any depth without recursion."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+T = TypeVar("T")
+MAX_TASKS = 2_000_000
+
+
+def upstream(goals: Iterable[T], edges: Callable[[T], Iterable[T]]) -> list[T]:
+    """Return the goals and all that `edges` leads to, each after those it leads to."""
+    order, seen = [], set()
+    stack: list[tuple[T, bool]] = [(goal, False) for goal in goals][::-1]
+    while stack:
+        one, ready = stack.pop()
+        if ready:
+            order.append(one)
+        elif id(one) not in seen:
+            seen.add(id(one))
+            stack.append((one, True))
+            stack += [(earlier, False) for earlier in edges(one)][::-1]
+    return order
