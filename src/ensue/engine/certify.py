@@ -65,8 +65,10 @@ class Certifier:
 
     def _rows(self, folder: str, name: str) -> Rows:
         """Return the run in which a path belongs, decoded."""
-        index = bisect_right(self._starts, (folder, name)) - 1
-        index = next((i for i in (index, index + 1) if 0 <= i < len(self._starts) and self._starts[i][0] == folder), -1)
+        starts = self._starts
+        index = bisect_right(starts, (folder, name)) - 1
+        if index < 0 or starts[index][0] != folder:
+            index = index + 1 if index + 1 < len(starts) and starts[index + 1][0] == folder else -1
         rows = self._opened.get((folder, index))
         if rows is None:
             rows = self._opened[folder, index] = {}

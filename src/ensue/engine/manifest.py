@@ -125,7 +125,8 @@ class Manifests:
                 raise Mistake(
                     f"{spec.where}: the input {path} is not a file that can be read; check its kind and permissions"
                 )
-        self._variables(node, found)
+        if spec.variables or spec.options or world.ignores() or (spec.command and "$" in str(spec.action)):
+            self._variables(node, found)
         if spec.options.get("cpu_features") or (spec.command and "=native" in str(spec.action)):
             found["the processor"] = machine.features()
         if spec.options.get("device"):

@@ -168,8 +168,9 @@ class Workspace:
 
     def restore(self, node: Node, entry: Entry) -> bool:
         """Put an entry's outputs in place. If any of its bytes cannot be had, touch nothing and return False."""
-        right = {path for path, state in entry.outputs.items() if self._files.fresh(path)[1] == state}
-        wanted = {path: state for path, state in sorted(entry.outputs.items()) if path not in right}
+        now = {path: self._files.fresh(path)[1] for path in entry.outputs}
+        right = {path for path, state in entry.outputs.items() if now[path] in (state, MISSING)}  # nothing to clear
+        wanted = {path: state for path, state in sorted(entry.outputs.items()) if now[path] != state}
         if any(of_bytes(data) != digest for digest, data in entry.inline.items()):
             return False
         staged: dict[str, str] = {}
@@ -199,6 +200,10 @@ class Workspace:
             self._make_folder(path if state == FOLDER else os.path.dirname(path), name)
             if state == FOLDER:
                 continue
+            if state[:64] in entry.inline:
+                with contextlib.suppress(FileExistsError):
+                    self._note(path, state, self._write(path, state, entry))
+                    continue
             self._make_way(name, path)
             if path in staged:
                 _rename(staged.pop(path), path)
@@ -206,9 +211,12 @@ class Workspace:
                 self._write(path, state, entry)
             else:
                 os.symlink(state[2:], path)
-            self._files.forget(path)
-            if is_file(state):
-                self._files.learn(path, os.lstat(path), state, young=True)
+            self._note(path, state, is_file(state))
+
+    def _note(self, path: str, state: str, is_written: bool) -> None:
+        self._files.forget(path)
+        if is_written:
+            self._files.vouch(path, state)
 
     def _write(self, path: str, state: str, entry: Entry) -> bool:
         descriptor = ledger.create(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o777 if state[-1] == "x" else 0o666)

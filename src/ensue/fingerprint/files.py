@@ -109,6 +109,17 @@ class Files:
         if not young:
             self._memo.put(path, found)
 
+    def vouch(self, path: str, state: str) -> None:
+        """Take the state of a file that Ensue has just written, without having to read it again.
+
+        Its mtime is set just before the present clock tick, so any later write changes its signature.
+        """
+        past = signature.tick() - 1
+        os.utime(path, ns=(past, past))
+        stat = os.lstat(path)
+        if not (self.by_mtime and self.by_mtime(path)):
+            self.learn(path, stat, state, young=stat.st_mtime_ns != past)
+
     def _age(self, path: str, found: tuple[int, object], young: bool) -> None:
         before = self._young.pop(path, found)
         if before[0] == found[0] and before != found:

@@ -34,8 +34,12 @@ def of_path(path: str) -> int:
     return of_names([path])[0]
 
 
+def tick() -> int:
+    """Return a time such that no later write gives a file an earlier one."""
+    return time.clock_gettime_ns(_COARSE) if sys.platform == "linux" else time.time_ns() - 20_000_000
+
+
 def unsettled(stat: os.stat_result) -> int:
     """Return the nanoseconds for which a further write could still leave the signature as it is."""
-    now = time.clock_gettime_ns(_COARSE) if sys.platform == "linux" else time.time_ns() - 20_000_000
     whole_seconds = stat.st_ctime_ns % 1_000_000_000 == 0
-    return max(0, stat.st_ctime_ns + (2_000_000_000 if whole_seconds else 1) - now)
+    return max(0, stat.st_ctime_ns + (2_000_000_000 if whole_seconds else 1) - tick())
