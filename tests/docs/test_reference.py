@@ -10,7 +10,7 @@ import ensue
 from ensue import settings
 from ensue.cli.commands import COMMANDS
 from ensue.engine.decide import MOST_REASONS
-from ensue.graph import arguments, freeze, options
+from ensue.graph import arguments, options, order
 from ensue.store.local import ENTRIES_PER_KEY
 
 TEXT = (Path(__file__).parents[2] / "docs/reference.md").read_text()
@@ -50,5 +50,5 @@ def test_flags(command, project):
 
 def test_limits():
     limits = [row[1] for row in table("What")]
-    numbers = f"{freeze.MAX_TASKS:,}", f"{arguments.MAX_DEPTH} levels", str(ENTRIES_PER_KEY), str(MOST_REASONS)
+    numbers = f"{order.MAX_TASKS:,}", f"{arguments.MAX_DEPTH} levels", str(ENTRIES_PER_KEY), str(MOST_REASONS)
     assert set(numbers) <= set(limits)

@@ -1,5 +1,6 @@
 """Completion, by pressing Tab in real shells."""
 
+import shutil
 import subprocess
 
 import pexpect
@@ -42,6 +43,8 @@ def planned(project):
 
 @pytest.mark.parametrize("shell", SETUP)
 def test_tab_completes_commands_flags_and_tasks(planned, shell):
+    if not shutil.which(shell):
+        pytest.skip(f"needs {shell}")
     # In place of the command: passes completion on, and prints the arguments of any other call.
     script = '#!/bin/sh\n[ "$1" = completion ] && PATH=${PATH#*:} exec ensue "$@"\nIFS="|"; echo "<<$*>>"\n'
     stand_in = planned.write("../bin/ensue", script, executable=True).parent.resolve()

@@ -2,8 +2,11 @@
 
 import json
 import re
+import shutil
 import subprocess
 from xml.etree import ElementTree
+
+import pytest
 
 SWEEP = """
     @task
@@ -88,6 +91,7 @@ def test_many_parts_of_many_results_do_not_multiply_the_arrows(project):
     assert len(arrows(project)) == 201 + 200
 
 
+@pytest.mark.skipif(not shutil.which("dot"), reason="needs Graphviz")
 def test_names_stay_text(project):
     name = 'a"]; x -> y \\N &amp; <b>`c`</b> %%{init}%% é'
     project.declare(f'sh("true", a=out("build/new\\nline")); sh("true").options(name={name!r})')

@@ -13,7 +13,8 @@ QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "
 
 @pytest.fixture(scope="module")
 def browser():
-    assert shutil.which("chromium"), "these tests need chromium on PATH"
+    if not shutil.which("chromium"):
+        pytest.skip("needs chromium")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
 
