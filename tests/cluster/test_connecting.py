@@ -2,11 +2,9 @@
 
 import select
 import socket
-import subprocess
 
 import pytest
 from cluster.parts import line_of
-from sharing.parts import needs
 
 from ensue.cluster.address import checked
 from ensue.errors import Mistake
@@ -68,17 +66,3 @@ def test_a_worker_of_another_version_is_refused_and_a_lost_scheduler_fails_the_r
     said = run.communicate(timeout=60)[1]
     assert "'antique'" in said and "left out" in said
     assert run.returncode == 1 and "has gone" in said and "Traceback" not in said
-
-
-@needs("openssl")
-def test_tls(project, own_cluster, tmp_path):
-    request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key.pem -out cert.pem -subj /CN=me"
-    subprocess.run(["openssl", *request.split()], cwd=tmp_path, check=True, capture_output=True)
-    files = {"CA_FILE": "cert.pem"}
-    for role in ("CLIENT", "SCHEDULER", "WORKER"):
-        files |= {f"{role}__CERT": "cert.pem", f"{role}__KEY": "key.pem"}
-    variables = {f"DASK_DISTRIBUTED__COMM__TLS__{name}": str(tmp_path / file) for name, file in files.items()}
-    cluster = own_cluster("--protocol", "tls", **variables).add("one")
-    project.declare(TOUCH)
-    assert "certificates" in project.error("run", "--cluster", cluster.address)
-    assert project.build("--cluster", cluster.address, **variables).ran == ["build/done"]

@@ -12,7 +12,7 @@ from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any
 
 from ensue import ledger, paths
-from ensue.cluster import transfer, variables
+from ensue.cluster import parcels, transfer, variables
 from ensue.cluster.arrival import Arrival
 from ensue.cluster.findings import split
 from ensue.cluster.link import Lost
@@ -238,16 +238,23 @@ class Errand:
         session = self._session
         arrival = Arrival(session, session.contents, self._node, job, report, answer.made)
         session.private += answer.digests() if job.secrets else ()  # other workers may be sent them
-        prefix = f"{self._world.root}/{paths.STATE}/tmp/{session.run}-"
-        staged = yield self._link.do(transfer.fetch(self._link, seat.worker, seat.lane, arrival.digests(), prefix))
+        staged = yield from self._fetch(seat, answer, arrival.digests())
         reply = {name: item for name, item in report.reply.items() if name != "file"}
         if "value" in reply:
-            wanted = {answer.value} - {""}
-            value = yield self._link.do(transfer.fetch(self._link, seat.worker, seat.lane, wanted, prefix))
+            value = yield from self._fetch(seat, answer, {answer.value} - {""})
             if (stated := Value._make(reply["value"])).data is None and stated.blob not in value:
                 raise EnsueError(f"its result came back damaged from the worker {seat.worker.title}")
             reply["file"] = value.get(answer.value, "")
         return arrival.place(staged)._replace(reply=reply)
+
+    def _fetch(self, seat: Seat, answer: Answer, digests: set[str]) -> Steps:
+        """Returns a scratch file for each digest."""
+        prefix = f"{self._world.root}/{paths.STATE}/tmp/{self._session.run}-"
+        staged = parcels.Inbox(prefix).take([piece for piece in answer.parcel if piece[0] in digests])
+        if rest := digests - staged.keys():
+            staged |= yield self._link.do(transfer.fetch(self._link, seat.worker, seat.lane, rest, prefix))
+        seat.worker.has.update(digests)
+        return staged
 
     def _as_seen_here(self, report: Report, job: Job) -> Report:
         """A mirror is traced with nothing ignored, and with every file taken by its content."""

@@ -14,7 +14,7 @@ import sys
 from typing import Any
 
 from ensue import paths
-from ensue.cluster import variables
+from ensue.cluster import parcels, variables
 from ensue.cluster.findings import Findings, Tools
 from ensue.cluster.mirror import Mirror
 from ensue.cluster.terms import IN_A_MIRROR, SETTLED, Answer, Cargo, Facts, Stay, lock_name
@@ -31,6 +31,7 @@ from ensue.records import Value
 from ensue.settings import Settings
 from ensue.store.local import Store
 
+_WITH_THE_ANSWER = 256 << 10
 _DIGESTS = f"{paths.STATE}/digests"
 
 
@@ -180,7 +181,11 @@ class Lane:
             bundle.scan(value.data or b"")
         if bundle.placed:
             report.phases["task"][SETTLED + IN_A_MIRROR] = IN_A_MIRROR
-        return answer._replace(report=tuple(report._replace(rescued={})), made=made)
+        answer = answer._replace(report=tuple(report._replace(rescued={})), made=made)
+        files = {digest: self._store.blob_path(digest) for digest in answer.digests()}
+        if sum(map(os.path.getsize, files.values())) > _WITH_THE_ANSWER:
+            return answer
+        return answer._replace(parcel=[piece for batch in parcels.batches(files) for piece in batch])
 
     def _import(self, job: Job) -> Report:
         self._close_slot()  # it knows the old host

@@ -58,6 +58,7 @@ class Answer(NamedTuple):
     made: dict[str, tuple[str, int]] = {}  # the state of each path that it changed, and its mode if that is unusual
     value: str = ""  # the digest of a result that waits in the worker's store
     wrote_outside: bool = False
+    parcel: list[tuple[str, bytes]] = []  # what it made, if that is so little that it is not worth a request
 
     def digests(self) -> list[str]:
         return [state[:64] for state in (self.value, *(state for state, _ in self.made.values())) if is_file(state)]

@@ -33,5 +33,4 @@ async def fetch(link: Link, worker: Worker, lane: int, digests: set[str], prefix
         whole = await asyncio.to_thread(inbox.take, batch)
         found |= {digest: path for digest, path in whole.items() if digest in digests}
         asked = []
-    worker.has |= digests
     return found
