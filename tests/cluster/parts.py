@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+from pathlib import Path
 
 from scratch import SCRIPTS, eventually
 
@@ -43,7 +44,7 @@ class Cluster:
     def holders(self, data):
         """Return the files on the workers that contain these bytes."""
         found = []
-        for path in self.folder.rglob("*"):
+        for path in (Path(at, name) for at, _, names in os.walk(self.folder) for name in names):
             try:
                 found += [path] * (data in path.read_bytes())
             except OSError:

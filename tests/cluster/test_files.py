@@ -79,16 +79,18 @@ def test_files_that_are_found_one_by_one_do_not_cost_a_try_each(remote, tmp_path
 def test_all_that_a_task_makes_comes_back_and_is_its_own(remote):
     remote.write("site/index", "by hand")
     remote.write("site/other", "not the task's")
+    (remote / "logs").mkdir()
     remote.declare("""
         sh('''echo page > {site}/index; mkdir -p {site}/empty build/notes; ln -s index {site}/link
               echo same | tee {site}/a > build/notes/undeclared; chmod 750 {site}/a
-              head -c 20000000 /dev/zero > {site}/large''', site=out_dir("site"))
+              touch logs/site; head -c 20000000 /dev/zero > {site}/large''', site=out_dir("site"))
     """)
 
     def is_whole():
         assert remote.read("site/link") == "page\n" and os.readlink(remote / "site/link") == "index"
         assert remote.read("site/a") == remote.read("build/notes/undeclared") == "same\n"
         assert (remote / "site/a").stat().st_mode & 0o777 == 0o750 and (remote / "site/empty").is_dir()
+        assert os.listdir(remote / "logs") == ["site"]
         return (remote / "site/large").stat().st_size == 20_000_000
 
     assert remote.build().ran == ["site"] and is_whole() and remote.rescued() == ["by hand"]
@@ -99,9 +101,12 @@ def test_all_that_a_task_makes_comes_back_and_is_its_own(remote):
 
 def test_nothing_comes_back_that_a_task_may_not_own(remote, tmp_path):
     remote.write("source.txt", "mine")
+    (remote / "shared").mkdir()
+    (remote / "shared/door").symlink_to(tmp_path)
     remote.declare(f"""
         sh("echo edit >> source.txt; touch {{dst}}", dst=out("build/edits"))
         sh("mkdir -p .git/hooks; touch .git/hooks/pre-commit {{dst}}", dst=out("build/git"))
+        sh("touch {{dst}}/mine {{dst}}/door/through", dst=out_dir("shared"))
         sh("touch ../escaped {{dst}}", dst=out("build/above"))
         sh("touch {{dst}}", dst=out("{tmp_path}/absolute")).options(name="absolute")
 
@@ -115,7 +120,18 @@ def test_nothing_comes_back_that_a_task_may_not_own(remote, tmp_path):
     assert run.failed == ["absolute", "build/edits", "build/git", "where"]
     assert "source.txt, which is not its output" in run.why("build/edits") and "shared_disk" in run.why("absolute")
     assert remote.read("source.txt") == "mine" and not (remote / ".git").exists()
-    assert not (tmp_path / "escaped").exists() and not (tmp_path / "absolute").exists()
+    assert not {"escaped", "absolute", "through"} & set(os.listdir(tmp_path)) and (remote / "shared/mine").exists()
+
+
+def test_a_build_folder_may_be_a_link_to_another_disk(remote, tmp_path):
+    (tmp_path / "disk").mkdir()
+    (remote / "build").symlink_to(tmp_path / "disk")
+    remote.declare("""
+        first = sh("echo one | tee {dst} > build/first.note", dst=out("build/first"))
+        sh("cat {src} build/first.note > {dst}", src=first, dst=out("build/second"))
+    """)
+    remote.build()
+    assert (tmp_path / "disk/second").read_text() == "one\none\n" and remote.build().rested
 
 
 def test_a_worker_keeps_what_it_was_sent_but_no_secret(remote, cluster):

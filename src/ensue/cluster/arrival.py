@@ -42,9 +42,9 @@ class Arrival:
                 raise _refusal(path, f"'{other}' makes" if other else "is not its output")
         # Only where a link lies matters: nothing is written through one that comes back.
         shapes = {
-            path: "l:_" if state[:2] == "l:" else "0" * 64 if state == MISSING else state
+            path: "l:_" if shape[:2] == "l:" else shape
             for path, (state, _) in self._made.items()
-            if state != MISSING or os.path.lexists(path) and not os.path.isdir(path)
+            if (shape := files.state(path) if state == MISSING else state) != MISSING
         }
         # A task owns what it makes beside an output, even where the project has a link to that folder.
         beside = [os.path.dirname(path) for path, folder in job.outputs if not folder and paths.inside(path)]
@@ -56,10 +56,8 @@ class Arrival:
             return allowed(entry, [one for one in declared if one[1] or one[0] in outputs])
 
         if not passes(shapes):
-            culprit = next(
-                (path for path, state in shapes.items() if not passes({path: state})), "a file behind a link"
-            )
-            raise _refusal(culprit, "no task may own")
+            culprits = (path for path, shape in shapes.items() if not passes({path: shape}))
+            raise _refusal(next(culprits, "a file behind a link"), "no task may own")
 
     def _is_its_own(self, path: str) -> bool:
         world, history = self._session.world, self._session.history

@@ -61,7 +61,7 @@ class Findings:
                 self._aliases[os.path.dirname(real)] = folder  # for what it writes beside an output behind a link
         self.written: Tokens = {}
         self.scribbled: set[str] = set()  # written outside the project, and no output
-        self._opened: Tokens = {}  # outside the project too, but left as they were
+        self._opened: Tokens = {}  # what its writes have only looked at
         for path, before in report.written.items():
             if path[0] != "/" or self._as_output(path):
                 self.written[self._as_output(path) or path] = before
@@ -69,6 +69,10 @@ class Findings:
                 self._opened["r" + path] = before
             else:
                 self.scribbled.add(path)
+            # It failed to make a file for want of a folder, which the caller may have.
+            folder = os.path.dirname(path) or "."
+            if mirror and self._callers(folder) and folder not in report.written and not os.path.lexists(folder):
+                self._opened["s" + folder] = signature.ABSENT
         self._scribbled_in = {path.rpartition("/")[0] for path in self.scribbled}
 
     def _as_output(self, path: str) -> str:

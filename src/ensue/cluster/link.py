@@ -68,6 +68,9 @@ class Link:
         self._patience = float("inf")
         self._count = 0
         self._client: Any = None
+        # Dask spaces its messages 10 ms apart, so to let go of a finished task at once would hold up the next.
+        self._spent: list[Any] = []
+        self._wish: Any = None
         self._chores: set[asyncio.Task[Any]] = set()
         for name in ("distributed", "tornado", "asyncio"):  # what goes wrong is told in Ensue's words
             logging.getLogger(name).setLevel(logging.CRITICAL + 1)
@@ -201,6 +204,7 @@ class Link:
         key = f"ensue-{ascii(name)[1:-1][:60]}-{self._stay.run}-{self._count}"
         data = marshal.dumps((worker.stay, lane, request))
         task = self._client.submit(agent.execute, data, key=key, workers=[worker.address])
+        self._spent.clear()
         offset, done = 0, False
         while not done:
             if task.status == "error":
@@ -212,6 +216,7 @@ class Link:
                 raise Lost(f"the worker {worker.title} gave it up")
             offset += len(text)
             log(text)
+        self._spent.append(task)
         if answer is None:
             raise Lost(f"its process on the worker {worker.title} was killed")
         return answer
