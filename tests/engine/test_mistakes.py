@@ -53,3 +53,19 @@ def test_files_as_editors_save_them(project):
     assert project.value("echo") == "2"
     project.write("ensue.toml", "ignor = []")
     assert "Did you mean ignore" in project.error("run")
+
+
+def test_in_a_scripts_task(project):
+    said = project.script("""\
+        import ensue
+
+        @ensue.task
+        def bad():
+            return 1 / 0
+
+        try:
+            ensue.run(bad())
+        except ensue.TaskFailed as failure:
+            print(failure)
+    """)
+    assert "script.py:5: ZeroDivisionError" in said

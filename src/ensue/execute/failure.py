@@ -6,6 +6,7 @@ import sys
 from typing import Any
 
 from ensue.errors import EnsueError, Mistake
+from ensue.graph.context import current
 from ensue.paths import PACKAGE
 
 
@@ -16,9 +17,13 @@ def describe(error: BaseException, root: str) -> dict[str, Any]:
     whole = traceback.TracebackException.from_exception(error)
     chain = [whole]
     for one in chain:
-        one.stack[:] = [
+        frames = [
             frame for frame in one.stack if not frame.filename.startswith((PACKAGE + "/", "<frozen ", "<string>"))
         ]
+        for index, frame in enumerate(frames):
+            if frame.filename == "<dynamic-code>" and (known := current.sources.get((frame.name, frame.lineno or 0))):
+                frames[index] = traceback.FrameSummary(known[0], frame.lineno, frame.name, line=known[1])
+        one.stack[:] = frames
         chain += [other for other in (one.__cause__, one.__context__, *(one.exceptions or ())) if other]
     ours = [
         frame

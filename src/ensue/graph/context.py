@@ -28,6 +28,7 @@ class Context:
         self.blobs: dict[str, bytes] = {}
         self.lowerings: list[Lowering] = []
         self.transforms: dict[tuple[str, str, str], Any] = {}
+        self.sources: dict[tuple[str, int], tuple[str, str]] = {}  # of code from `ensue.run`: see graph.payload
         self.given: dict[str, Any] = {}  # parameters, from the command line and the settings
         self.params: dict[str, Any] = {}  # those that were asked for
         self.made: Callable[[str], bool] = lambda path: False

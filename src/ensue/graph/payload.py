@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import io
+import linecache
+import os
 import pickle
+from types import CodeType
 from typing import Any
 
 from ensue.errors import Mistake, suggestion
@@ -15,13 +19,26 @@ from ensue.graph.handle import Handle
 def send(goal: Handle | None, feed: dict[Handle | str, Any]) -> bytes:
     import cloudpickle  # type: ignore[import-untyped]
 
+    sources: dict[tuple[str, int], tuple[str, str]] = {}
+
+    class Noting(cloudpickle.Pickler):  # type: ignore[misc]
+        """cloudpickle drops the names of files, so the lines that a traceback may show travel beside the code."""
+
+        def reducer_override(self, item: object) -> Any:
+            if isinstance(item, CodeType):
+                name = item.co_filename if os.path.exists(item.co_filename) else "a cell"
+                for line in filter(None, {line for _, _, line in item.co_lines()}):
+                    sources[item.co_name, line] = name, linecache.getline(item.co_filename, line)
+            return super().reducer_override(item)
+
     fed = [(which, gather(value)) for which, value in feed.items()]
     goals = [*([goal] if goal is not None else []), *(stand_in for _, stand_in in fed)]
     current.sending = True
     try:
         # In this order each handle's needs are pickled before it, so a long chain needs no recursion.
         handles = freeze.reachable(goals, current.handles)
-        return cloudpickle.dumps((handles, goal, fed))  # type: ignore[no-any-return]
+        Noting(data := io.BytesIO()).dump((handles, goal, fed))
+        return data.getvalue() + pickle.dumps(sources)
     except (pickle.PicklingError, TypeError) as error:
         raise Mistake(
             f"a task function uses a global that cannot be sent to the process that runs it: {error}. Make that "
@@ -32,7 +49,8 @@ def send(goal: Handle | None, feed: dict[Handle | str, Any]) -> bytes:
 
 
 def receive(data: bytes, declared: list[Handle]) -> tuple[list[Handle], Handle | None]:
-    handles, goal, fed = pickle.loads(data)
+    handles, goal, fed = pickle.load(stream := io.BytesIO(data))
+    current.sources = pickle.load(stream)
     for handle in handles:
         # Calls from a script come one at a time. Under one name, each would remove the outputs of the one before.
         if handle.arguments.outputs and not isinstance(handle.action, str) and "label" not in handle.settings:
