@@ -252,3 +252,8 @@ def test_only_its_user_can_reach_it(resident, tmp_path):
     (tmp_path / "open").chmod(0o755)
     with pytest.raises(EnsueError, match="only you can open"):
         launch._private_folder(str(tmp_path / "open"))
+
+
+def test_closed_streams_do_no_harm(resident):
+    done = subprocess.run(["bash", "-c", "ensue get build/copy <&- >&- 2>&-"], cwd=resident.root, env=resident.env)
+    assert (done.returncode, resident.read("build/copy")) == (0, "0")

@@ -119,3 +119,41 @@ def test_an_edit_during_a_run_is_not_missed(project, watch, ending):
     project.write("../go", "")
     watcher.rest()
     assert project.read("o") == "two"
+
+
+@pytest.mark.parametrize("word", ["buidl", "rate=1"])
+def test_a_mistake_in_the_call_ends_it(project, word):
+    project.declare('sh("true").options(name="build")')
+    assert word.partition("=")[0] in project.error("run", "--watch", word)
+
+
+def test_a_function_runs_again_without_a_new_import(project, watch):
+    project.write("in.txt", "1")
+    project.declare("""
+        os.system("echo >> ../imports")
+
+        @task
+        def copy(src, to):
+            to.write_text(src.read_text())
+
+        copy(Path("in.txt"), out("out.txt"))
+    """)
+    watcher = watch()
+    watcher.rest()
+    project.write("in.txt", "2")
+    watcher.rest()
+    assert (project.read("out.txt"), project.read("../imports")) == ("2", "\n")
+
+
+def test_the_manuals_example_and_a_new_link_to_a_library(project, watch):
+    project.write("name.txt", "world")
+    library = project.write("../library", "hello")
+    project.declare('sh("echo $(cat ../library name.txt) > {to}", to=out("build/greeting"))')
+    watcher = watch()
+    watcher.rest()
+    (project / "../link").hardlink_to(library)
+    project.write("name.txt", "there")
+    assert watcher.rest().startswith("ensue: name.txt changed\nexecuted   build/greeting")
+    project.write("../link", "hi")
+    watcher.rest()
+    assert project.read("build/greeting") == "hithere\n"

@@ -20,6 +20,9 @@ _FOR_THE_DAEMON = ("run", "get", "why", "list", "log", "graph", "report", "accep
 
 
 def main() -> NoReturn:
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:  # it was closed, and the next file to be opened would take its number
+            setattr(sys, name, open(os.devnull, mode, errors="backslashreplace"))
     os._exit(flushed(answer(sys.argv[1:])))  # tearing the interpreter down would cost more than many whole runs
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import gc
 import os
+import signal
 import sys
 import time
 from collections.abc import Callable
@@ -28,21 +29,45 @@ def watch(request: Request, perform: Callable[[bytes, Check | None], int]) -> in
     call = certificate.identity(("watch", request.targets, request.params, request.here))
     follower, vigil, check = Follower(), Vigil(Watches(_say)), None
     project.new_session = follower.session
+    stop = _Stop()
     while True:
         try:
+            stop.at_once = True
             if perform(call, check) == 130:
                 return 130
         except BrokenPipeError:
             raise
         except (EnsueError, OSError) as error:
+            if follower.planned and not follower.begun:  # a mistake in the call, which no edit is expected to cure
+                raise
             _say(str(error))
+        stop.at_once = False
         sys.stdout.flush()
         _tidy()
-        changed = _wait(follower.footprint, vigil)
+        changed = _wait(follower.footprint, vigil, stop)
         os.getcwd()  # fails once the project is deleted
         _say(f"{printable(changed[0])}{f' and {len(changed) - 1:,} more' * (len(changed) > 1)} changed")
         head = certificate.read_head(call) if request.mode == "run" and not request.force else None
         check = Check(head) if head else None
+
+
+class _Stop:
+    """Remembers a request to stop. An exception alone would be lost if it were raised inside a finaliser."""
+
+    def __init__(self) -> None:
+        self.at_once = self._asked = False
+        for number in (signal.SIGINT, signal.SIGTERM):
+            if signal.getsignal(number) != signal.SIG_IGN:
+                signal.signal(number, self._ask)
+
+    def _ask(self, *_: object) -> None:
+        self._asked = True
+        if self.at_once:
+            self.heed()
+
+    def heed(self) -> None:
+        if self._asked:
+            raise KeyboardInterrupt
 
 
 def _say(text: str) -> None:
@@ -58,17 +83,18 @@ def _tidy() -> None:
             pass
 
 
-def _wait(footprint: Footprint, vigil: Vigil) -> list[str]:
+def _wait(footprint: Footprint, vigil: Vigil, stop: _Stop) -> list[str]:
     """Return what has changed, once something has."""
-    changed = footprint.absorb(vigil.changed(footprint.folders()))
+    changed = footprint.absorb(vigil.changed(footprint.folders()), at_rest=False)
     folders = footprint.folders()
     if not changed:
         for _ in vigil.tend(folders):
-            pass
+            stop.heed()
         _say("watching for changes; Ctrl-C ends this")
     pause, pauses = _PAUSE, 0
     while pauses < _MOST_PAUSES:
         time.sleep(pause)
+        stop.heed()
         began, more = time.monotonic(), []
         if differing := vigil.changed(folders):
             more, folders = footprint.absorb(differing), footprint.folders()
@@ -76,5 +102,5 @@ def _wait(footprint: Footprint, vigil: Vigil) -> list[str]:
             break
         changed += more
         pauses += bool(changed)
-        pause = _PAUSE if changed else min(max(_PAUSE, 20 * (time.monotonic() - began)), 2.0)  # to spare the processor
+        pause = _PAUSE if changed else min(max(_PAUSE, 20 * (time.monotonic() - began)), 1.0)  # to spare the processor
     return list(dict.fromkeys(changed))

@@ -53,7 +53,7 @@ def connect(root: str) -> Channel | None:
     try:
         channel.socket.settimeout(PATIENCE)
         channel.socket.connect(path)
-        if peer(channel)[1] == os.getuid() and channel.fileno() > 2:  # or it stands in for a closed stream
+        if peer(channel)[1] == os.getuid():
             return channel
     except OSError:
         pass
@@ -63,7 +63,7 @@ def connect(root: str) -> Channel | None:
 
 def interpreter() -> tuple[Any, ...]:
     """Return what Python settles as it starts, which a fork of the daemon cannot change."""
-    encodings = sys.getfilesystemencoding(), sys.stderr and (sys.stderr.encoding, sys.stderr.write_through)  # type: ignore[union-attr]
+    encodings = sys.getfilesystemencoding(), sys.stderr.encoding, sys.stderr.write_through  # type: ignore[union-attr]
     return paths.PACKAGE, sys.executable, sys.version, sys.path, tuple(sys.flags), sys.warnoptions, encodings
 
 

@@ -28,6 +28,7 @@ class Follower:
     def __init__(self) -> None:
         self.footprint = Footprint()
         self.host: KeptHost | None = None
+        self.planned = self.begun = False  # ever: the build file was read, and the call's names were found in it
         for path in (paths.BUILD_FILE, *settings.FILES):  # a mistake in the settings comes before any session
             self.footprint.saw(path, of_path(path))
 
@@ -45,7 +46,7 @@ class _NotingFiles(Files):
 
     def _look(self, path: str) -> tuple[int, str]:
         found = super()._look(path)
-        self.footprint.saw(path, found[0])
+        self.footprint.saw(path, *found)
         return found
 
     def is_as(self, path: str, token: object) -> bool:
@@ -90,6 +91,10 @@ class _FollowedSession(Session):
     def new_planner(self, *parts: Any) -> Planner:
         return KeepingPlanner(self._follower.host, self._follower.keep, *parts)
 
+    def _pass(self, goals: list[str], force: bool) -> None:
+        self._follower.begun = True
+        super()._pass(goals, force)
+
     def submit(self, node: Node, job: Job, execution: Execution, then: Callable[[Report], None]) -> None:
         def note(report: Report) -> None:
             self._note(report)
@@ -132,6 +137,7 @@ class _FollowedSession(Session):
             super().__exit__(*error)
 
     def _sum_up(self, failed: bool) -> None:
+        self._follower.planned |= hasattr(self.world, "graph") and bool(self.planner.hosts or not self.planner.imports)
         for report in self.planner.imports:
             self._note(report)
             for key in (key for seen in report.phases.values() for key in seen if key[0] == "g" and failed):

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 
 from ensue import paths
 from ensue.fingerprint import certificate
-from ensue.fingerprint.files import entries_of, module_entries, wait_out
+from ensue.fingerprint.files import Files, entries_of, module_entries, wait_out
 from ensue.fingerprint.signature import UNKNOWN, of_path, unsettled
 from ensue.graph import sources
 
@@ -29,12 +29,15 @@ class Footprint:
         self.signatures: dict[str, int] = {}  # as in a certificate, `folder/.` stands for a listing
         self._entries: dict[str, Entries] = {}
         self._purposes: dict[str, set[str]] = {}  # of a listing: the observations that it served
+        self._states: dict[str, str] = {}  # of files outside the project
         self._own: set[str] = set()
         self.ignored: set[str] = set()  # patterns
 
-    def saw(self, path: str, signature: int) -> None:
+    def saw(self, path: str, signature: int, state: str = "") -> None:
         if not paths.under(path, paths.STATE):
             self.signatures.setdefault(path, signature)
+        if state and not paths.inside(path) and state[:2] != "t:":
+            self._states[path] = state
 
     def listed(self, folder: str, entries: Entries, purpose: str) -> None:
         self.saw(folder + "/.", UNKNOWN)
@@ -59,6 +62,9 @@ class Footprint:
             for name, signature in zip(joined.split("\0"), marshal.loads(packed), strict=True):
                 path = folder + "/." if name == "." else paths.child(folder, name)
                 self.saw(path, known.get(path, signature))
+        for folder in [folder for folder in self._entries if folder + "/." not in self.signatures]:
+            del self._entries[folder]
+            self._purposes.pop(folder, None)
 
     def folders(self) -> list[Folder]:
         grouped: dict[str, dict[str, int]] = {}
@@ -67,16 +73,22 @@ class Footprint:
             grouped.setdefault(folder or ".", {})[name] = signature
         return [(folder, "\0".join(rows), certificate.pack([*rows.values()])) for folder, rows in grouped.items()]
 
-    def absorb(self, changed: list[tuple[str, str]]) -> list[str]:
+    def absorb(self, changed: list[tuple[str, str]], at_rest: bool = True) -> list[str]:
         """Take these paths as they are now, and return the changes that call for a run."""
-        found = []
+        found, files = [], Files()
         streams = {paths.normal(os.path.realpath(f"/dev/fd/{number}"), os.getcwd()) for number in (1, 2)}
         for folder, name in changed:
             if name == ".":
                 found += self._list_again(folder)
-            elif (path := paths.child(folder, name)) not in streams:
+            else:
+                path = paths.child(folder, name)
                 self.signatures[path] = _settled(path)
-                found.append(path)
+                # Installers make hard links to libraries, which changes their signatures and nothing else.
+                if path not in streams and not (
+                    at_rest and path in self._states and self._states[path] == files.state(path)
+                ):
+                    self._states.pop(path, None)
+                    found.append(path)
         self._own.clear()
         return found
 
