@@ -37,8 +37,13 @@ class Follower:
             self.host.release()
         self.host = host
 
-    def session(self, *parts: Any) -> Session:
-        return _FollowedSession(self, *parts)
+    def session(self, chosen: settings.Settings, *parts: Any) -> Session:
+        kind: Callable[..., Session] = _FollowedSession
+        if chosen.cluster:
+            from ensue.cluster import session_class
+
+            kind = type("FollowedOnCluster", (session_class(chosen.cluster), _FollowedSession), {})
+        return kind(self, chosen, *parts)
 
 
 class _NotingFiles(Files):

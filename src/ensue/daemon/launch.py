@@ -61,5 +61,6 @@ def _reside(listener: socket.socket, serve: Callable[[socket.socket], None]) -> 
         serve(listener)
     except Exception:
         ledger.replace(CRASH, traceback.format_exc().encode(errors="backslashreplace"))
+        os.unlink(listener.getsockname())
     finally:
         os._exit(0)

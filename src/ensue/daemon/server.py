@@ -6,7 +6,6 @@ import _signal as signal  # type: ignore[import-not-found]
 import contextlib
 import os
 import select
-import sys
 import time
 from collections.abc import Callable, Iterator
 from socket import socket
@@ -59,25 +58,23 @@ class Server:
 
     def serve(self) -> None:
         signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-        signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+        signal.signal(signal.SIGTERM, lambda *_: self._leave())
         next_look = 0.0
-        try:
-            while not self._leaving:
-                ready = dict(self._poll.poll(0 if self._chores else _TICK * 1000))
-                if heard := ready.keys() & self._runners.keys():
-                    for descriptor in heard:
-                        self._hear(descriptor)
-                elif self._listener.fileno() in ready:
-                    self._accept()
-                elif self._chores and next(self._chores, True):
-                    self._chores = None
-                self._vigil.watches.drain()
-                if (now := time.monotonic()) >= next_look:
-                    next_look = now + _TICK
-                    idle = not self._runners and now - self._last_call > self._most_idle
-                    self._leaving |= idle or not self._is_at_home()
-        finally:
-            self._leave()
+        while not self._leaving:
+            ready = dict(self._poll.poll(0 if self._chores else _TICK * 1000))
+            if heard := ready.keys() & self._runners.keys():
+                for descriptor in heard:
+                    self._hear(descriptor)
+            elif self._listener.fileno() in ready:
+                self._accept()
+            elif self._chores and next(self._chores, True):
+                self._chores = None
+            self._vigil.watches.drain()
+            if (now := time.monotonic()) >= next_look:
+                next_look = now + _TICK
+                idle = not self._runners and now - self._last_call > self._most_idle
+                self._leaving |= idle or not self._is_at_home()
+        self._leave()
 
     def _leave(self) -> None:
         self._leaving = True
