@@ -119,7 +119,11 @@ def _from_file(root: str) -> tuple[str, dict[str, Any]]:
         except tomllib.TOMLDecodeError as error:
             raise Mistake(f"{name} is not valid TOML: {error}") from None
         if name == "pyproject.toml":
-            table = table.get("tool", {}).get("ensue", {})
+            table = tools.get("ensue", {}) if isinstance(tools := table.get("tool"), dict) else {}
+            if not isinstance(table, dict):
+                raise Mistake(f"tool.ensue in {name} is {table!r}, but must be a table, written [tool.ensue]")
+        elif list(table) in (["tool"], ["ensue"]):
+            raise Mistake(f"{name} has a heading such as [tool.ensue]; remove it, as its settings need none")
         if table:
             found.append((name, table))
     if len(found) > 1:

@@ -126,7 +126,8 @@ class Execution:
             and path != "."
             and (not self.traced or (len(makers.of(path)) == 1 and path not in makers.above))
         ]
-        found = [f"{at}/{name}" for top in alone for at, folders, names in os.walk(top) for name in folders + names]
+        walked = ((top, f"{at}/{n}") for top in alone for at, folders, names in os.walk(top) for n in folders + names)
+        found = [path for top, path in walked if not paths.ignored_by_name(path[len(top) + 1 :])]
         return dict(zip(found, signature.of_names(found), strict=True))
 
     def collect(self, report: Report, refusal: str) -> tuple[Harvest, Bundle, Value | None, str]:
@@ -144,13 +145,9 @@ class Execution:
             world.forget()
         made = [] if self._options.get("effect") else harvest.made
         folders = [path for _, path, is_folder, _ in node.spec.outputs if is_folder]
-        if folders and (
-            not self.traced or not any(paths.under(path, one) for path in report.written for one in folders)
-        ):
+        if not all(self.traced and any(paths.under(path, one) for path in report.written) for one in folders):
             found = [path for path, signed in self._signatures().items() if self._before.get(path) != signed]
-            made += [
-                path for path in found if not paths.ignored_by_name(path) and world.maker(path) in (None, node.name)
-            ]
+            made += [path for path in found if world.maker(path) in (None, node.name)]
         for path, copy in report.rescued.items():
             if copy:
                 session.listener.say(
@@ -355,11 +352,13 @@ def secrets_of(node: Node, graph: Graph) -> list[str]:
 
     def leaking(one: Node) -> list[Node]:
         graph.fill(one)
-        earlier = (graph[name].source for name in one.needs)
+        earlier = [graph[name].source for name in one.needs] + ([graph[one.parent]] if one.parent else [])
         return [need for need in earlier if need.record and need.record.note == HOLDS_SECRET]
 
     variables = [variable for one in upstream([node], leaking) for variable in one.spec.variables]
-    return [text for _, name, default, secret in variables if secret and (text := os.environ.get(name, default))]
+    texts = [os.environ.get(name, default) or "" for _, name, default, secret in variables if secret]
+    forms = {form for text in texts for form in (text, text.strip(), repr(text)[1:-1]) if form}  # as errors quote it
+    return sorted(forms, key=len, reverse=True)
 
 
 def _lacks(reader: str, path: str, maker: str) -> str:

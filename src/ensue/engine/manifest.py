@@ -48,6 +48,14 @@ def missing_input(node: Node, leaf: str, path: str, world: World) -> Mistake:
     )
 
 
+def _mentioned(node: Node) -> tuple[str, ...]:
+    if not node.spec.command or "$" not in (text := str(node.spec.action)):
+        return ()
+    from ensue.execute.shell import mentioned
+
+    return mentioned(text)
+
+
 class Manifests:
     def __init__(self, world: World, code: Callable[[str | bytes], Manifest], traced: Callable[[Node], bool]) -> None:
         self._world, self._code, self._traced = world, code, traced
@@ -72,11 +80,7 @@ class Manifests:
 
     def named_variables(self, node: Node) -> list[str]:
         """Return the variables that a task gets besides the base set, because it names them."""
-        names: list[str] = []
-        if node.spec.command and "$" in (text := str(node.spec.action)):
-            from ensue.execute.shell import mentioned
-
-            names += mentioned(text)
+        names = list(_mentioned(node))
         if isinstance(wanted := node.spec.options.get("env"), list):
             from fnmatch import fnmatchcase
 
@@ -86,7 +90,8 @@ class Manifests:
                     names += sorted(name for name in self.caller if fnmatchcase(name, pattern))
                 else:
                     names.append(pattern)
-        return [name for name in names if name not in environment.NEVER]
+        handed_on = () if "gpus" in node.spec.options else ("CUDA_VISIBLE_DEVICES",)
+        return [name for name in names if name not in environment.NEVER or name in handed_on]
 
     def env(self, node: Node) -> dict[str, str]:
         own = node.spec.options.get("env")
@@ -139,7 +144,7 @@ class Manifests:
         secret = {name for _, name, _, is_secret in node.spec.variables if is_secret}
         own = options["env"] if isinstance(options.get("env"), dict) else ()
         for name in self.named_variables(node):
-            only_passed = name in environment.WHERE_OR_WHO and name in (options.get("env") or ())
+            only_passed = name in environment.WHERE_OR_WHO and name not in _mentioned(node)
             if name not in secret and name not in own and not only_passed:
                 world.variable(name)
                 found[f"variable {name}"] = variable_state(self.caller.get(name))

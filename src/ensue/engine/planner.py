@@ -103,6 +103,9 @@ class Planner:
             if name not in known:
                 listed = f" It has: {', '.join(known)}." if known else " It calls param() nowhere."
                 raise Mistake(f"the build file has no parameter '{name}'.{suggestion(name, known) or listed}")
+        for name in self._settings.params.keys() - known.keys():  # it may be one that only some plans ask for
+            if near := suggestion(name, known.keys() - self._params.keys()):
+                raise Mistake(f"the setting params has '{name}', which the build file does not ask for.{near}")
 
     def source(self) -> dict[str, Any]:
         world, request = self._world, self._request

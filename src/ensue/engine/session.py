@@ -165,6 +165,7 @@ class Session:
                 self.certifier.forget()
                 self.planner.load()
                 self._pass(goals, False)
+        self.pool.dismiss()
         if request.mode != "dry":
             with contextlib.suppress(OSError):
                 self._write_up()

@@ -96,13 +96,15 @@ class Stepper:
     def _adopt(self, node: Node, key: str) -> None:
         """A task that only has a new name takes over the record of its old one."""
         history, graph = self._session.history, self._world.graph
+        if history.owned(node.name, node.record):
+            return
         if self._former is None:
             gone = [name for name in history.tables["task"] if name not in graph]
             self._former = {record.key: name for name in gone if (record := history.record(name))}
         # One that has changed as well is known by its output files.
         files = [path for _, path, is_folder, _ in node.spec.outputs if not is_folder and self._former]
         old = self._former.get(key) or next(filter(None, map(history.owners.get, files)), None)
-        if old is None or old in graph or history.owned(node.name, node.record) or history.left(old):
+        if old is None or old in graph or history.left(old):
             return
         record = history.record(old)
         if record is None:

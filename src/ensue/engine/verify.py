@@ -37,6 +37,8 @@ def trial(stepper: Stepper, session: Session, execution: Execution, node: Node) 
             both = before and now and is_file(before) and is_file(now) and before[:64] != now[:64]
             how = (
                 _first_difference(aside[path], path)
+                if both and not bundle.secret
+                else "it contains a secret"
                 if both
                 else "in kind or mode"
                 if before and now

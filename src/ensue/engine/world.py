@@ -122,8 +122,9 @@ class World:
         if entries:
             self.history.catch_up()
         for entry in entries:
-            path = paths.child(folder, entry.rstrip("/"))
-            if not (paths.ignored_by_name(path) or ignored(path) or self.hidden(path, entry[-1] == "/")):
+            path = paths.child(folder, name := entry.rstrip("/"))
+            by_name = paths.ignored_by_name("/" + name if path[0] == "/" else name)  # a declared `mlruns` counts
+            if not (by_name or ignored(path) or self.hidden(path, entry[-1] == "/")):
                 yield entry
 
     def ignores(self) -> tuple[str, ...]:

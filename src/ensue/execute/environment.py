@@ -24,8 +24,8 @@ COUNTED = frozenset(
     PYENV_VERSION RUSTUP_HOME RUSTUP_TOOLCHAIN CARGO_HOME LC_ALL LC_COLLATE LC_CTYPE LC_MESSAGES LC_MONETARY LC_NUMERIC
     LC_TIME""".split()
 )
-# Ensue or the shell sets these for each task, or they describe the terminal. They never count.
-NEVER = frozenset("TMPDIR PWD OLDPWD SHLVL _ CUDA_VISIBLE_DEVICES COLUMNS LINES PYTHONHASHSEED".split())
+# Ensue or the shell sets these for each task. They never count.
+NEVER = frozenset("TMPDIR PWD OLDPWD SHLVL _ CUDA_VISIBLE_DEVICES PYTHONHASHSEED".split())
 _OWN_CREDENTIALS = frozenset(f"ENSUE_{name.upper()}" for name in CREDENTIALS)
 
 

@@ -70,6 +70,7 @@ class Pool:
     def __init__(self, site: Site, locks: int) -> None:
         self.site, self._locks = site, locks
         self._idle: list[Slot] = []
+        self._dismissed: list[Slot] = []
         self._busy: dict[int, Slot] = {}
         self._poll = select.poll()
         self._woken, self.waker = os.pipe()
@@ -119,8 +120,14 @@ class Pool:
             with contextlib.suppress(OSError):
                 slot.channel.send("kill" if at_once else "stop")
 
+    def dismiss(self) -> None:
+        """Let idle workers end now, while the engine still has other things to do."""
+        while self._idle:
+            self._dismissed.append(slot := self._idle.pop())
+            slot.channel.close()
+
     def close(self) -> None:
-        slots = [*self._idle, *self._busy.values()]
+        slots = [*self._dismissed, *self._idle, *self._busy.values()]
         for slot in slots:
             slot.channel.close()
         for slot in slots:

@@ -13,7 +13,9 @@ from ensue.errors import EnsueError
 _HOLE = re.compile(r"(?<!\$)\{(@?)([^\W\d]\w*)\}")
 _VARIABLE = re.compile(r"\$\{?[#!]?([A-Za-z_]\w*)")
 _SAFE = re.compile(r"[\w@%+=:,./-]+", re.ASCII).fullmatch
-_HEREDOC = re.compile(r"<<-?[ \t]*(\\?)(['\"]?)([\w.-]+)\2")
+_HEREDOC = re.compile(r"""<<-?[ \t]*((?:'[^']*'|"[^"]*"|\\.|[^\s;&|<>()'"\\])+)""")
+_CASE = re.compile(r"(?<![^\s;&|(])(?:case\s[^\n;]+?\sin(?=\s)|esac\b)")
+_BARE = ("", "(", "((", "`", "case")
 _BUILT_IN = frozenset(
     """. : alias bg bind break builtin caller case cd command compgen complete continue coproc declare dirs disown
     do done echo elif else enable esac eval exec exit export false fc fg fi for function getopts hash help history if
@@ -25,7 +27,10 @@ _BUILT_IN = frozenset(
 class Hole(NamedTuple):
     name: str
     response: bool
-    context: str  # "" outside quotes; ', " or $'; "#" in a comment; "<" or "<'" and the delimiter in a here-document
+    # "" outside quotes; ', " or $'; "${" inside "; "#" in a comment; "<" or "<'" and the delimiter in a here-document
+    context: str = ""
+    ticks: int = 0  # the backquotes around it
+    escaped: bool = False  # a backslash comes just before it
 
 
 class Secret(str):
@@ -45,23 +50,23 @@ def mentioned(text: str) -> tuple[str, ...]:
 @lru_cache(maxsize=256)
 def parse(text: str, names: frozenset[str]) -> Template:
     holes = {found.start(): found for found in _HOLE.finditer(text) if found[2] in names}
-    contexts = _contexts(text, holes) if any(mark in text for mark in ("'", '"', "#", "<<")) else {}
+    contexts = _contexts(text, holes) if any(mark in text for mark in ("'", '"', "#", "<<", "`", "\\")) else {}
     pieces: list[str | Hole] = []
     start = 0
     for at, found in holes.items():
-        pieces += [text[start:at], Hole(found[2], bool(found[1]), contexts.get(at, ""))]
+        pieces += [text[start:at], Hole(found[2], bool(found[1]), *contexts.get(at, ()))]
         start = found.end()
     pieces.append(text[start:])
     return Template(pieces, _plain_words(pieces))
 
 
-def _contexts(text: str, holes: dict[int, re.Match[str]]) -> dict[int, str]:
+def _contexts(text: str, holes: dict[int, re.Match[str]]) -> dict[int, tuple[str, int, bool]]:
     """Follow bash's quoting far enough to know what surrounds each hole."""
-    found, stack, waiting, at = {}, [""], [], 0
+    found, stack, waiting, at, escaped = {}, [""], [], 0, -1
     while at < len(text):
         now, mark, step = stack[-1], text[at], 1
         if at in holes:
-            found[at], step = "" if now in ("(", "`") else now, len(holes[at][0])
+            found[at], step = ("" if now in _BARE else now, stack.count("`"), at == escaped), len(holes[at][0])
         elif now == "#" and mark == "\n":
             stack.pop()
             continue
@@ -72,26 +77,35 @@ def _contexts(text: str, holes: dict[int, re.Match[str]]) -> dict[int, str]:
             if mark == now == "'":
                 stack.pop()
         elif mark == "\\":
-            step = 1 if at + 1 in holes else 2
+            step, escaped = 1 if at + 1 in holes else 2, at + 1
         elif now == "$'":
             if mark == "'":
                 stack.pop()
         elif text.startswith("$(", at):
             stack.append("(")
             step = 2
-        elif mark == now or (mark == ")" and now == "("):
+        elif (now, mark) in (('"', '"'), ("`", "`"), ("(", ")"), ("((", ")"), ("${", "}")):
             stack.pop()
-        elif mark == "`":
+        elif mark == "`" or (now, mark) == ("${", '"'):
             stack.append(mark)
-        elif now in ("", "(", "`"):
-            if mark in "'\"(":
+        elif now in ('"', "${") and text.startswith("${", at):
+            stack.append("${")
+        elif now in _BARE:
+            if mark == "(" and (now == "((" or text[at - 1 : at] == "("):
+                stack.append("((")  # arithmetic, where << is a shift
+            elif mark == "c" and _CASE.match(text, at):
+                stack.append("case")  # its patterns end in a ) that closes nothing
+            elif (now, mark) == ("case", "e") and _CASE.match(text, at):
+                stack.pop()
+            elif mark in "'\"(":
                 stack.append("$'" if text[at - 1 : at + 1] == "$'" else mark)
             elif mark == "#" and text[at - 1 : at] in ("", " ", "\t", "\n", ";"):
                 stack.append(mark)
             elif text.startswith("<<<", at):
                 step = 3
-            elif (opener := _HEREDOC.match(text, at)) and not opener[3].isdigit():
-                waiting.append(("<'" if opener[1] or opener[2] else "<") + opener[3])
+            elif now != "((" and (opener := _HEREDOC.match(text, at)) and not opener[1][0].isdigit():
+                word = re.sub(r"['\"\\]", "", opener[1])
+                waiting.append(("<" if word == opener[1] else "<'") + word)
                 step = len(opener[0])
             elif mark == "\n" and waiting:
                 stack.append(waiting.pop(0))
@@ -150,11 +164,14 @@ def direct(template: Template, fill: Callable[[Hole], list[str]]) -> tuple[list[
 def script(template: Template, fill: Callable[[Hole], list[str]], env: dict[str, str]) -> str:
     """Return the text for bash. Secrets are added to `env`."""
 
-    def quoted(word: str) -> str:
+    def in_double_quotes(word: str) -> str:
         if isinstance(word, Secret):
             env[name := f"ENSUE_SECRET_{len(env)}"] = str(word)
-            return f'"${{{name}}}"'
-        return "'" + word.replace("'", "'\\''") + "'"
+            return f"${{{name}}}"
+        return _escape(word, '"')
+
+    def quoted(word: str) -> str:
+        return f'"{in_double_quotes(word)}"' if isinstance(word, Secret) else "'" + word.replace("'", "'\\''") + "'"
 
     def placed(hole: Hole) -> str:
         words, around = fill(hole), hole.context
@@ -162,13 +179,22 @@ def script(template: Template, fill: Callable[[Hole], list[str]], env: dict[str,
             return ""
         if around.startswith("<"):
             return _in_document(" ".join(words), around, hole.name)
+        if around in ('"', "${"):  # the empty quotes end a variable's name before it
+            text = " ".join(map(in_double_quotes, words))
+            return f'""{text}' if around == '"' else f'"{text}"'
         if around:  # leave the quotes, and come back into them
             return around[-1] + "' '".join(map(quoted, words)) + around
         # Left bare, a number works in arithmetic and a name in brace expansion.
         bare = [_SAFE(word) and "=" not in word and "," not in word and word not in _BUILT_IN for word in words]
         return " ".join(w if plain and type(w) is str else quoted(w) for w, plain in zip(words, bare, strict=True))
 
-    return "".join(placed(piece) if isinstance(piece, Hole) else piece for piece in template.pieces)
+    def shielded(hole: Hole) -> str:
+        text = ("\\" if hole.context else "\n") * hole.escaped + placed(hole)  # uses up a backslash before it
+        for _ in range(hole.ticks):
+            text = _escape(text)
+        return text
+
+    return "".join(shielded(piece) if isinstance(piece, Hole) else piece for piece in template.pieces)
 
 
 def _in_document(text: str, context: str, name: str) -> str:
@@ -177,7 +203,11 @@ def _in_document(text: str, context: str, name: str) -> str:
         raise EnsueError(
             f"the argument {name} has a line '{delimiter}', which would end the here-document; use another word"
         )
-    return text if context.startswith("<'") else re.sub(r"[\\$`]", r"\\\g<0>", text)
+    return text if context.startswith("<'") else _escape(text)
+
+
+def _escape(text: str, more: str = "") -> str:
+    return re.sub(rf"[\\$`{more}]", r"\\\g<0>", text)
 
 
 def response_file(words: list[str], folder: str, name: str) -> list[str]:

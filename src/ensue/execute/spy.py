@@ -18,6 +18,7 @@ class Spy:
         self.caller, self._note, self._owns = caller, note, owns
         self.assigned: dict[str, str | None] = {}  # what code has set or deleted, which is no longer the caller's
         self.exempt: set[str] = set()
+        self._copying: object = None
         spy, plain = self, type(os.environ)
         self._plain: Any = plain
 
@@ -36,6 +37,11 @@ class Spy:
                 super().__delitem__(key)
                 spy.assigned[os.fsdecode(key)] = None
 
+            def keys(self) -> Any:
+                frame = sys._getframe(1)  # `dict(os.environ)` and `{**os.environ}` go on to look up every name
+                spy._copying = frame.f_code, frame.f_lasti
+                return super().keys()
+
             def setdefault(self, key: Any, value: Any) -> Any:
                 self[key] = found = self.get(key, value)  # C libraries must see it too
                 return found
@@ -43,7 +49,7 @@ class Spy:
         os.environ.__class__ = os.environb.__class__ = Environ
 
     def _look_up(self, name: str) -> str | None:
-        if name in self.assigned or name in NEVER:
+        if name in self.assigned or name in NEVER or (name in ("COLUMNS", "LINES") and not self._asked_by_project()):
             return None
         value = self.caller.get(name)
         if name not in self.exempt and (name not in WHERE_OR_WHO or self._asked_by_project()):
@@ -56,7 +62,9 @@ class Spy:
             if frame.f_code.co_name in ("__iter__", "copy"):
                 return False
             frame = frame.f_back
-        return bool(frame) and (frame.f_globals.get("__name__") == "__main__" or self._owns(frame.f_code.co_filename))
+        if not frame or (frame.f_code, frame.f_lasti) == self._copying:
+            return False
+        return frame.f_globals.get("__name__") == "__main__" or self._owns(frame.f_code.co_filename)
 
     def enter_task(self, env: dict[str, str], caller: dict[str, str], secrets: list[str]) -> None:
         """Give this fork its task's variables. What the build file set as it was imported stays."""

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
+from functools import lru_cache
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -62,13 +63,22 @@ class Variable:
         return bool(format(self))
 
 
+@lru_cache(maxsize=1024)
+def _is_root(folder: str, root: str) -> bool:
+    return os.path.realpath(folder) == root
+
+
 def _local(path: str, what: str) -> str:
     scheme, colon, _ = path.partition(":/")
     if colon and scheme.isalnum():
         raise Mistake(f"{what} is the URL {path}, not a path; fetch it in a task that has the file as its output")
     if "\0" in path:
         raise Mistake(f"{what} contains a NUL character, which no path can")
-    return paths.normal(path, current.root)
+    path = paths.normal(path, current.root)
+    if path[0] == "/":  # it may reach the project through a link, as $PWD can
+        above = (one for one in paths.parents(path) if _is_root(one, current.root))
+        path = path.removeprefix(f"{link}/") if (link := next(above, None)) else path
+    return path
 
 
 def words_of(value: object) -> list[str]:

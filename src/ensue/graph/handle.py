@@ -69,7 +69,7 @@ class Handle:
             return self.action.label
         if self.arguments.outputs:
             return self.arguments.outputs[0][1]
-        return self.action.split()[0].rpartition("/")[2]
+        return next((word for word in self.action.split() if "=" not in word), "sh").rpartition("/")[2]
 
     @property
     def needs(self) -> list[Handle]:

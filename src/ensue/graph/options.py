@@ -50,7 +50,7 @@ def _texts(value: object) -> list[str]:
     items = [value] if isinstance(value, str | os.PathLike) else value
     if not isinstance(items, list | tuple | set) or not all(isinstance(item, str | os.PathLike) for item in items):
         raise ValueError("text, or a list of texts")
-    return sorted(map(os.fspath, items))
+    return sorted(filter(None, map(os.fspath, items)))
 
 
 def _env(value: object) -> list[str] | dict[str, str]:

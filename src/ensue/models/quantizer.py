@@ -7,16 +7,20 @@ from collections.abc import Collection
 from typing import Any
 
 import numpy as np
-from ai_edge_quantizer import Quantizer, qtyping
-from ai_edge_quantizer.utils.tfl_flatbuffer_utils import TFL_OP_CODE_TO_NAME
 
-from ensue.errors import Mistake
+from ensue.errors import Mistake, missing_extra
 from ensue.models.calibration import range_of
 from ensue.models.disguise import Disguise, pattern, tag
 from ensue.models.model import Layer, Model
 from ensue.models.runtime import Refused, hushed
 from ensue.models.schema import CODES, WEIGHTED
 from ensue.models.weights import weights_of, widened
+
+try:
+    from ai_edge_quantizer import Quantizer, qtyping
+    from ai_edge_quantizer.utils.tfl_flatbuffer_utils import TFL_OP_CODE_TO_NAME
+except ModuleNotFoundError:
+    raise missing_extra("models", "Quantizing") from None
 
 # A bias is stored in steps of input scale × weight scale, so a channel with tiny weights overflows int32. Its weights
 # get a coarser scale instead. The spare bits are for the sum of products, and for an input scale finer than expected.
