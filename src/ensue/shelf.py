@@ -74,7 +74,3 @@ class Shelf:
         data = self.read(offset, max(0, os.fstat(self._file.fileno()).st_size - offset))
         found, end = ledger.parse(data)
         return [frame for frame in found if not isinstance(frame, bytes)], offset + end, offset + len(data)
-
-    def __del__(self) -> None:
-        if hasattr(self, "_file"):
-            self._file.close()

@@ -8,7 +8,7 @@ import time
 from typing import TYPE_CHECKING, Any
 
 from ensue import paths
-from ensue.engine import decide, incremental
+from ensue.engine import decide, faults, incremental
 from ensue.engine.graph import Graph, Node
 from ensue.engine.harvest import Harvest, depfile_inputs
 from ensue.engine.history import sets_of
@@ -19,7 +19,7 @@ from ensue.engine.world import SET
 from ensue.errors import EnsueError
 from ensue.execute.job import Job, Report
 from ensue.fingerprint import signature
-from ensue.fingerprint.files import FOLDER, MISSING, UNKNOWN
+from ensue.fingerprint.files import MISSING, UNKNOWN
 from ensue.graph.order import upstream
 from ensue.records import Entry, Manifest, Observed, Origin, Record, Value, is_file
 
@@ -28,10 +28,6 @@ if TYPE_CHECKING:
 
 INTERRUPTED = "its last run was interrupted"
 FAILED = "its last run failed"
-_TROUBLES = {
-    "debugger": "it runs a debugger or a leak checker, which cannot work under Ensue's tracer; give it trace=False",
-    "setuid": "sudo and its like cannot work under Ensue's tracer; give it trace=False",
-}
 
 
 class Execution:
@@ -135,7 +131,7 @@ class Execution:
         session, node, world = self._session, self._node, self._world
         if self._options.get("effect") or not self.traced:
             world.forget()
-        error = self._error(report)
+        error = faults.error_of(node, report)
         for secret in self._secrets:
             error = error.replace(secret, "***")
         if "depfile" in self._options and not error:
@@ -157,7 +153,7 @@ class Execution:
             world.files.forget(path)
             if not error and not os.path.lexists(path) and not (self._options.get("wrap") and appears(path)):
                 error = f"it did not make its output {path}"
-        error = error or self._overlap(made)
+        error = error or faults.overlap(node, made, world)
         if harvest.edited and not self._options.get("effect"):
             refusal = f"it edited {harvest.edited[0]}, which is not its output; declare, ignore or delete that file"
         bundle = Bundle(world.root, self._secrets, error or refusal)
@@ -175,18 +171,6 @@ class Execution:
             value = session.results.add_value(bundle, Value._make(report.reply["value"]), report.reply["file"])
         return harvest, bundle, value, error
 
-    def _error(self, report: Report) -> str:
-        if report.ending == "timeout":
-            return f"it ran past its timeout of {self._options['timeout']:g} s"
-        if report.ending:  # whatever its exit status: it may have tidied up and left half its work
-            return "it was interrupted" if report.ending == "stopped" else report.ending
-        if report.status or (not self._node.spec.command and "done" not in report.reply):
-            hints = [text for trouble, text in _TROUBLES.items() if trouble in report.troubles]
-            return "; ".join(
-                [report.reply.get("error") or (report.exit if report.status else "it left no result"), *hints]
-            )
-        return ""
-
     def _read_depfile(self, report: Report) -> str:
         path, world = self._options["depfile"], self._world
         try:
@@ -199,15 +183,6 @@ class Execution:
             for name in {one, paths.normal(os.path.realpath(one), world.root)}:
                 edited = os.path.exists(name) and began < os.stat(name).st_ctime_ns <= time.time_ns()
                 report.phases["task"].setdefault("r" + name, signature.UNKNOWN if edited else signature.of_path(name))
-        return ""
-
-    def _overlap(self, made: list[str]) -> str:
-        graph, node = self._world.graph, self._node
-        for path in made:
-            other = self._world.maker(path)
-            if other and other != node.name and os.path.lexists(path) and not os.path.isdir(path):
-                if path in graph.makers.files or (other in graph.nodes and graph[other].done):
-                    return f"'{other}' and '{node.name}' both write {path}; give each its own path"
         return ""
 
     def conclude(self, report: Report) -> None:
@@ -229,7 +204,7 @@ class Execution:
         observed, sets = harvest.observe()
         observed = {**self._earlier, **observed}
         sets = list(dict.fromkeys([*self._earlier_sets, *self._inherited(report, moved), *sets]))
-        if lacking := self._unmet(harvest, observed, undeclared, bool(error)):
+        if lacking := faults.unmet(session, node, harvest, observed, undeclared, bool(error)):
             error = lacking
         origin = Origin(
             session.run, session.host, time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()), round(report.seconds, 3)
@@ -305,26 +280,6 @@ class Execution:
         moved += imported.moved
         return imported.library + imported.own * planner.code(self._node.spec.action)[2]
 
-    def _unmet(self, harvest: Harvest, observed: Observed, undeclared: dict[str, str], failed: bool) -> str:
-        """Explain a read of what another task makes, whichever of the two ran first."""
-        session, node, world = self._session, self._node, self._world
-        for path in undeclared:
-            for reader in session.vain_reads.pop(path, ()):
-                if undeclared[path] != FOLDER and reader is not node:
-                    session.fail_late(reader, _lacks(reader.name, path, node.name))
-        found = harvest.unmet(observed)
-        for _, path in node.spec.inputs:
-            if path not in world.graph.makers.files and (maker := world.stranger(path)) and os.path.isfile(path):
-                found = path, maker
-        for key, state in observed.items():
-            if state == MISSING and key[0] in "rs" and key[1] != "/":
-                if key[0] == "r":
-                    session.vain_reads.setdefault(key[1:], []).append(node)
-                for maker in world.graph.makers.of(key[1:]) if failed and not found else ():
-                    if maker != node.name and not world.graph.is_upstream(maker, node):
-                        node.hints.append(_lacks(node.name, key[1:], maker))
-        return _lacks(node.name, *found) if found else ""
-
     def _failed(self, record: Record, error: str, report: Report, moved: bool) -> None:
         node, entry = self._node, record.entry
         left = dict(entry.outputs)
@@ -342,7 +297,7 @@ class Execution:
         if aside := self._session.workspace.waiting(node.name):
             node.hints.append(f"what it made before is in no cache, and waits in {aside}")
         if report.logged and node.spec.command:
-            node.hints += _hidden_variables(node, self._session)
+            node.hints += faults.hidden_variables(node, self._session)
         node.mistake = bool(report.reply.get("mistake"))
         node.fail(error)
 
@@ -361,13 +316,6 @@ def secrets_of(node: Node, graph: Graph) -> list[str]:
     return sorted(forms, key=len, reverse=True)
 
 
-def _lacks(reader: str, path: str, maker: str) -> str:
-    return (
-        f"'{reader}' reads {path}, which '{maker}' makes, without depending on it; pass it that task's handle, or "
-        "name the task in its option after"
-    )
-
-
 def appears(path: str) -> bool:
     """On a network disk, a file that another machine made can seem missing until its folder is listed."""
     for _ in range(10):
@@ -377,16 +325,3 @@ def appears(path: str) -> bool:
             return True
         time.sleep(0.2)
     return False
-
-
-def _hidden_variables(node: Node, session: Session) -> list[str]:
-    import re
-
-    with open(log_path(node.name), "rb") as log:
-        log.seek(max(0, os.fstat(log.fileno()).st_size - 65536))
-        words = set(map(os.fsdecode, re.findall(rb"\b[A-Za-z_]\w+", log.read())))
-    hidden = sorted(words & session.manifests.caller.keys() - session.manifests.env(node).keys())
-    return [
-        f"{name} is set here, but hidden from the task; to pass it, give the option env=[{name!r}]"
-        for name in hidden[:3]
-    ]
