@@ -188,6 +188,22 @@ def test_work_that_goes_on_from_its_outputs_is_sent_them(remote):
     assert (remote.read("build/copy/a"), remote.read("build/copy/b")) == ("False", "True")
 
 
+def test_verify_and_calls_from_python_use_the_cluster_too(remote):
+    remote.declare('sh("pwd > {dst}", dst=out("build/folder"))')
+    remote.build()
+    assert "build/folder differs" in remote.ensue("verify", status=1).stdout
+    printed = remote.script("""
+        import os, ensue
+
+        @ensue.task
+        def folder():
+            return os.stat(".").st_ino
+
+        print(ensue.run(folder()) != os.stat(".").st_ino)
+    """)
+    assert printed == "True\n"
+
+
 def test_on_a_shared_disk_tasks_run_in_place(remote):
     remote.write("ensue.toml", "shared_disk = true")
     remote.write("hidden.txt", "one")

@@ -115,3 +115,14 @@ def test_a_killed_workers_task_runs_elsewhere(project, own_cluster, tmp_path, sh
     said = run.communicate(timeout=60)[1]
     assert run.returncode == 0 and "starts again: the worker 'doomed'" in said, said
     assert project.read("build/who") == "spare\n" and not is_alive(pid)
+
+
+def test_where_workers_differ_a_result_stands_while_one_has_its_tools(project, own_cluster, tmp_path):
+    cluster = own_cluster()
+    for name in "ab":
+        project.write(f"../{name}/greet", f"#!/bin/sh\necho {name}\n", executable=True)
+        cluster.add(name, PATH=f"{tmp_path / name}{os.pathsep}{project.env['PATH']}")
+    project.declare('for name in "xy": sh("greet > {dst}", dst=out(name))')
+    project.build("--cluster", cluster.address)
+    assert {project.read("x"), project.read("y")} == {"a\n", "b\n"}
+    assert project.build("--cluster", cluster.address).rested

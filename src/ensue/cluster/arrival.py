@@ -29,10 +29,11 @@ class Arrival:
         self._made = {
             path: change
             for path, change in sorted(made.items())
-            # A pipe or a socket cannot travel. Git's index is rewritten by commands that only read.
+            # A pipe or a socket cannot travel. Git's index and SQLite's are rewritten by commands that only read.
             if change[0] != report.written.get(path)
             and (len(change[0]) > 1 or change[0] in (FOLDER, MISSING))
-            and not paths.under(path, ".git/index")
+            and path != ".git/index"
+            and not (path.endswith("-shm") and os.path.exists(path) and path not in self._kept)
         }
         for path, (state, _) in self._made.items():
             if ".git" in path.split("/"):
@@ -64,7 +65,8 @@ class Arrival:
         if path in self._declared or path in self._kept:
             return True
         owner = world.maker(path)
-        if owner and owner not in world.graph:  # a task that is gone made it
+        decided = owner in world.graph.nodes and world.graph[owner or ""].done
+        if owner and not decided and path not in world.graph.makers.files:  # it passes from one task to another
             return history.owned(owner, history.record(owner)).get(path) == self._files.state(path)
         return any(map(self._declared.get, (*paths.parents(path), "."))) and not world.stranger(path)
 

@@ -143,7 +143,7 @@ class Link:
         if refusal:
             self._refusals[worker.address] = f"the worker {worker.title} {refusal}"
         elif not worker.gone:
-            self.workers = [*self.workers, worker]
+            self.workers = sorted([*self.workers, worker], key=lambda one: one.address)  # the same first each run
 
     async def _examine(self, worker: Worker) -> str:
         """Return why a worker cannot be used, if it cannot."""
