@@ -88,9 +88,10 @@ def test_a_killed_callers_task_is_stopped(remote, tmp_path):
     eventually(lambda: not is_alive(pid))
 
 
-def test_watch_follows_what_a_task_read_on_a_worker(remote):
+def test_watch_follows_what_a_task_read_on_a_worker(remote, cluster):
+    cluster.tool("join-all", "cat in/*")
     remote.write("in/a", "one\n")
-    remote.declare('sh("cat in/* > {dst}", dst=out("build/all"))')
+    remote.declare('sh("join-all > {dst}", dst=out("build/all"))')
     run = remote.spawn("run", "--watch")
     try:
         assert line_of(remote / "build/all") == "one"
