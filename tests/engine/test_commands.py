@@ -147,3 +147,10 @@ def test_huge_data_may_count_by_size_and_mtime(project):
     assert project.build().rested
     os.utime(data, (1, 1))
     assert project.build().ran == ["build/o"]
+
+
+def test_a_write_that_fails_for_lack_of_a_folder_counts(project):
+    project.declare('sh("(echo x > extra/x && echo yes || echo no) > {o}", o=out("build/o"))')
+    project.build()
+    (project / "extra").mkdir()
+    assert project.build().ran == ["build/o"] and project.read("build/o") == "yes\n"

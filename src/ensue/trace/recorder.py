@@ -231,6 +231,8 @@ class Recorder:
         *passed, end = self._resolver.trail(path.rstrip("/"), follow)
         for real, _ in passed:
             self.look("s", real, False)
+        if end[1] is None and not os.path.isdir(folder := os.path.dirname(end[0])):
+            self.look("s", folder, False)  # the call will fail, and would not if the folder were there
         return end
 
     def _change(self, real: str, stat: os.stat_result | None) -> None:
