@@ -11,6 +11,7 @@ import marshal
 import os
 import sys
 from collections.abc import Mapping
+from pathlib import Path, PurePath
 from typing import Any
 
 from ensue import paths, values
@@ -41,6 +42,7 @@ def run(
             "ensue.run cannot be called while the build file is imported; put it under `if __name__ == '__main__':`"
         )
     place = os.path.realpath(root if root is not None else current.root)
+    target = os.fspath(target) if isinstance(target, PurePath) else target
     named = isinstance(target, str)
     if named and not os.path.isfile(f"{place}/{paths.BUILD_FILE}"):
         raise Mistake(f"there is no {paths.BUILD_FILE} in {place} to find '{target}' in; pass a handle instead")
@@ -48,6 +50,8 @@ def run(
         raise Mistake(f"ensue.run takes a handle, not the function {target!r}; call it first, with its arguments")
     if not all(isinstance(key, Handle | str) for key in feed or ()):
         raise Mistake("the keys of feed are handles or names of tasks")
+    if named and target in (feed := feed or {}):
+        return feed[target]
     goal = None if named else target if isinstance(target, Handle) else gather(target)
     sent = payload.send(goal, dict(feed or {})) if feed or not named else b""
     given = {name: str(value) for name, value in (params or {}).items()}
@@ -104,8 +108,6 @@ def _ask(root: str, question: tuple[Any, ...], quiet: bool) -> dict[str, Any]:
 
 
 def _load(root: str, tag: str, item: Any) -> Any:
-    from pathlib import Path
-
     if tag in ("path", "paths"):
         start = Path() if os.getcwd() == root else Path(root)
         return start / item if tag == "path" else {leaf: start / path for leaf, path in item.items()}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _signal as signal  # type: ignore[import-not-found]
 import os
 import sys
 import time
@@ -60,5 +61,15 @@ class Terminal(Display):
         for reason in node.reasons:
             self.line(f"  {printable(reason)}")
         self._pending.append(b"Run it again? With no, its outputs are accepted as current. [Y/n] ")
-        self.flush()
-        return not os.read(0, 100).strip().lower().startswith(b"n")
+        # A run's handlers only take note of a signal, after which the read would go on.
+        handlers = {one: signal.signal(one, signal.default_int_handler) for one in (signal.SIGINT, signal.SIGTERM)}
+        try:
+            self.flush()
+            return not os.read(0, 100).strip().lower().startswith(b"n")
+        except KeyboardInterrupt:
+            self.line("")
+        finally:
+            for number, handler in handlers.items():
+                signal.signal(number, handler)
+        signal.raise_signal(signal.SIGTERM)
+        return True

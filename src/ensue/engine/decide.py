@@ -83,6 +83,8 @@ def _describe(key: str, observed: Observed, world: World) -> str:
     kind, name = key[0], key[1:]
     if kind in "rsdm":
         path = world.places.local(name)
+        if path.startswith("../"):  # it may be on record in both spellings
+            path = os.path.normpath(f"{world.root}/{path}")
         outside = OUTSIDE * (not paths.inside(path))
         if kind == "d":
             return f"the files in {path} changed{outside}"

@@ -21,7 +21,7 @@ from ensue.execute.job import Job, Report
 from ensue.fingerprint import signature
 from ensue.fingerprint.files import MISSING, UNKNOWN
 from ensue.graph.order import upstream
-from ensue.records import Entry, Manifest, Observed, Origin, Record, Value, is_file
+from ensue.records import Entry, Manifest, Observed, Record, Value, is_file
 
 if TYPE_CHECKING:
     from ensue.engine.session import Session
@@ -206,9 +206,7 @@ class Execution:
         sets = list(dict.fromkeys([*self._earlier_sets, *self._inherited(report, moved), *sets]))
         if lacking := faults.unmet(session, node, harvest, observed, undeclared, bool(error)):
             error = lacking
-        origin = Origin(
-            session.run, session.host, time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()), round(report.seconds, 3)
-        )
+        origin = session.origin(report.seconds)
         entry = Entry(
             observed, tuple(sets), bundle.outputs, value, origin, "", world.root * bundle.placed, bundle.modes
         )

@@ -32,6 +32,7 @@ from ensue.execute.pool import Pool
 from ensue.fingerprint.certificate import Check
 from ensue.fingerprint.digest import of_data
 from ensue.fingerprint.files import Files
+from ensue.records import Origin
 from ensue.settings import Settings
 from ensue.store.local import Store
 
@@ -76,6 +77,7 @@ class Session:
         self.workspace = Workspace(self.world, self.store, self.run, listener.say)
         self.capacity = Capacity(settings.jobs)
         self.certifier = Certifier(b"", None)
+        self.verifying = request.mode == "verify"  # it begins with a pass that makes what is missing
         self.stopping = 0  # how often the user has asked
         self.chosen: dict[str, None] = {}  # the tasks that the targets name
         self.nodes: list[Node] = []  # those that were decided
@@ -115,6 +117,9 @@ class Session:
             from ensue.store.upkeep import keep_bounded
 
             keep_bounded(self.store)
+
+    def origin(self, seconds: float) -> Origin:
+        return Origin(self.run, self.host, time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()), round(seconds, 3))
 
     def clock(self) -> float:
         return time.monotonic() - self._began

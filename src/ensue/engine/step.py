@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Generator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -15,7 +14,7 @@ from ensue.engine.manifest import key_of
 from ensue.engine.results import Bundle
 from ensue.errors import EnsueError
 from ensue.fingerprint.files import FOLDER, MISSING
-from ensue.records import Entry, Manifest, Origin, Record
+from ensue.records import Entry, Manifest, Record
 
 if TYPE_CHECKING:
     from ensue.engine.session import Session
@@ -71,6 +70,8 @@ class Stepper:
                     self._may_reuse(node, key) and self._local(node, key)
                 )
                 return
+            if self._session.verifying and self._would_replace(node):
+                raise EnsueError(f"it is due ({node.reasons[0]}), and verify changes no output; run it first")
             if self._mode == "accept" and node.name not in session.chosen:
                 raise EnsueError(f"it is due ({node.reasons[0]}); accept it too, or run it first")
             if self._mode == "accept":
@@ -79,6 +80,15 @@ class Stepper:
                 finished = yield from self._update(node, key, manifest, given)
             if finished:
                 return
+
+    def _would_replace(self, node: Node) -> bool:
+        """Tell whether an edit has made it due, so that a run would put other outputs in place of those there."""
+        record, graph = node.record, self._world.graph
+        if not record or record.due or node.force or node.spec.options.get("always"):
+            return False
+        if any(graph[name].source.outcome in ("executed", "from-cache") for name in node.needs):
+            return False
+        return bool(record.entry.outputs) and not all(one.endswith(" is missing") for one in node.reasons)
 
     def _reasons(self, node: Node, key: str, manifest: Manifest) -> list[str]:
         always = node.spec.options.get("always") and node.name not in self._session.settled
@@ -280,11 +290,7 @@ class Stepper:
         with world.impersonal():
             earlier = [world.find_set(digest) or {} for digest in (old.sets if old else ())]
             sets = [session.history.intern({one: world.state(one) for one in keys}) for keys in earlier]
-        origin = (
-            old.origin
-            if old
-            else Origin(session.run, session.host, time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()), 0.0)
-        )
+        origin = old.origin if old else session.origin(0.0)
         entry = Entry(observed, tuple(sets), outputs, old.value if old else None, origin, old.log if old else "")
         note = f"it was accepted by run {session.run}"
         self._record(node, Record(key, manifest, entry, "accepted", tuple(node.reasons), "", node.parent, note))

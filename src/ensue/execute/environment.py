@@ -40,6 +40,12 @@ def base(caller: Mapping[str, str]) -> dict[str, str]:
     return {"PATH": os.defpath, **found, "PYTHONHASHSEED": "0"}
 
 
+def credentials(env: Mapping[str, str]) -> list[str]:
+    """Return those of the base set. Every task gets them unasked, and its log may be shared."""
+    names = ("AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "HF_TOKEN", "WANDB_API_KEY")
+    return [text for name in names if len(text := env.get(name, "")) >= 8]  # a shorter one is a placeholder
+
+
 @lru_cache(maxsize=32)
 def search_path(path: str, root: str) -> list[str]:
     return list(dict.fromkeys(os.path.join(root, entry).rstrip("/") for entry in path.split(os.pathsep)))

@@ -8,16 +8,17 @@ import contextlib
 import marshal
 import os
 import sys
+from pathlib import Path
 from typing import Any, NoReturn
 
-from ensue import ledger, values
+from ensue import ledger, paths, values
 from ensue.errors import EnsueError, Unstorable
 from ensue.execute import failure
 from ensue.execute.inside import Inside
 from ensue.execute.job import Job, received, text_of
 from ensue.fingerprint.digest import blake3, of_bytes
 from ensue.graph import freeze
-from ensue.graph.arguments import build
+from ensue.graph.arguments import MAX_DEPTH, build
 from ensue.graph.builtin import gather
 from ensue.graph.context import current
 from ensue.graph.function import Changes, Task, task_named
@@ -73,6 +74,8 @@ def _call(inside: Inside, job: Job, reply: str) -> dict[str, Any]:
     os.chdir(job.cwd)
     result = task.invoke(arguments)
     os.chdir(current.root)
+    if job.cwd != ".":
+        result = _from_root(result, job.cwd)
     for ref in inside.project_refs(tuple(unpickled)):
         inside.note("c=" + ref, None)
     if result is None and job.outputs:
@@ -88,6 +91,17 @@ def _call(inside: Inside, job: Job, reply: str) -> dict[str, Any]:
         value = Value(packed.digest, "", 0, None, packed.plain, packed.paths, inside.project_refs(packed.refs))
         chunks = list(packed.chunks)  # type: ignore[arg-type]
     return {"value": tuple(_keep(value, chunks, reply + ".value")), "file": reply + ".value"}
+
+
+def _from_root(value: Any, cwd: str, depth: int = 0) -> Any:
+    """A task with the option cwd gets paths relative to that folder, and so returns such paths."""
+    if isinstance(value, Path):
+        return value if value.is_absolute() else Path(paths.normal(f"{cwd}/{value}", current.root))
+    if depth < MAX_DEPTH and type(value) in (list, tuple, set):
+        return type(value)(_from_root(item, cwd, depth + 1) for item in value)
+    if depth < MAX_DEPTH and type(value) is dict:
+        return {key: _from_root(item, cwd, depth + 1) for key, item in value.items()}
+    return value
 
 
 def _extension(result: Any, known: int) -> bytes:

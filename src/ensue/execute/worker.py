@@ -80,6 +80,9 @@ class Worker:
             import fcntl
 
             signal.signal(signal.SIGIO, lambda *_: sys.exit())
+            # Python holds a signal that comes just before a wait until the wait ends, so each must end soon.
+            signal.signal(signal.SIGALRM, lambda *_: None)
+            signal.setitimer(signal.ITIMER_REAL, 0.5, 0.5)
             fcntl.fcntl(self._engine, fcntl.F_SETOWN, os.getpid())
             fcntl.fcntl(self._engine, fcntl.F_SETFL, os.O_ASYNC)
             if not self._listener.poll(0):
@@ -89,7 +92,7 @@ class Worker:
 
     def _run(self, job: Job) -> Report:
         started = time.monotonic()
-        self._log, self._captured = Log(job.log, job.secrets), []
+        self._log, self._captured = Log(job.log, [*job.secrets, *environment.credentials(job.env)]), []
         self._ending, self._stop_at, self._kill_at = "", started + job.timeout if job.timeout else _NEVER, _NEVER
         self._count += 1
         cwd = self._site.root if job.cwd == "." else os.path.realpath(job.cwd)
@@ -109,7 +112,7 @@ class Worker:
             status = self._start(job, env, search, cwd, recorder, reply_path)
             if blind:
                 audit.replay(recorder, env["ENSUE_READS"])
-        except (EnsueError, CannotRescue, OSError) as error:
+        except (EnsueError, CannotRescue, OSError, ValueError) as error:  # the last: a value that has no text
             self._ending = str(error)
             self._give_up()
         finally:

@@ -170,7 +170,9 @@ class Arguments:
         except Unstorable as error:
             raise Mistake(f"the argument {leaf} cannot be stored: {error}") from None
         self._fix(f"argument {leaf}", packed.digest)
-        self.inputs += [(leaf, paths.normal(path, current.root)) for path in packed.paths if os.path.isfile(path)]
+        # In a kind of dict or set they are declared, as in a plain one; other objects may hold any path.
+        files = packed.paths if isinstance(value, dict | frozenset) else filter(os.path.isfile, packed.paths)
+        self.inputs += [(leaf, paths.normal(path, current.root)) for path in files]
         if self.command:
             self._fix(f"argument {leaf}", of_data(words := words_of(value)))
             return "words", packed.digest, words

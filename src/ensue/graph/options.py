@@ -63,14 +63,19 @@ def _env(value: object) -> list[str] | dict[str, str]:
             or "=" in name
             or not isinstance(text, str | int | float | os.PathLike)
         ):
-            raise ValueError("a list of names, or a dict from names to text")
+            raise ValueError("a list of names, or a dict from names to text; env(…) goes among the arguments")
+        if "\0" in f"{name}{text}":
+            raise ValueError("free of NUL characters")
     return {name: str(text) for name, text in sorted(value.items())}
 
 
 def _wrap(value: object) -> list[str]:
     import shlex
 
-    words = shlex.split(value) if isinstance(value, str) else value
+    try:
+        words = shlex.split(value) if isinstance(value, str) else value
+    except ValueError:
+        raise ValueError("a command whose quotes are closed") from None
     if not isinstance(words, list | tuple):
         raise ValueError("a command, as text or as a list of words")
     return [str(word) for word in words]
