@@ -45,7 +45,7 @@ class Abuse(RuleBasedStateMachine):
         self.story, self.written, self.versions = [], {}, collections.defaultdict(list)
         self.precious = set()  # what the user wrote among the outputs
         self.cached = {}  # by id: a task, and what it read, when it was last stored or restored
-        self.serial, self.sound, self.resident = 0, False, []
+        self.serial, self.sound = 0, False
 
     @initialize(random=st.randoms(use_true_random=True))
     def begin(self, random):
@@ -101,6 +101,7 @@ class Abuse(RuleBasedStateMachine):
     def some_task(self):
         return self.random.choice(list(self.model.tasks.values()))
 
+    # Hypothesis favours the rule whose name comes first. Plain edits keep the plan, and so test the certificate most.
     @rule()
     def edit(self):
         path = self.random.choice([path for paths in SOURCES.values() for path in paths])
@@ -121,7 +122,7 @@ class Abuse(RuleBasedStateMachine):
         self.did("touch", path, self.model.comments)
 
     @rule()
-    def delete_or_rename(self):
+    def remove_or_rename(self):
         old, new = self.random.sample(OPTIONAL, 2)
         if (text := self.model.files.pop(old, None)) and self.random.random() < 0.6:
             (self.project / old).replace(self.project / new)
@@ -131,7 +132,7 @@ class Abuse(RuleBasedStateMachine):
             self.did("delete", old)
 
     @rule()
-    def change_surroundings(self):
+    def vary_surroundings(self):
         model, what = self.model, self.random.choice(["link", "variable", "parameter", "helper", "helper"])
         if what == "link":
             model.link = self.random.choice(SOURCES["undeclared"])
@@ -146,7 +147,7 @@ class Abuse(RuleBasedStateMachine):
         self.did(what, model.link, model.flavour, model.level, model.helper)
 
     @rule()
-    def change_graph(self):
+    def rework_graph(self):
         tasks, task = self.model.tasks, self.some_task()
         what = self.random.choice(["code", "code", "rewrite task", "add task", "remove task", "rename task"])
         if what == "add task" and len(tasks) < 8:
@@ -213,7 +214,6 @@ class Abuse(RuleBasedStateMachine):
         self.model.files[self.random.choice(SOURCES["undeclared"])] = self.fresh_text()
         self.save()
         delay, whole = self.random.uniform(0.02, 0.5), self.random.random() < 0.5
-        self.resident = working_in(self.project)
         process = self.project.spawn("run", *self.parameters(), **self.variables())
         with contextlib.suppress(subprocess.TimeoutExpired):
             process.wait(delay)
@@ -284,9 +284,12 @@ class Abuse(RuleBasedStateMachine):
 
     def teardown(self):
         try:
-            if self.sound and not self.failing():
+            if self.sound and sys.exception() is None:
                 self.check(["run"])
                 self.compare_with_a_clean_run()
+                if self.daemon:
+                    status = self.project.ensue("daemon", "status")
+                    assert re.search("calls served: [1-9]", status.stdout + status.stderr)
                 self.counts["pipelines"] += 1
                 self.story.clear()
         finally:
@@ -296,10 +299,6 @@ class Abuse(RuleBasedStateMachine):
                 print(self.project.root, *self.story, sep="\n")
             else:
                 shutil.rmtree(self.project.root.parent)
-
-    @staticmethod
-    def failing():
-        return sys.exc_info()[0] is not None
 
     def compare_with_a_clean_run(self):
         clean = self.project.clone("clean", share_cache=False)
