@@ -167,23 +167,24 @@ class Abuse(RuleBasedStateMachine):
             self.check(["run", "--json"])
 
     @rule()
-    def meddle_with_outputs(self):
-        what = self.random.choice(["hand edit", "hand edit", "delete output", "own file", "delete all outputs"])
+    def hand_edit(self):
         there = outputs_of(self.project)
-        path = self.random.choice(sorted(there) or ["build/mine"])
-        if what == "own file":
-            path = self.random.choice(["build/mine", "build/site/mine"])
-        elif what == "hand edit" and not self.is_current(path):
-            what = "delete output"
-        self.precious -= set(there.values()) if what == "delete all outputs" else {there.get(path)}
-        if what == "delete all outputs":
-            shutil.rmtree(self.project / "build", ignore_errors=True)
-        elif what == "delete output":
-            (self.project / path).unlink(missing_ok=True)
+        path = self.random.choice([*filter(self.is_current, sorted(there)), "build/mine", "build/site/mine"])
+        self.precious.discard(there.get(path))
+        self.precious.add(text := self.fresh_text())
+        self.put(path, text)
+        self.did("hand edit", path)
+
+    @rule()
+    def lose_outputs(self):
+        there = outputs_of(self.project)
+        if there and self.random.random() < 0.7:
+            (self.project / (path := self.random.choice(sorted(there)))).unlink()
+            self.precious.discard(there[path])
         else:
-            self.precious.add(text := self.fresh_text())
-            self.put(path, text)
-        self.did(what, path)
+            shutil.rmtree(self.project / (path := "build"), ignore_errors=True)
+            self.precious -= set(there.values())
+        self.did("delete output", path)
 
     def is_current(self, path):
         """Tell whether a path is an output of a task that is still there."""
@@ -291,11 +292,10 @@ class Abuse(RuleBasedStateMachine):
                     status = self.project.ensue("daemon", "status")
                     assert re.search("calls served: [1-9]", status.stdout + status.stderr)
                 self.counts["pipelines"] += 1
-                self.story.clear()
         finally:
             if self.daemon:
                 self.project.ensue("daemon", "stop")
-            if self.story:
+            if isinstance(sys.exception(), Exception):  # not when Hypothesis merely gives an example up
                 print(self.project.root, *self.story, sep="\n")
             else:
                 shutil.rmtree(self.project.root.parent)
