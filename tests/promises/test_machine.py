@@ -311,18 +311,18 @@ def test_random_abuse(tmp_path, daemon):
     steps = int(os.environ.get("MACHINE_STEPS", 40 if daemon else 120))
     if "MACHINE_STEPS" in os.environ and daemon != bool(os.environ.get("MACHINE_DAEMON")):
         pytest.skip("MACHINE_DAEMON chooses which of the two runs at length")
-    counts = collections.Counter()
-    limits = settings(
-        max_examples=-(-steps // STEPS_EACH),
-        stateful_step_count=STEPS_EACH + 1,
-        phases=[Phase.generate],
-        deadline=None,
-        database=None,
-        suppress_health_check=list(HealthCheck),
-    )
-    machine = seed(int(os.environ.get("MACHINE_SEED", 0)))(lambda: Abuse(tmp_path, daemon, counts))
+    counts, number = collections.Counter(), int(os.environ.get("MACHINE_SEED", 0))
     try:
-        run_state_machine_as_test(machine, settings=limits)
+        while counts["steps"] < steps:  # Hypothesis ends some examples early
+            limits = settings(
+                max_examples=-(-(steps - counts["steps"]) // STEPS_EACH),
+                stateful_step_count=STEPS_EACH + 1,
+                phases=[Phase.generate],
+                deadline=None,
+                database=None,
+                suppress_health_check=list(HealthCheck),
+            )
+            machine = seed(number + counts["steps"])(lambda: Abuse(tmp_path, daemon, counts))
+            run_state_machine_as_test(machine, settings=limits)
     finally:
         print(dict(counts.most_common()))
-    assert counts["steps"] >= steps
