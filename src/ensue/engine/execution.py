@@ -157,6 +157,8 @@ class Execution:
         if harvest.edited and not self._options.get("effect"):
             refusal = f"it edited {harvest.edited[0]}, which is not its output; declare, ignore or delete that file"
         bundle = Bundle(world.root, self._secrets, error or refusal)
+        if self._secrets:  # a file may be named after one
+            bundle.scan(os.fsencode("\0".join(made)))
         for path in dict.fromkeys([*(path for _, path, _, _ in node.spec.outputs), *made]):
             world.files.forget(path)
             session.results.add_output(bundle, path)

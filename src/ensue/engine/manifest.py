@@ -40,12 +40,13 @@ def inputs_of(node: Node, world: World) -> Iterator[tuple[str, str, bool]]:
 
 
 def missing_input(node: Node, leaf: str, path: str, world: World) -> Mistake:
+    subject = f"{node.spec.where}: {path}, the input {leaf} of '{node.name}',"
+    if os.path.islink(path):
+        return Mistake(f"{subject} is a link that leads nowhere; mend or remove it")
     folder = os.path.dirname(path) or "."
     near = [paths.child(folder, name.rstrip("/")) for name in (world.files.listing(folder)[1] or ())[:5000]]
     hint = suggestion(path, [*near, *list(world.graph.makers.files)[:5000]]) or " Create it, or declare it with out()."
-    return Mistake(
-        f"{node.spec.where}: {path}, the input {leaf} of '{node.name}', does not exist and no task makes it.{hint}"
-    )
+    return Mistake(f"{subject} does not exist and no task makes it.{hint}")
 
 
 def _mentioned(node: Node) -> tuple[str, ...]:

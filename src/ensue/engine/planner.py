@@ -97,6 +97,13 @@ class Planner:
         world.deps[self._path] = of_path(self._path)
         return not world.differences(world.graph.plan.observed)
 
+    def globs_differ(self) -> bool:
+        world = self._world
+        with world.impersonal():
+            return bool(
+                world.differences({key: was for key, was in world.graph.plan.observed.items() if key[0] == "g"})
+            )
+
     def check_params(self) -> None:
         known = self._world.graph.plan["params"]
         for name in self._request.params:

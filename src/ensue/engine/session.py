@@ -160,20 +160,29 @@ class Session:
         goals = goals or instead_of_defaults or plan["defaults"]
         if request.mode == "verify":
             self.request = request._replace(mode="run")
+        unknown = request.mode == "run" and not self.history.owners
         with self._interruptible():
             self._pass(goals, request.force)
+            # Without a history, `glob` takes what earlier runs made for sources, until their tasks claim it.
+            if unknown and self.history.owners and not self.stopping and self.planner.globs_differ():
+                self._start_over()
+                return self.perform(instead_of_defaults)
             # A value that had to be made again came out differently, so those who used the old one are due.
             while self.ok and (self._expected or self.request != request):
                 self.request, self._expected = request if not self._expected else self.request, {}
-                self._earlier |= {row.name: row for row in self.rows() if row.outcome != "up-to-date"}
-                self.settled |= {node.name for node in self.nodes}
-                self.certifier.forget()
-                self.planner.load()
+                self._start_over()
                 self._pass(goals, False)
         self.pool.dismiss()
         if request.mode != "dry":
             with contextlib.suppress(OSError):
                 self._write_up()
+
+    def _start_over(self) -> None:
+        """Get ready to decide every task again, keeping the account of the work that is done."""
+        self._earlier |= {row.name: row for row in self.rows() if row.outcome in ("executed", "from-cache")}
+        self.settled |= {node.name for node in self.nodes}
+        self.certifier.forget()
+        self.planner.load()
 
     def _pass(self, goals: list[str], force: bool) -> None:
         self._schedule = schedule = Schedule(self)

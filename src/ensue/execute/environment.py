@@ -26,12 +26,12 @@ COUNTED = frozenset(
 )
 # Ensue or the shell sets these for each task. They never count.
 NEVER = frozenset("TMPDIR PWD OLDPWD SHLVL _ CUDA_VISIBLE_DEVICES PYTHONHASHSEED".split())
-_OWN_CREDENTIALS = frozenset(f"ENSUE_{name.upper()}" for name in CREDENTIALS)
+PRIVATE = frozenset(f"ENSUE_{name.upper()}" for name in (*CREDENTIALS, "remote"))  # they reach no task
 
 
 def callers() -> dict[str, str]:
     """Return the variables that a task may ask for."""
-    hidden = _OWN_CREDENTIALS | NEVER - {"CUDA_VISIBLE_DEVICES"} | {"ENSUE_REMOTE"}
+    hidden = PRIVATE | NEVER - {"CUDA_VISIBLE_DEVICES"}
     return {name: value for name, value in os.environ.items() if name not in hidden}
 
 

@@ -177,7 +177,7 @@ class Inside:
         self.enter("task")
         self.covered = {os.path.join(self.site.root, path): digest for path, digest in job.covered.items()}
         self.spy.enter_task(job.env, job.caller, job.secrets)
-        current.running, current.cache_dir = True, self.site.cache_dir
+        current.running, current.cache_dir, current.secrets = True, self.site.cache_dir, job.secrets
         for name in self._seeds:  # a seed set at import holds in every task; without one, each draws its own numbers
             if name in self._seeded:
                 getattr(sys.modules[name], _RANDOM[name][1])(self._seeded[name])

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from ensue.execute.environment import NEVER, WHERE_OR_WHO
+from ensue.execute.environment import NEVER, PRIVATE, WHERE_OR_WHO
 from ensue.fingerprint.certificate import variable_state
 
 _PLUMBING = ("<frozen os>", "<frozen _collections_abc>", os.__file__, __file__)
@@ -50,6 +50,8 @@ class Spy:
 
     def _look_up(self, name: str) -> str | None:
         if name in self.assigned or name in NEVER or (name in ("COLUMNS", "LINES") and not self._asked_by_project()):
+            return None
+        if name in PRIVATE:
             return None
         value = self.caller.get(name)
         if name not in self.exempt and (name not in WHERE_OR_WHO or self._asked_by_project()):

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, reduce
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -188,7 +188,7 @@ class Arguments:
 
     def describe(self, node: Any) -> str:
         if type(node) is not tuple:
-            return str(node)
+            return reduce(lambda text, secret: text.replace(secret, "…"), current.secrets, str(node))
         if node[0] == "path":
             return str(node[1])
         if node[0] == "env":

@@ -22,6 +22,7 @@ class Context:
         self.hosted = False  # Ensue started this process, to plan or to run a task
         self.running = False  # it is inside a task
         self.cache_dir = ""  # inside a task; what it does there is not observed
+        self.secrets: list[str] = []  # inside a task; no name of a task that it adds may show them
         self.sending = False  # handles may be pickled, to be sent to a host
         self.handles: list[Handle] = []
         self.tasks: dict[str, Task[..., Any]] = {}
