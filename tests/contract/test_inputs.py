@@ -76,3 +76,35 @@ def test_mistakes_in_settings_are_named(project):
     project.write("ensue.toml", "")
     project.write("pyproject.toml", "[tool]\nensue = 1")
     assert "must be a table" in project.error("run")
+
+
+def test_glob_leaves_out_what_tasks_made_after_history_is_lost(project):
+    project.write("source.txt", "")
+    project.declare("""
+        sh("touch {made}/inside.txt beside.txt", made=out_dir("made"))
+        sh("echo {texts} > {o}", texts=glob("**/*.txt"), o=out("found"))
+    """)
+    project.build()
+    shutil.rmtree(project / ".ensue")
+    project.build()
+    assert project.read("found") == "source.txt\n"
+    assert project.build().rested
+
+
+def test_a_secret_is_in_no_name_of_an_added_task(project):
+    project.declare("""
+        @task
+        def fetch(url):
+            return 1
+        @task
+        def each(token):
+            return [fetch(f"{token}@example/{page}") for page in range(2)]
+        each(env("TOKEN", secret=True))
+    """)
+    assert project.build(TOKEN="hunter-one").ran == ["each", "fetch[…@example/0]", "fetch[…@example/1]"]
+
+
+def test_ensues_own_token_does_not_count_for_a_function_that_asks_in_vain(project):
+    project.declare("""task(lambda: os.environ.get("ENSUE_TOKEN"))()""")
+    project.build(ENSUE_TOKEN="made-up-one")
+    assert project.build(ENSUE_TOKEN="made-up-two").rested
