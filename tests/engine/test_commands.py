@@ -154,3 +154,21 @@ def test_a_write_that_fails_for_lack_of_a_folder_counts(project):
     project.build()
     (project / "extra").mkdir()
     assert project.build().ran == ["build/o"] and project.read("build/o") == "yes\n"
+
+
+def test_a_name_that_a_task_uses_for_a_while_must_stay_free(project):
+    project.declare('sh("(mkdir lock && rmdir lock && echo got || echo busy) > {o}", o=out("build/o"))')
+    project.build()
+    assert project.build().rested
+    project.write("lock", "")
+    assert project.build().ran == ["build/o"] and project.read("build/o") == "busy\n"
+
+
+def test_an_output_is_not_deleted_on_the_word_of_a_damaged_cache(project):
+    project.declare('sh("seq 9999 > {o}", o=out("build/o"))')
+    project.build()
+    made = project.read("build/o")
+    (blob,) = [path for path in project.cache.rglob("*") if path.is_file() and path.stat().st_size == len(made)]
+    blob.write_text(made[::-1])
+    project.ensue("clean")
+    assert [path.read_text() for path in (project / ".ensue/aside").rglob("*-o")] == [made]

@@ -158,6 +158,11 @@ class Harvest:
                 (outside if name[0] == "/" else project)[key] = token
             else:
                 (project if kind in "cgh" or (kind == "w" and own_search) else outside)[key] = token
+        # A name that it used for a while, such as a lock's, had to be free.
+        for path in self.made:
+            if written.get(path) == MISSING and os.path.dirname(path) not in own and not os.path.lexists(path):
+                if paths.inside(path):
+                    project["s" + path] = signature.ABSENT
         self.tokens = project
         self._outside, self._reader = outside, reader
 

@@ -68,11 +68,7 @@ class Workspace:
         )
 
     def _discard(self, name: str, path: str, state: str, inline: set[str]) -> None:
-        if (
-            state[:2] == "l:"
-            or state == SPECIAL
-            or (is_file(state) and (state[:64] in inline or self._store.has(state[:64], os.lstat(path).st_size)))
-        ):
+        if state[:2] in ("l:", SPECIAL) or (is_file(state) and (state[:64] in inline or self._store.holds(state[:64]))):
             self._change(path, os.unlink)
         else:
             self.set_aside(name, path)

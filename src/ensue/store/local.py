@@ -16,7 +16,7 @@ from collections.abc import Iterable
 
 from ensue import ledger
 from ensue.fingerprint.digest import blake3, of_bytes
-from ensue.fingerprint.files import chunks
+from ensue.fingerprint.files import chunks, digest_file
 from ensue.records import Entry, Observed, entry_from
 
 INLINE = 2048  # a file up to this size lives in its entry: a file of its own would cost more than the task
@@ -42,13 +42,20 @@ class Store:
     def key_path(self, key: str) -> str:
         return f"{self.folder}/keys/{key[:2]}/{key}"
 
-    def has(self, digest: str, size: int | None = None) -> bool:
+    def has(self, digest: str) -> bool:
         """Tell whether a blob is there, and count that as a use. Its bytes are checked when they are read."""
         try:
-            self._use(path := self.blob_path(digest), stat := os.stat(path))
+            self._use(path := self.blob_path(digest), os.stat(path))
         except OSError:
             return False
-        return size in (None, stat.st_size)  # a power cut leaves short files
+        return True
+
+    def holds(self, digest: str) -> bool:
+        """Tell whether a blob is there and whole. Ask this before deleting the only other copy."""
+        try:
+            return self.has(digest) and digest_file(self.blob_path(digest)) == digest
+        except OSError:
+            return False
 
     def _use(self, path: str, stat: os.stat_result) -> None:
         if abs(time.time() - stat.st_mtime) > self._grain:
