@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-import signal
 import subprocess
 import sys
 import time
@@ -71,7 +70,6 @@ class Project:
             stderr=subprocess.PIPE,
             text=True,
             errors="replace",
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
 
     def ensue(self, *words, status=0, **variables):

@@ -210,8 +210,8 @@ def test_checkpoints_survive_a_kill_only_while_the_inputs_stay(project, gate, wh
         kill_tree(process.pid) if whole else process.kill()
         eventually(lambda: not working_in(project))
     gate.open()
-    project.build()
-    assert project.read("build/model/steps") == "22"
+    said = project.build().stderr
+    assert project.read("build/model/steps") == "22", said
 
 
 def test_a_killed_verify_loses_no_output(project, gate):
@@ -248,3 +248,13 @@ def test_a_result_computed_from_the_projects_path_stays_there(project):
     project.build()
     other = project.clone("other")
     assert other.value("where")["here"] == str(other.root)
+
+
+def test_what_a_killed_untraced_task_left_in_its_folder_is_cleared(project, gate):
+    project.write("build/model/mine", "mine")
+    project.declare(f'sh("echo x >> {{d}}/steps; {gate.wait}", d=out_dir("build/model")).options(trace=False)')
+    kill_tree(gate.hold().pid)
+    eventually(lambda: not working_in(project))
+    gate.open()
+    project.build()
+    assert (project.read("build/model/steps"), project.read("build/model/mine")) == ("x\n", "mine")

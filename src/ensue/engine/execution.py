@@ -49,6 +49,9 @@ class Execution:
     def clear(self) -> None:
         """Remove what the task made last time, apart from what it goes on from."""
         session, node = self._session, self._node
+        if (there := session.history.left(node.name).get(incremental.THERE)) is not None:
+            known = {*there.split("\0"), *session.history.owners}
+            session.history.journal(node.name, dict.fromkeys(self._signatures().keys() - known, UNKNOWN))
         if "changes" in self._options:
             self._files, lists = incremental.changes(node, self._manifest, self._world, bool(node.force))
             self._changes, self._incremental = {self._options["changes"]: lists}, lists[3]
@@ -62,6 +65,9 @@ class Execution:
         if self._resumes or self._incremental:
             notes = {"\0" + key: state for key, state in self._earlier.items()} if self._resumes else {}
             session.history.write(node.name, node.record, {**self._kept, **notes, "\0": self.key})
+        if not self.traced and any(is_folder for _, _, is_folder, _ in node.spec.outputs):
+            # Nothing journals what it creates, so after a kill that is whatever was not there before.
+            session.history.journal(node.name, {incremental.THERE: "\0".join(self._signatures())})
         with contextlib.suppress(FileNotFoundError):
             os.unlink(log_path(node.name))
 

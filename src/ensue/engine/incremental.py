@@ -10,6 +10,7 @@ from ensue.engine.world import World
 from ensue.fingerprint.files import FOLDER
 from ensue.records import Manifest, Observed
 
+THERE = "\0\0"  # in the journal: what was in an untraced task's output folders when it began
 Lists = tuple[list[str], list[str], list[str], bool]  # added, modified, removed, incremental
 
 
@@ -51,7 +52,7 @@ def _only_files_differ(node: Node, manifest: Manifest, came_or_went: bool, world
 def resumable(node: Node, key: str, folders: list[str], world: World) -> tuple[dict[str, str], Observed]:
     """Return what an unfinished try left in these folders, and what it observed, if its inputs are still the same."""
     left = world.history.left(node.name)
-    observed = {name[1:]: state for name, state in left.items() if name[0] == "\0" and name != "\0"}
+    observed = {name[1:]: state for name, state in left.items() if name[0] == "\0" and name not in ("\0", THERE)}
     if left.get("\0") != key or world.differences(observed):
         return {}, {}
     return {
