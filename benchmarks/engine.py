@@ -64,6 +64,8 @@ class Contest:
     def daemon(self, verb):
         self.call("ensue", [BIN / "ensue", "daemon", verb])
         self.call("ensue")
+        if verb == "start":  # this returns once every path is watched
+            self.call("ensue", [BIN / "ensue", "daemon", "status"])
 
 
 def digest(folder):
@@ -117,7 +119,7 @@ def commands(scratch):
     note("… peak memory of that", f"{contest.peak():.0f} MB", "30 MB")
     row("… one source edited", contest.time(edit, 9, quick), "ninja", 2.0)
     row("… outputs deleted", contest.time(delete, 1, quick), "ninja", 0.2)
-    edit(contest, "doit")
+    shutil.copy(contest.roots["ensue"] / "src/000000", contest.roots["doit"] / "src")
     contest.call("doit")
     row("… every source touched", contest.time(touch, 3, ("ensue", "doit")), "doit", 0.5)
     contest.daemon("start")

@@ -172,3 +172,18 @@ def test_an_output_is_not_deleted_on_the_word_of_a_damaged_cache(project):
     blob.write_text(made[::-1])
     project.ensue("clean")
     assert [path.read_text() for path in (project / ".ensue/aside").rglob("*-o")] == [made]
+
+
+def test_a_task_and_its_children_have_every_core(project):
+    import os
+
+    project.declare("""
+        @task
+        def cores():
+            return len(os.sched_getaffinity(0))
+
+        cores(), sh("nproc").options(name="plain")
+        sh("grep Cpus_allowed: /proc/self/status | cat").options(name="child")
+    """)
+    assert project.value("cores") == int(project.value("plain")) == len(os.sched_getaffinity(0))
+    assert int(project.value("child").split()[1].replace(",", ""), 16).bit_count() == len(os.sched_getaffinity(0))

@@ -15,7 +15,7 @@ from ensue.execute.job import Job, Report, Site
 
 
 class Slot:
-    def __init__(self, site: Site, locks: int, host_end: int | None = None) -> None:
+    def __init__(self, site: Site, locks: int, host_end: int | None = None, seat: int = 0) -> None:
         self.channel, theirs = channels.pair()
         self.hosts: set[bool] = set()
         self.job: Job | None = None
@@ -23,7 +23,7 @@ class Slot:
         gc.freeze()  # a collection in the fork would copy every page, and close descriptors that it has reused
         self.pid = os.fork()
         if not self.pid:
-            worker.become(site, theirs, host_end, locks)
+            worker.become(site, theirs, host_end, locks, os.getppid() + seat)
         theirs.close()
 
     def send(self, job: Job, host: Host | None) -> None:
@@ -81,7 +81,7 @@ class Pool:
         return len(self._busy)
 
     def _slot(self) -> Slot:
-        return self._idle.pop() if self._idle else Slot(self.site, self._locks)
+        return self._idle.pop() if self._idle else Slot(self.site, self._locks, seat=len(self._busy))
 
     def submit(self, job: Job, host: Host | None, then: Callable[[Report], None]) -> None:
         slot = self._slot()

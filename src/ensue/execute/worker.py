@@ -31,12 +31,14 @@ from ensue.trace.scope import HOOK
 
 TICK = 0.02
 _LINGER = 0.25  # for children that outlive the task, such as the `tee` of a process substitution, to finish
+_LEASHED = 0.25  # while a core is idle; otherwise until the first tick
 _NEVER = float("inf")
 HOST = [sys.executable, "-P", "-c", "from ensue.execute.host import main; main()"]
 
 
 class Worker:
-    def __init__(self, site: Site, engine: Channel, host_end: int | None) -> None:
+    def __init__(self, site: Site, engine: Channel, host_end: int | None, seat: int) -> None:
+        self._seat = seat
         self._site, self._engine, self._host_end = site, engine, host_end
         self._temporary = f"{os.path.realpath(os.environ.get('TMPDIR') or '/tmp')}/ensue-{os.urandom(5).hex()}"
         os.mkdir(self._temporary, 0o700)
@@ -49,6 +51,7 @@ class Worker:
         self._log = Log("", [])
         self._captured: list[bytes] = []
         self._group = self._count = 0
+        self._free_at = 0.0
         self._ending, self._stop_at, self._kill_at = "", _NEVER, _NEVER
         self._ticking = self._pickles = self._orphaned = False
         self._listener = select.poll()
@@ -94,7 +97,7 @@ class Worker:
         started = time.monotonic()
         self._log, self._captured = Log(job.log, [*job.secrets, *environment.credentials(job.env)]), []
         self._ending, self._stop_at, self._kill_at = "", started + job.timeout if job.timeout else _NEVER, _NEVER
-        self._count += 1
+        self._count, self._free_at = self._count + 1, started + _LEASHED * job.spin
         cwd = self._site.root if job.cwd == "." else os.path.realpath(job.cwd)
         env = {**job.env, "TMPDIR": self._temporary, "PWD": cwd}
         env["PYTHONPATH"] = f"{HOOK}{os.pathsep}{env['PYTHONPATH']}" if env.get("PYTHONPATH") else HOOK
@@ -157,10 +160,15 @@ class Worker:
             request = (*spawn, env, cwd, job.kind == "command" and not job.outputs)
         pid, channel = self._launcher(forked, job.traced)
         os.set_blocking(self._output.writer, True)  # an earlier task may have changed it
+        if job.traced:
+            self._tracer.leash.hold(pid, self._seat)
         channel.send(request)
         signal.setitimer(signal.ITIMER_REAL, TICK, TICK)
         if job.traced:
-            return self._tracer.follow(pid, recorder, cwd, self._linger, job.spin) or 0
+            try:
+                return self._tracer.follow(pid, recorder, cwd, self._linger, job.spin) or 0
+            finally:
+                self._tracer.leash.drop()
         return self._wait(channel, reply if job.kind == "host" else "")
 
     def _wait(self, channel: Channel, ready: str) -> int:
@@ -226,6 +234,8 @@ class Worker:
         try:
             self._drain()
             now, order = time.monotonic(), ""
+            if self._tracer and now >= self._free_at:
+                self._tracer.leash.let_go()
             if not self._orphaned and self._listener.poll(0):
                 order = self._engine.receive()
                 self._orphaned = order is None
@@ -277,7 +287,7 @@ def _empty(folder: str) -> None:
     os.makedirs(folder, 0o700, exist_ok=True)
 
 
-def become(site: Site, engine: Channel, host_end: int | None, locks: int) -> NoReturn:
+def become(site: Site, engine: Channel, host_end: int | None, locks: int, seat: int) -> NoReturn:
     """Turn a fresh fork of the engine into a worker."""
     try:
         os.setsid()
@@ -288,7 +298,7 @@ def become(site: Site, engine: Channel, host_end: int | None, locks: int) -> NoR
         for number in (0, 1, 2):
             os.dup2(nothing, number)
         channels.close_all_but([engine.fileno(), locks, host_end or 0])
-        Worker(site, engine, host_end).serve()
+        Worker(site, engine, host_end, seat).serve()
     except Exception:
         import traceback
 

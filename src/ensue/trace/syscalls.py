@@ -48,6 +48,8 @@ _CALLS = {
     "renameat2": ("rename", 0, 1, NONE),
     "link": ("link", NONE, 0, NONE),
     "linkat": ("link", 0, 1, NONE),
+    "sched_getaffinity": ("cores", NONE, NONE, NONE),
+    "sched_setaffinity": ("cores", NONE, NONE, NONE),
     "ptrace": ("debug", NONE, NONE, NONE),
 }
 _NUMBERS = {
@@ -55,11 +57,12 @@ _NUMBERS = {
         rmdir 84 creat 85 link 86 unlink 87 symlink 88 readlink 89 chmod 90 ptrace 101 mknod 133 getdents64 217
         openat 257 mkdirat 258 mknodat 259 newfstatat 262 unlinkat 263 renameat 264 linkat 265 symlinkat 266
         readlinkat 267 fchmodat 268 faccessat 269 renameat2 316 seccomp 317 execveat 322 statx 332 openat2 437
-        faccessat2 439 fchmodat2 452""",
+        faccessat2 439 fchmodat2 452 sched_setaffinity 203 sched_getaffinity 204""",
     # From the kernel's generic table. No test has run on such a machine.
     "aarch64": """mknodat 33 mkdirat 34 unlinkat 35 symlinkat 36 linkat 37 renameat 38 truncate 45 faccessat 48 chdir 49
         fchdir 50 fchmodat 53 openat 56 getdents64 61 readlinkat 78 newfstatat 79 ptrace 117 execve 221 renameat2 276
-        seccomp 277 execveat 281 statx 291 openat2 437 faccessat2 439 fchmodat2 452""",
+        seccomp 277 execveat 281 statx 291 openat2 437 faccessat2 439 fchmodat2 452
+        sched_setaffinity 122 sched_getaffinity 123""",
 }
 _IO_URING_SETUP = 425
 _AT_EMPTY_PATH = 0x1000

@@ -15,6 +15,7 @@ from _signal import SIGTRAP  # type: ignore[import-not-found]
 from collections.abc import Callable
 
 from ensue.trace import syscalls
+from ensue.trace.leash import Leash
 from ensue.trace.recorder import MARKER, Recorder
 from ensue.trace.syscalls import ARCH, NONE, TABLE, libc
 
@@ -36,14 +37,13 @@ _ENCODING = sys.getfilesystemencoding()
 
 
 def seize(pid: int) -> None:
-    if not ARCH or sys.platform != "linux":
-        raise OSError(0, f"{sys.platform} on {os.uname().machine} has no tracer")
     if libc.ptrace(_SEIZE, pid, None, _FORKS | _SECCOMP | _EXITKILL):
         raise OSError(ctypes.get_errno(), "ptrace is refused")
 
 
 class Tracer:
     def __init__(self) -> None:
+        self.leash = Leash()
         self.live: set[int] = set()
         self._info = ctypes.create_string_buffer(88)
         self._text = ctypes.create_string_buffer(_SHORT + 1)  # so it always ends in NUL
@@ -65,7 +65,7 @@ class Tracer:
         gone: dict[int, int] = {}
         wait, ptrace, spins = os.waitpid, libc.ptrace, range(_SPINS * spin)
         while True:
-            for _ in spins:
+            for _ in () if self.leash.held else spins:
                 pid, status = wait(-1, _ALL | 1)
                 if pid:
                     break
@@ -74,6 +74,7 @@ class Tracer:
             if status == _SECCOMP_STOP:
                 if pid != launcher and recorder and self._call(pid, recorder):
                     # Its later children must be free for other tracers to take.
+                    self.leash.let_go()
                     ptrace(_SETOPTIONS, pid, None, _SECCOMP | _EXITKILL)
                     ptrace(_CONT, pid, None, None)
                     return None
@@ -87,11 +88,13 @@ class Tracer:
             elif 1 <= (event := status >> 16) <= 3:
                 ptrace(_GETEVENTMSG, pid, None, ctypes.byref(self._message))
                 born = self._message.value
+                self.leash.born(born)
                 ptrace(_CONT, pid, None, None)
                 root = born if pid == launcher else root
                 if born not in gone or (born != root and _exists(born)):
                     live.add(born)
             elif event == 128:  # a new process, or one stopped by job control, which must stay stopped
+                self.leash.born(pid)
                 ptrace(_CONT if status >> 8 & 0xFF == SIGTRAP else _LISTEN, pid, None, None)
             else:
                 ptrace(_CONT, pid, None, status >> 8 & 0xFF)
@@ -175,6 +178,8 @@ class Tracer:
     def _without_path(self, pid: int, action: str, descriptor: int, recorder: Recorder) -> None:
         if action == "move":
             self._cwd = None
+        elif action == "cores":
+            self.leash.let_go()
         elif action == "debug":
             recorder.troubles.add("debugger")
         elif pid not in recorder.muted:
@@ -244,6 +249,8 @@ def _leads(pid: int) -> bool:
 
 def refusal() -> str:
     """Trace a child that examines one path. Return why that failed, or nothing if it worked."""
+    if not ARCH or sys.platform != "linux":
+        return f"there is no tracer for {sys.platform} on {os.uname().machine}"
     gate, opener = os.pipe()
     pid = os.fork()
     if not pid:
