@@ -159,7 +159,7 @@ def brotli(scratch):
     def undo(contest, tool):
         header = contest.roots[tool] / "src/common/platform.h"
         text = header.read_text()
-        header.write_text(f"{text}\n__attribute__((weak)) int edited = 1;\n")
+        header.write_text(f"{text}\n#ifndef EDITED\n#define EDITED\n__attribute__((weak)) int edited = 1;\n#endif\n")
         contest.call(tool)
         header.write_text(text)
 

@@ -83,20 +83,17 @@ class Schedule:
 
     def _estimate(self, node: Node) -> float:
         """Guess a task's duration. While nothing has run yet, this is also where the plan's mistakes are named."""
-        session, size, early = self._session, 0, not self._finished
+        session, early = self._session, not self._finished
         if early and (shape := shape_of(node.spec.options)) != (1, 0, 0):
             if excess := session.capacity.excess(shape):
                 raise Mistake(f"{node.spec.where}: '{node.name}' {excess}")
-        for leaf, path in node.spec.inputs if not node.needs else ():
-            try:
-                size += os.stat(path).st_size
-            except OSError:
-                if early:
-                    raise missing_input(node, leaf, path, session.world) from None
+        for leaf, path in node.spec.inputs if early and not node.needs else ():
+            if not os.access(path, os.F_OK):
+                raise missing_input(node, leaf, path, session.world)
         if node.record:
             self._work += node.record.entry.origin.seconds
             return node.record.entry.origin.seconds
-        return 0.01 + size / 1e5
+        return 0.01  # so new tasks go in the order declared; an input's size proved a poor guess for C files
 
     def _enqueue(self, heap: list[tuple[float, int, Node]], node: Node) -> None:
         self._count += 1

@@ -31,7 +31,7 @@ from ensue.trace.scope import HOOK
 
 TICK = 0.02
 _LINGER = 0.25  # for children that outlive the task, such as the `tee` of a process substitution, to finish
-_LEASHED = 0.25  # while a core is idle; otherwise until the first tick
+_LEASHED = 0.25  # seconds; by then a compiler or an interpreter has opened most of its files
 _NEVER = float("inf")
 HOST = [sys.executable, "-P", "-c", "from ensue.execute.host import main; main()"]
 
@@ -97,7 +97,7 @@ class Worker:
         started = time.monotonic()
         self._log, self._captured = Log(job.log, [*job.secrets, *environment.credentials(job.env)]), []
         self._ending, self._stop_at, self._kill_at = "", started + job.timeout if job.timeout else _NEVER, _NEVER
-        self._count, self._free_at = self._count + 1, started + _LEASHED * job.spin
+        self._count, self._free_at = self._count + 1, started + _LEASHED
         cwd = self._site.root if job.cwd == "." else os.path.realpath(job.cwd)
         env = {**job.env, "TMPDIR": self._temporary, "PWD": cwd}
         env["PYTHONPATH"] = f"{HOOK}{os.pathsep}{env['PYTHONPATH']}" if env.get("PYTHONPATH") else HOOK

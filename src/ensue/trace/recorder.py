@@ -69,6 +69,7 @@ class Recorder:
         self.muted: dict[int, int] = {}
         self.troubles: set[str] = set()
         self.familiar = memory.familiar
+        self.repeated: set[Any] = set()  # the raw calls of this task that can say nothing new
         self.met: dict[Any, None] = {}  # the familiar calls that the task has made
         self.asked: Any = None  # the raw call that is being recorded, if it may become familiar
 
@@ -226,6 +227,7 @@ class Recorder:
     def _reshaped(self) -> None:
         self._resolver.reset()
         self._done.clear()
+        self.repeated.clear()
 
     def _on_the_way(self, path: str, follow: bool) -> Stop:
         *passed, end = self._resolver.trail(path.rstrip("/"), follow)
@@ -272,6 +274,7 @@ class Recorder:
             self.familiar = {}  # phases come and go too quickly for it
             self.phase, self._seen = rest, self.phases.setdefault(rest, {})
             self._done.clear()
+            self.repeated.clear()
         elif word == "k":
             self.phases.setdefault(rest, {}).update(self._sought)
             self._sought.clear()

@@ -84,11 +84,12 @@ class Tracer:
                 if pid == launcher:
                     raise ChildProcessError("the process that starts tasks has died")
                 live.discard(pid)
+                self.leash.died(pid)
                 gone[pid] = status
             elif 1 <= (event := status >> 16) <= 3:
                 ptrace(_GETEVENTMSG, pid, None, ctypes.byref(self._message))
                 born = self._message.value
-                self.leash.born(born)
+                self.leash.born(born, pid, is_thread=event == 3)
                 ptrace(_CONT, pid, None, None)
                 root = born if pid == launcher else root
                 if born not in gone or (born != root and _exists(born)):
@@ -131,6 +132,8 @@ class Tracer:
                 self._there[0], self._there[1] = address, _SHORT
                 if libc.process_vm_readv(pid, self._here, 1, self._there, 1, 0) == _SHORT:
                     asked = number, flags_at != NONE and args[flags_at], self._text.value
+                    if asked in recorder.repeated and (at == NONE or args[at] & 0xFFFFFFFF == _AT_FDCWD):
+                        return False
                     if asked in recorder.familiar:
                         if pid not in recorder.muted:
                             recorder.met[asked] = None
@@ -145,6 +148,12 @@ class Tracer:
                 return recorder.mark(pid, path[len(MARKER) :])
             if not path or (pid in recorder.muted and action != "execute"):
                 return False
+            if path.endswith("/status"):  # in /proc, it shows the task's cores
+                recorder.asked = None
+                self.leash.let_go()
+            elif asked and short and self._cwd and (at == NONE or args[at] & 0xFFFFFFFF == _AT_FDCWD):
+                if action != "open" or not args[flags_at] & _WRITING:
+                    recorder.repeated.add(asked)
             if action == "examine":
                 recorder.look("s", path, flags_at == NONE or not args[flags_at] & _NOFOLLOW)
             elif action == "examine_link":
@@ -160,7 +169,7 @@ class Tracer:
                 ):
                     recorder.native()
             elif action == "move":
-                self._cwd = None
+                self._moved(recorder)
                 recorder.look("s", path, True)
             elif action in ("rename", "link"):
                 second = self._absolute(
@@ -175,9 +184,14 @@ class Tracer:
             pass  # a bad descriptor, or the process was killed: the call does nothing
         return False
 
+    def _moved(self, recorder: Recorder) -> None:
+        """From now on a relative path means what its process's folder makes it mean."""
+        self._cwd = None
+        recorder.repeated.clear()
+
     def _without_path(self, pid: int, action: str, descriptor: int, recorder: Recorder) -> None:
         if action == "move":
-            self._cwd = None
+            self._moved(recorder)
         elif action == "cores":
             self.leash.let_go()
         elif action == "debug":
