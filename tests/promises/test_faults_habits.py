@@ -202,7 +202,9 @@ def test_a_library_that_an_effect_installs_is_seen_in_the_same_run(project):
 
 
 @pytest.mark.parametrize("whole", [False, True], ids=["engine", "everything"])
-def test_checkpoints_survive_a_kill_only_while_the_inputs_stay(project, gate, whole):
+@pytest.mark.parametrize("more", ["", ":"], ids=["plain", "project on PATH"])
+def test_checkpoints_survive_a_kill_only_while_the_inputs_stay(project, gate, whole, more):
+    project.env["PATH"] += more
     project.declare(f'sh("cat rate >> {{d}}/steps; {gate.wait}", d=out_dir("build/model", resume=True))')
     for rate in "112":
         project.write("rate", rate)

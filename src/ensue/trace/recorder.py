@@ -91,7 +91,8 @@ class Recorder:
                 self.familiar[self.asked] = notes
         if folder in self._search and follow and self.phase == "task":
             self._probes.setdefault(name, {}).setdefault(folder, []).extend(notes)
-            return
+            # PATH may name a folder of the project, whose files are read like any others.
+            notes = [note for note in notes if note[0][0] == "r" and note[0][1] != "/"]
         seen = self._seen
         for key, token in notes:
             # A read of a written path is noted only if it came first, and so saw bytes that are not the task's own.
