@@ -65,8 +65,7 @@ class Arrival:
         if path in self._declared or path in self._kept:
             return True
         owner = world.maker(path)
-        decided = owner in world.graph.nodes and world.graph[owner or ""].done
-        if owner and not decided and path not in world.graph.makers.files:  # it passes from one task to another
+        if owner and not world.is_claimed(path, owner):  # it passes from one task to another
             return history.owned(owner, history.record(owner)).get(path) == self._files.state(path)
         return any(map(self._declared.get, (*paths.parents(path), "."))) and not world.stranger(path)
 

@@ -34,11 +34,10 @@ def error_of(node: Node, report: Report) -> str:
 
 
 def overlap(node: Node, made: list[str], world: World) -> str:
-    graph = world.graph
     for path in made:
         other = world.maker(path)
         if other and other != node.name and os.path.lexists(path) and not os.path.isdir(path):
-            if path in graph.makers.files or (other in graph.nodes and graph[other].done):
+            if world.is_claimed(path, other):
                 return f"'{other}' and '{node.name}' both write {path}; give each its own path"
     return ""
 

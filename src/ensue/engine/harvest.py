@@ -222,9 +222,9 @@ class Harvest:
 
     def _takes_over(self, path: str, before: str) -> bool:
         """Tell whether it overwrote an undeclared output of a task that is gone, or has yet to be decided."""
-        history, graph = self._world.history, self._world.graph
+        history = self._world.history
         owner = history.owners.get(path)
-        if not owner or path in graph.makers.files or (owner in graph.nodes and graph[owner].done):
+        if not owner or self._world.is_claimed(path, owner):
             return False
         return os.path.lexists(path) and history.owned(owner, history.record(owner)).get(path) == before
 

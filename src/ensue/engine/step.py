@@ -140,12 +140,10 @@ class Stepper:
             declared = [(path, is_folder) for _, path, is_folder, _ in node.spec.outputs]
             if (entry.unsigned and self._session.settings.cache_secret) or not allowed(entry, declared):
                 return False
-        graph = self._world.graph
         for path, state in entry.outputs.items():
             other = self._world.maker(path)
-            if other not in (None, node.name) and state != FOLDER:
-                if path in graph.makers.files or (other in graph.nodes and graph[other].done):
-                    return False
+            if other and other != node.name and state != FOLDER and self._world.is_claimed(path, other):
+                return False
         return decide.holds(entry, self._world)
 
     def _local(self, node: Node, key: str) -> Entry | None:

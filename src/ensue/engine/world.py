@@ -87,6 +87,10 @@ class World:
     def maker(self, path: str) -> str | None:
         return self.graph.makers.files.get(path) or self.history.owners.get(path)
 
+    def is_claimed(self, path: str, maker: str) -> bool:
+        """Tell whether a file can no longer pass to another task: it is declared, or its maker is done in this run."""
+        return path in self.graph.makers.files or (maker in self.graph.nodes and self.graph[maker].done)
+
     def stranger(self, path: str) -> str | None:
         """Return the task that makes a file, if the viewer does not depend on it."""
         name, node = self.maker(path), self.viewer
