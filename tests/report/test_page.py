@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import sync_playwright
 
-from ensue import ledger
+from ensue.formats import frames
 
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 
@@ -158,7 +158,7 @@ def test_ten_thousand_tasks_make_a_small_page(project, view, needs):
     """)
     # Running them all would test nothing more of the page.
     rows = [(f"build/{n}", "failed" if n == 7777 else "executed", ["why"], 0.5, None, n / 16) for n in range(10_000)]
-    ledger.replace(str(project / ".ensue/last-run"), ledger.frame({"run": "r", "seconds": 626.0, "rows": rows}))
+    frames.replace(str(project / ".ensue/last-run"), frames.frame({"run": "r", "seconds": 626.0, "rows": rows}))
 
     page = view()
 

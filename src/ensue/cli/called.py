@@ -6,9 +6,9 @@ import marshal
 import os
 import sys
 
-from ensue import ledger
 from ensue.errors import EnsueError, Mistake
 from ensue.fingerprint import certificate
+from ensue.formats import frames
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ def main() -> None:
         except KeyboardInterrupt:
             os._exit(130)
     os.close(2)  # the caller may be reading it to its end
-    ledger.write_all(int(sys.argv[1]), marshal.dumps(answer))
+    frames.write_all(int(sys.argv[1]), marshal.dumps(answer))
     os._exit(0)
 
 

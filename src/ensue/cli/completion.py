@@ -15,7 +15,7 @@ from ensue.cli.commands import COMMANDS
 from ensue.engine.graph import PLANS, Plan
 from ensue.engine.history import History
 from ensue.errors import EnsueError
-from ensue.shelf import Shelf
+from ensue.formats.table import Table
 
 SCRIPTS = {
     "bash": """\
@@ -135,7 +135,7 @@ def _tasks(start: str) -> list[str]:
     os.chdir(root)
     with contextlib.suppress(OSError, EnsueError):
         for entry in sorted(os.scandir(PLANS), key=lambda entry: -entry.stat().st_mtime_ns):
-            plan = Plan(Shelf(entry.path), {"observed": {}, "stamp": ""})
+            plan = Plan(Table(entry.path), {"observed": {}, "stamp": ""})
             if plan.shelf.head and not plan["goal"]:  # one with a goal is a script's
                 names = [name for name in plan["specs"] if name not in plan["hidden"]]
                 added = _added(start, plan["specs"])

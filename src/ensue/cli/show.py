@@ -5,10 +5,11 @@ from __future__ import annotations
 import os
 import sys
 
-from ensue import ledger, paths, settings
+from ensue import paths, settings
 from ensue.cli import project
 from ensue.cli.ask import Quiet
 from ensue.engine.session import LAST_RUN
+from ensue.formats import frames
 from ensue.report.diagram import FORMATS
 from ensue.report.outline import outline
 
@@ -33,12 +34,12 @@ def report(argv: list[str]) -> int:
     given = parser.parse_intermixed_args(argv)
     target = given.output and os.path.abspath(given.output)
     request = project.request_of(given.words, project.enter(), mode="dry")
-    last = (ledger.read(LAST_RUN) or [{}])[0]
+    last = (frames.read(LAST_RUN) or [{}])[0]
     # As settings, since it is no mistake if the build file has dropped one since.
     params = {**settings.load(os.getcwd()).params, **last.get("params", {})}
     with Quiet() as display, project.session_for(request, display, params=params) as session:
         text = render(session.open(), last)
-    with open(ledger.create(target := target or os.path.abspath(REPORT)), "wb") as file:
+    with open(frames.create(target := target or os.path.abspath(REPORT)), "wb") as file:
         file.write(text.encode(errors="backslashreplace"))
     print(target)
     return 0

@@ -11,7 +11,7 @@ from collections.abc import Generator
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any
 
-from ensue import ledger, paths
+from ensue import paths
 from ensue.cluster import parcels, transfer, variables
 from ensue.cluster.arrival import Arrival
 from ensue.cluster.findings import split
@@ -28,6 +28,7 @@ from ensue.errors import EnsueError
 from ensue.execute import environment
 from ensue.execute.job import Job, Report
 from ensue.fingerprint.files import FOLDER, MISSING
+from ensue.formats import frames
 from ensue.records import Value
 
 if TYPE_CHECKING:
@@ -230,7 +231,7 @@ class Errand:
 
     def _log(self, data: bytes) -> None:
         if data:
-            with contextlib.suppress(OSError), open(ledger.create(self._job.log, ledger.APPEND), "ab") as file:
+            with contextlib.suppress(OSError), open(frames.create(self._job.log, frames.APPEND), "ab") as file:
                 self._logged = True
                 file.write(data)
 

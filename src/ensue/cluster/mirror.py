@@ -10,10 +10,11 @@ import os
 import stat as modes
 from collections.abc import Iterable
 
-from ensue import ledger, paths
+from ensue import paths
 from ensue.cluster.terms import Cargo
 from ensue.engine.results import Bundle
 from ensue.fingerprint.files import FOLDER, MISSING, Files, chunks, file_state, is_young
+from ensue.formats import frames
 from ensue.records import is_file
 from ensue.store.local import Store
 
@@ -42,7 +43,7 @@ class Mirror:
         for path in cargo.stubs:
             if not os.path.lexists(path):
                 self._make(path, MISSING)
-                os.close(ledger.create(path))
+                os.close(frames.create(path))
         return True
 
     def _make(self, path: str, state: str) -> bool:
@@ -51,7 +52,7 @@ class Mirror:
         if state[:2] == "l:":
             os.symlink(self.base * (state[2] == "/") + state[2:], path)
         elif is_file(state):
-            descriptor = ledger.create(path, mode=0o777 if state[-1] == "x" else 0o666)
+            descriptor = frames.create(path, mode=0o777 if state[-1] == "x" else 0o666)
             try:
                 if not self._store.copy_out(state[:64], descriptor):
                     return False

@@ -6,9 +6,9 @@ import contextlib
 import os
 from collections.abc import Iterator
 
-from ensue import ledger
 from ensue.fingerprint.digest import blake3
 from ensue.fingerprint.files import chunks
+from ensue.formats import frames
 
 _BATCH = 8 << 20
 _OVERHEAD = 256  # bytes for each piece, so that empty files fill a batch too
@@ -49,9 +49,9 @@ class Inbox:
         """Return where the files are that this batch completes. Those that do not match their digests are dropped."""
         whole = {}
         for digest, data in batch:
-            descriptor = ledger.create(path := f"{self._prefix}{self._count}", ledger.APPEND)
+            descriptor = frames.create(path := f"{self._prefix}{self._count}", frames.APPEND)
             try:
-                ledger.write_all(descriptor, data)
+                frames.write_all(descriptor, data)
             finally:
                 os.close(descriptor)
             self._hasher.update(data)

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
-from ensue import ledger, paths
+from ensue import paths
 from ensue.cluster.address import checked
 from ensue.cluster.errand import Errand, Steps
 from ensue.cluster.link import Link, Worker
@@ -28,6 +28,7 @@ from ensue.execute.job import Job, Report, Site
 from ensue.execute.pool import Pool
 from ensue.fingerprint.certificate import Check
 from ensue.fingerprint.files import Files
+from ensue.formats import frames
 from ensue.trace.tracer import refusal
 
 Running = tuple[Node, Steps, Callable[[Report], None]]
@@ -156,7 +157,7 @@ class ClusterSession(Session):
     def _connect(self) -> None:
         """Commands that decide nothing, such as `list` and `clean`, work without the cluster."""
         if self.settings.shared_disk:
-            ledger.replace(f"{paths.STATE}/tmp/{self.run}-here", b"")
+            frames.replace(f"{paths.STATE}/tmp/{self.run}-here", b"")
         self.link.do(self.link.connect()).result()
         if not (workers := self._workers()):
             raise EnsueError(self.link.broken)

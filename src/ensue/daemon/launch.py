@@ -11,10 +11,11 @@ import traceback
 from collections.abc import Callable
 from typing import NoReturn
 
-from ensue import ledger, paths
+from ensue import paths
 from ensue.daemon import client
 from ensue.errors import EnsueError
 from ensue.execute.channel import close_all_but
+from ensue.formats import frames
 
 CRASH = f"{paths.STATE}/daemon.log"
 
@@ -60,7 +61,7 @@ def _reside(listener: socket.socket, serve: Callable[[socket.socket], None]) -> 
         close_all_but([listener.fileno()])
         serve(listener)
     except Exception:
-        ledger.replace(CRASH, traceback.format_exc().encode(errors="backslashreplace"))
+        frames.replace(CRASH, traceback.format_exc().encode(errors="backslashreplace"))
         os.unlink(listener.getsockname())
     finally:
         os._exit(0)

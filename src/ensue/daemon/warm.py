@@ -8,7 +8,6 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
-from ensue import ledger
 from ensue.daemon.hosts import KeepingPlanner, KeptHost
 from ensue.engine.graph import Plan
 from ensue.engine.history import History
@@ -16,6 +15,7 @@ from ensue.engine.planner import PLANS, Planner
 from ensue.engine.session import Session
 from ensue.fingerprint import certificate
 from ensue.fingerprint.signature import of_path
+from ensue.formats import frames
 from ensue.paths import HISTORY
 
 _MOST_CALLS = 8
@@ -31,7 +31,7 @@ class Heads:
         with contextlib.suppress(OSError):
             stored = os.scandir(os.path.dirname(certificate.path_for(b"")))
             for entry in sorted(stored, key=os.path.getmtime)[-_MOST_CALLS:]:
-                for head in ledger.read(entry.path)[:1]:
+                for head in frames.read(entry.path)[:1]:
                     self.of(head["call"])
 
     def of(self, call: bytes) -> dict[str, Any] | None:

@@ -11,12 +11,12 @@ import marshal
 from bisect import bisect_right
 from typing import Any
 
-from ensue import ledger
 from ensue.engine.graph import Graph, Node
 from ensue.engine.planner import keep_newest
 from ensue.engine.world import SET, World
 from ensue.fingerprint import certificate, signature
 from ensue.fingerprint.certificate import Check
+from ensue.formats import frames
 from ensue.paths import HISTORY
 
 PLAN, GROWTH = "\2plan", "\2growth"
@@ -41,9 +41,12 @@ class Certifier:
     def __init__(self, call: bytes, check: Check | None) -> None:
         self._call = call
         self.forget()
-        frames = ledger.read(certificate.path_for(call)) if check else []
-        if check and len(frames) == 2 and frames[0]["serial"] == check.head["serial"]:
-            self.old, self._runs = frames[1], list(zip(check.head["folders"], frames[1]["users"], strict=True))
+        found_frames = frames.read(certificate.path_for(call)) if check else []
+        if check and len(found_frames) == 2 and found_frames[0]["serial"] == check.head["serial"]:
+            self.old, self._runs = (
+                found_frames[1],
+                list(zip(check.head["folders"], found_frames[1]["users"], strict=True)),
+            )
             self._starts = [(folder, names.partition("\0")[0]) for (folder, names, _), _ in self._runs]
             self._variables = {
                 name: [state, *self.old["variables"][name]] for name, state in check.head["variables"].items()
@@ -154,7 +157,7 @@ class Certifier:
             + sum(len(names) - 1 for names in tail["shown"].values()),
             **extra,
         }
-        ledger.replace(path := certificate.path_for(self._call), ledger.frame(head), [ledger.frame(tail)])
+        frames.replace(path := certificate.path_for(self._call), frames.frame(head), [frames.frame(tail)])
         keep_newest(path.rpartition("/")[0])
 
     def _all_runs(self) -> list[tuple[certificate.Folder, bytes]]:
@@ -164,7 +167,7 @@ class Certifier:
             for start in range(0, len(names), _RUN) if len(names) > 2 * _RUN else range(bool(names)):
                 part = names[start : start + _RUN] if len(names) > 2 * _RUN else names
                 signatures = certificate.pack([rows[name][0] for name in part])
-                runs.append(((folder, "\0".join(part), signatures), ledger.encode([rows[name][1:] for name in part])))
+                runs.append(((folder, "\0".join(part), signatures), frames.encode([rows[name][1:] for name in part])))
         return sorted(runs, key=lambda run: run[0][:2])
 
     def _tail(self, graph: Graph, nodes: list[Node]) -> dict[str, Any]:

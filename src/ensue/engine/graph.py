@@ -10,10 +10,10 @@ from typing import Any
 from ensue import paths
 from ensue.engine.history import History
 from ensue.errors import EnsueError, Mistake
+from ensue.formats.table import Table
 from ensue.graph import layout
 from ensue.graph.order import MAX_TASKS
 from ensue.records import Entry, Origin, Record, Spec
-from ensue.shelf import Shelf
 
 PLANS = f"{paths.STATE}/plans"
 _NOTHING: dict[str, Any] = {}
@@ -23,7 +23,7 @@ _SHRUNK = Spec("", "", False, "", _NOTHING, _NOTHING, [], [], [], [], [], [], _N
 class Plan:
     """What importing the build file gave. Each section is decoded on first use."""
 
-    def __init__(self, shelf: Shelf, about: dict[str, Any]) -> None:
+    def __init__(self, shelf: Table, about: dict[str, Any]) -> None:
         self.shelf = shelf
         self._decoded: dict[str, Any] = {}
         self.observed: dict[str, str] = about["observed"]

@@ -18,11 +18,11 @@ import marshal
 import os
 from typing import Any
 
-from ensue import ledger
 from ensue.fingerprint.digest import of_bytes
+from ensue.formats import frames
+from ensue.formats.table import Row, Table, TableWriter
 from ensue.paths import HISTORY
 from ensue.records import Observed, Record, entry_from
-from ensue.shelf import Row, Shelf, Shelver
 from ensue.store.local import encode_set
 
 _MOST_IN_MEMORY = 15_000
@@ -35,7 +35,7 @@ class History:
         self.tables: dict[str, dict[str, Any]] = {"task": {}, "owns": {}, "left": {}, "set": {}}
         self._sets: dict[str, Observed] = {}
         self._owners: dict[str, str] | None = None
-        self._shelf: Shelf | None = None
+        self._shelf: Table | None = None
         self._shelved_owns: Row | None = None  # until it is needed
         self._touched: set[str] = set()
         self._writer = -1
@@ -59,15 +59,15 @@ class History:
             self._open()
         assert self._shelf
         if stat.st_size != self._size:
-            frames, self._parsed, self._size = self._shelf.frames(self._parsed)
-            for frame in frames:
+            found_frames, self._parsed, self._size = self._shelf.frames(self._parsed)
+            for frame in found_frames:
                 if self.run and frame.get("by") != self.run:
                     self.shared = True
                     self._touched.update(frame.get("task", ()), frame.get("left", ()))
                 self._apply(frame)
 
     def _open(self) -> None:
-        self._shelf = shelf = Shelf(HISTORY)
+        self._shelf = shelf = Table(HISTORY)
         head = shelf.head or {}
         self.tables = {
             "task": head.get("task", {}),
@@ -80,8 +80,8 @@ class History:
 
     def _fetch(self, row: Row) -> bytes | None:
         if self._shelf and isinstance(row, int) and row < 0:  # a record that this run wrote: the place of its frame
-            frames = ledger.parse(self._shelf.read(-row >> 32, -row & 0xFFFFFFFF))[0]
-            return next(iter(frames[0]["task"].values())) if frames else None
+            found_frames = frames.parse(self._shelf.read(-row >> 32, -row & 0xFFFFFFFF))[0]
+            return next(iter(found_frames[0]["task"].values())) if found_frames else None
         return self._shelf.get(row) if self._shelf else None
 
     def _load(self, row: Row | None) -> Any:
@@ -101,21 +101,21 @@ class History:
                             del self._owners[path]
                     self._owners.update(dict.fromkeys(row or (), name))
 
-    def _append(self, *frames: dict[str, Any]) -> None:
+    def _append(self, *found_frames: dict[str, Any]) -> None:
         if self._writer < 0:
-            self._writer = ledger.create(HISTORY, ledger.APPEND)
+            self._writer = frames.create(HISTORY, frames.APPEND)
             if self._shelf is None:
                 self._open()
-        for frame in frames:
+        for frame in found_frames:
             frame["by"] = self.run
             self._apply(frame)
-        data = b"".join(map(ledger.frame, frames))
-        ledger.write_all(self._writer, data)
+        data = b"".join(map(frames.frame, found_frames))
+        frames.write_all(self._writer, data)
         start = os.lseek(self._writer, 0, os.SEEK_CUR) - len(data)
         if self._parsed == self._size == start:
             self._parsed = self._size = start + len(data)
         if self._frames > _MOST_IN_MEMORY:
-            for name in (name for name, row in frames[0].get("task", {}).items() if row):
+            for name in (name for name, row in found_frames[0].get("task", {}).items() if row):
                 self.tables["task"][name] = -(start << 32 | len(data))
 
     def names(self) -> list[str]:
@@ -153,7 +153,7 @@ class History:
 
     def write(self, name: str, record: Record | None, left: dict[str, str] | None = None) -> None:
         """Replace all that is known of a task."""
-        flat = record and ledger.encode((*record[:2], record.entry.flat(), *record[3:]))
+        flat = record and frames.encode((*record[:2], record.entry.flat(), *record[3:]))
         rows = {
             "task": {name: flat},
             "owns": {name: list(record.entry.outputs) if record else []},
@@ -191,22 +191,22 @@ class History:
     def compact(self) -> None:
         """Put the tables on the shelf. No other run may be going on."""
         self.refresh()
-        shelver, fetch, sets = Shelver(), self._fetch, self.tables["set"]
+        writer, fetch, sets = TableWriter(), self._fetch, self.tables["set"]
         head: dict[str, Any] = {"left": self.tables["left"], "task": {}}
         unused = {digest.encode() for digest in sets}
         for name, row in self.tables["task"].items():
             if data := fetch(row):
-                head["task"][name] = shelver.add(data)
+                head["task"][name] = writer.add(data)
                 if len(unused) > 8 and (record := self.record(name)):
                     unused -= {digest.encode() for digest in sets_of(record)}
                 elif unused:
                     unused -= {digest for digest in unused if digest in data}
         head["set"] = {
-            one: shelver.add(data) for one, row in sets.items() if one.encode() not in unused and (data := fetch(row))
+            one: writer.add(data) for one, row in sets.items() if one.encode() not in unused and (data := fetch(row))
         }
-        head["owns"] = shelver.add(ledger.encode({name: paths for name, paths in self._all_owns().items() if paths}))
+        head["owns"] = writer.add(frames.encode({name: paths for name, paths in self._all_owns().items() if paths}))
         self.close()
-        shelver.save(HISTORY, head)
+        writer.save(HISTORY, head)
         self._open()
 
     def close(self) -> None:

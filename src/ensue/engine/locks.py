@@ -10,14 +10,14 @@ import os
 import struct
 import sys
 
-from ensue import ledger
 from ensue.fingerprint.digest import of_bytes
+from ensue.formats import frames
 from ensue.paths import STATE
 
 
 class Locks:
     def __init__(self) -> None:
-        self.descriptor = ledger.create(f"{STATE}/locks", os.O_RDWR | os.O_CREAT)
+        self.descriptor = frames.create(f"{STATE}/locks", os.O_RDWR | os.O_CREAT)
         self._set(fcntl.F_RDLCK, 0, wait=True)
 
     def _set(self, kind: int, byte: int, wait: bool = False) -> bool:

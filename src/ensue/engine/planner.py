@@ -7,7 +7,7 @@ import os
 import sys
 from typing import Any
 
-from ensue import __version__, ledger, paths
+from ensue import __version__, paths
 from ensue.engine.events import Listener, Request
 from ensue.engine.graph import PLANS as PLANS
 from ensue.engine.graph import Graph, Plan
@@ -20,9 +20,10 @@ from ensue.execute.job import Job, Report, Site
 from ensue.execute.pool import Host, Pool
 from ensue.fingerprint.digest import of_bytes, of_data
 from ensue.fingerprint.signature import of_path
+from ensue.formats import frames
+from ensue.formats.table import Table
 from ensue.records import Manifest, Observed
 from ensue.settings import FILES, Settings
-from ensue.shelf import Shelf
 
 _TRIES = 3
 
@@ -69,19 +70,19 @@ class Planner:
     def read(path: str) -> tuple[Plan, list[Any]] | None:
         """Return a stored plan, and the frames of fingerprints that later runs added."""
         try:
-            shelf = Shelf(path)
+            shelf = Table(path)
         except OSError:
             return None
-        frames = shelf.frames(shelf.end)[0] if shelf.head else []
-        return (Plan(shelf, frames[0]), frames[1:]) if frames and "stamp" in frames[0] else None
+        found_frames = shelf.frames(shelf.end)[0] if shelf.head else []
+        return (Plan(shelf, found_frames[0]), found_frames[1:]) if found_frames and "stamp" in found_frames[0] else None
 
     def load(self, vouched: str = "") -> None:
         """Give the world its graph. `vouched` is the stamp of a plan that a certificate has just found unchanged."""
         if (stored := self.read(self._path)) and (stored[0].stamp == vouched or stored[0].shelf.is_whole()):
-            plan, frames = stored
+            plan, found_frames = stored
             self._use(plan)
             if plan.stamp == vouched or self.check():
-                self._codes = {action: (code, seen) for frame in frames for action, code, seen in frame}
+                self._codes = {action: (code, seen) for frame in found_frames for action, code, seen in frame}
                 return
         for _ in range(_TRIES):  # a `glob` may have found a file that a task turned out to declare
             self._make()
@@ -162,7 +163,7 @@ class Planner:
         world, draft = self._world, f"{paths.STATE}/tmp/{self._pool.site.run}-plan"
         imported = self._import(self.traced, os.path.abspath(draft))
         about: dict[str, Any] = {"observed": {}, "stamp": os.urandom(8).hex()}
-        self._use(plan := Plan(Shelf(draft), about))
+        self._use(plan := Plan(Table(draft), about))
         self._codes, report = {}, imported.report
         world.forget()
         world.view(None)
@@ -174,7 +175,7 @@ class Planner:
         if imported.moved or {"foreign", "sealed"} & set(report.troubles):
             plan.observed["?"] = ""
         with open(draft, "ab") as file:
-            file.write(ledger.frame(about))
+            file.write(frames.frame(about))
         os.makedirs(PLANS, exist_ok=True)
         os.replace(draft, self._path)
         self.deps[self._path] = of_path(self._path)
@@ -215,7 +216,7 @@ class Planner:
                 # Only if the file still holds this plan: another run may have replaced it.
                 same = os.path.samestat(os.fstat(file.fileno()), world.graph.plan.shelf.stat)
                 if same and not self.hosts[self.traced].moved:
-                    file.write(ledger.frame([(action, code, seen)]))
+                    file.write(frames.frame([(action, code, seen)]))
         return self._codes[action][0]
 
     def ask(self, job: Job) -> Report:

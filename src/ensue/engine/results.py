@@ -9,10 +9,11 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from typing import Any
 
-from ensue import ledger, paths
+from ensue import paths
 from ensue.engine.world import World
 from ensue.fingerprint.digest import blake3, of_bytes
 from ensue.fingerprint.files import FOLDER, MISSING, chunks, file_state, is_young
+from ensue.formats import frames
 from ensue.records import SMALL_VALUE, Entry, Value, is_file
 from ensue.settings import Settings
 from ensue.store.local import INLINE, Store, encode_set
@@ -123,7 +124,7 @@ class Results:
         bundle.scan(data)
         if len(data) <= SMALL_VALUE or bundle.secret:
             return value
-        ledger.replace(scratch, data)
+        frames.replace(scratch, data)
         return self.add_value(bundle, value._replace(data=None), scratch)
 
     def add_value(self, bundle: Bundle, value: Value, file: str) -> Value:

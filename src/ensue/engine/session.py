@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any
 
-from ensue import ledger, paths
+from ensue import paths
 from ensue.engine import targets
 from ensue.engine.certify import GROWTH, PLAN, Certifier
 from ensue.engine.events import Listener, Request, Row
@@ -32,6 +32,7 @@ from ensue.execute.pool import Pool
 from ensue.fingerprint.certificate import Check
 from ensue.fingerprint.digest import of_data
 from ensue.fingerprint.files import Files
+from ensue.formats import frames
 from ensue.records import Origin
 from ensue.settings import Settings
 from ensue.store.local import Store
@@ -54,7 +55,7 @@ class Session:
         self._began = time.monotonic()
         try:
             if not os.path.exists(f"{paths.STATE}/.gitignore"):
-                ledger.replace(f"{paths.STATE}/.gitignore", b"*\n")
+                frames.replace(f"{paths.STATE}/.gitignore", b"*\n")
             self.locks = Locks()
         except OSError as error:
             raise EnsueError(
@@ -332,7 +333,7 @@ class Session:
     def _write_account(self) -> None:
         rows = [(*row[:4], row.origin and tuple(row.origin), row.started) for row in self.rows()]
         asked = {"params": self.request.params, "targets": list(self.chosen)}
-        ledger.replace(LAST_RUN, ledger.frame({"run": self.run, "seconds": self.clock(), "rows": rows, **asked}))
+        frames.replace(LAST_RUN, frames.frame({"run": self.run, "seconds": self.clock(), "rows": rows, **asked}))
 
     def _write_up(self) -> None:
         history = self.history

@@ -11,13 +11,14 @@ import errno
 import os
 from collections.abc import Callable, Collection, Iterable
 
-from ensue import ledger, paths
+from ensue import paths
 from ensue.engine.graph import Node
 from ensue.engine.locks import log_path, tag
 from ensue.engine.world import World
 from ensue.errors import EnsueError
 from ensue.fingerprint.digest import of_bytes
 from ensue.fingerprint.files import FOLDER, MISSING, SPECIAL
+from ensue.formats import frames
 from ensue.records import Entry, Record, is_file
 from ensue.store.local import Store
 
@@ -215,11 +216,11 @@ class Workspace:
             self._files.vouch(path, state)
 
     def _write(self, path: str, state: str, entry: Entry) -> bool:
-        descriptor = ledger.create(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o777 if state[-1] == "x" else 0o666)
+        descriptor = frames.create(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o777 if state[-1] == "x" else 0o666)
         try:
             if state[:64] not in entry.inline:
                 return self._store.copy_out(state[:64], descriptor)
-            ledger.write_all(descriptor, entry.inline[state[:64]])
+            frames.write_all(descriptor, entry.inline[state[:64]])
             return True
         finally:
             os.close(descriptor)

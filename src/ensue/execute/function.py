@@ -11,12 +11,13 @@ import sys
 from pathlib import Path
 from typing import Any, NoReturn
 
-from ensue import ledger, paths, values
+from ensue import paths, values
 from ensue.errors import EnsueError, Unstorable
 from ensue.execute import failure
-from ensue.execute.inside import Inside
 from ensue.execute.job import Job, received, text_of
+from ensue.execute.python_hooks import PythonHooks
 from ensue.fingerprint.digest import blake3, of_bytes
+from ensue.formats import frames
 from ensue.graph import freeze
 from ensue.graph.arguments import MAX_DEPTH, build
 from ensue.graph.builtin import gather
@@ -34,11 +35,11 @@ def task_of(action: str | bytes) -> Task[..., Any]:
     return pickle.loads(action)  # type: ignore[no-any-return]
 
 
-def fingerprints(inside: Inside, wanted: list[str | bytes]) -> dict[str | bytes, tuple[Any, ...]]:
+def fingerprints(hooks: PythonHooks, wanted: list[str | bytes]) -> dict[str | bytes, tuple[Any, ...]]:
     """Fingerprint task functions, and project code named as "=module:name"."""
     from ensue.fingerprint.code import Fingerprinter, resolve
 
-    printer = Fingerprinter(inside.modules)
+    printer = Fingerprinter(hooks.modules)
     found: dict[str | bytes, tuple[Any, ...]] = {}
     for action in wanted:
         try:
@@ -48,9 +49,7 @@ def fingerprints(inside: Inside, wanted: list[str | bytes]) -> dict[str | bytes,
             found[action] = ({"the code": "missing"}, {}, False)  # its task says why, if it ever runs
             continue
         code = printer.of(target)
-        covered = {
-            path.removeprefix(current.root + "/"): of_bytes(inside.modules.source(path)) for path in code.covered
-        }
+        covered = {path.removeprefix(current.root + "/"): of_bytes(hooks.modules.source(path)) for path in code.covered}
         params = {
             f"parameter {name}": of_bytes(os.fsencode(text))
             for name, text in current.params.items()
@@ -60,7 +59,7 @@ def fingerprints(inside: Inside, wanted: list[str | bytes]) -> dict[str | bytes,
     return found
 
 
-def _call(inside: Inside, job: Job, reply: str) -> dict[str, Any]:
+def _call(hooks: PythonHooks, job: Job, reply: str) -> dict[str, Any]:
     def on_event(event: str, args: tuple[Any, ...]) -> None:
         if event == "pickle.find_class":
             unpickled.add(f"{args[0]}:{args[1]}")
@@ -76,8 +75,8 @@ def _call(inside: Inside, job: Job, reply: str) -> dict[str, Any]:
     os.chdir(current.root)
     if job.cwd != ".":
         result = _from_root(result, job.cwd)
-    for ref in inside.project_refs(tuple(unpickled)):
-        inside.note("c=" + ref, None)
+    for ref in hooks.project_refs(tuple(unpickled)):
+        hooks.note("c=" + ref, None)
     if result is None and job.outputs:
         return {}
     try:
@@ -88,7 +87,7 @@ def _call(inside: Inside, job: Job, reply: str) -> dict[str, Any]:
     except Unstorable as error:
         raise EnsueError(f"its result cannot be stored: {error}. Return plain data, or write a file") from None
     else:
-        value = Value(packed.digest, "", 0, None, packed.plain, packed.paths, inside.project_refs(packed.refs))
+        value = Value(packed.digest, "", 0, None, packed.plain, packed.paths, hooks.project_refs(packed.refs))
         chunks = list(packed.chunks)  # type: ignore[arg-type]
     return {"value": tuple(_keep(value, chunks, reply + ".value")), "file": reply + ".value"}
 
@@ -125,20 +124,20 @@ def _keep(value: Value, chunks: list[bytes], path: str) -> Value:
     return value._replace(blob=hasher.hexdigest(), size=size)
 
 
-def run(inside: Inside, job: Job, reply_path: str) -> NoReturn:
+def run(hooks: PythonHooks, job: Job, reply_path: str) -> NoReturn:
     status, pid = 1, os.getpid()
     try:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        inside.enter_task(job)
+        hooks.enter_task(job)
         if tempfile := sys.modules.get("tempfile"):
             tempfile.tempdir = None  # type: ignore[attr-defined]
         try:
             if job.kind == "code":
-                reply: dict[str, Any] = {"codes": fingerprints(inside, job.action)}
+                reply: dict[str, Any] = {"codes": fingerprints(hooks, job.action)}
             elif job.kind == "show":
                 reply = {"shown": text_of(job)}
             else:
-                reply = _call(inside, job, reply_path)
+                reply = _call(hooks, job, reply_path)
             status, reply["done"] = 0, True
         except SystemExit as leaving:
             if os.getpid() != pid:
@@ -151,8 +150,8 @@ def run(inside: Inside, job: Job, reply_path: str) -> NoReturn:
             threading._shutdown()
         atexit._run_exitfuncs()
         reply["pickles"] = "ensue.values.pickles" in sys.modules
-        data = ledger.frame(reply | inside.findings())
-        ledger.write_all(ledger.create(reply_path), data)
+        data = frames.frame(reply | hooks.findings())
+        frames.write_all(frames.create(reply_path), data)
     except OSError as error:
         status = 1
         print(f"cannot save the result: {error}", file=sys.stderr)

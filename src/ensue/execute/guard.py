@@ -6,10 +6,11 @@ import contextlib
 import os
 import stat as modes
 
-from ensue import ledger, paths
+from ensue import paths
 from ensue.execute.job import Job, Site
 from ensue.fingerprint import signature
 from ensue.fingerprint.files import MISSING, UNKNOWN, Files
+from ensue.formats import frames
 from ensue.trace.recorder import Memory, Recorder
 from ensue.trace.scope import Scope
 
@@ -95,7 +96,7 @@ class Guard:
     def _journal(self, states: dict[str, str]) -> None:
         if self._site.journal and self._job.name:
             with contextlib.suppress(OSError), open(self._site.journal, "ab", buffering=0) as file:
-                file.write(ledger.frame({"left": {self._job.name: states}, "by": self._site.run}))
+                file.write(frames.frame({"left": {self._job.name: states}, "by": self._site.run}))
 
 
 class CannotRescue(Exception):

@@ -40,7 +40,7 @@ class Job(NamedTuple):
     resumes: bool = False
     changes: dict[str, Any] = {}  # parameter name -> the arguments of `Changes`
     covered: dict[str, str] = {}  # project modules for which its code fingerprint accounts, with their digests
-    source: dict[str, Any] = {}  # what a host imports: see `execute.host`
+    source: dict[str, Any] = {}  # what a host imports: see `execute.forkserver`
     epoch: str = ""  # changes whenever a task may have written outside the project
     spin: bool = False  # a core is idle
 

@@ -6,7 +6,7 @@ import contextlib
 import fcntl
 import os
 
-from ensue import ledger
+from ensue.formats import frames
 
 _SET_PIPE_SIZE = 1031
 _MOST_AT_ONCE = 256  # reads, so that a task that never stops printing can still be stopped
@@ -47,7 +47,7 @@ class Log:
         if data and self._path:
             with contextlib.suppress(OSError):  # a full disk must not block the task
                 if not self.used:
-                    self._file, self.used = ledger.create(self._path), True
-                ledger.write_all(self._file, data)
+                    self._file, self.used = frames.create(self._path), True
+                frames.write_all(self._file, data)
         if last and self.used:
             os.close(self._file)

@@ -10,8 +10,9 @@ import marshal
 import os
 import sys
 
-from ensue import __version__, ledger
+from ensue import __version__
 from ensue.fingerprint.signature import of_names, of_path
+from ensue.formats import frames
 from ensue.paths import HISTORY, STATE
 
 TYPE_CHECKING = False
@@ -32,7 +33,7 @@ def identity(words: Any) -> bytes:
 
 
 def path_for(call: bytes) -> str:
-    return f"{STATE}/certificates/{ledger.crc32(call):08x}"
+    return f"{STATE}/certificates/{frames.crc32(call):08x}"
 
 
 def pack(signatures: list[int]) -> bytes:
@@ -60,10 +61,14 @@ def read_head(call: bytes) -> dict[str, Any] | None:
     try:
         with open(path_for(call), "rb", buffering=0) as file:
             start = file.read(12)
-            frames = ledger.parse(start + file.read(min(int.from_bytes(start[4:8], "little"), 1 << 30)))[0]
+            found_frames = frames.parse(start + file.read(min(int.from_bytes(start[4:8], "little"), 1 << 30)))[0]
     except OSError:
         return None
-    return frames[0] if frames and frames[0]["call"] == call and frames[0]["history"] == of_path(HISTORY) else None
+    return (
+        found_frames[0]
+        if found_frames and found_frames[0]["call"] == call and found_frames[0]["history"] == of_path(HISTORY)
+        else None
+    )
 
 
 def changed_variables(head: dict[str, Any]) -> list[str]:
@@ -96,7 +101,7 @@ def changed_paths(head: dict[str, Any]) -> list[tuple[str, str]]:
         reader, writer = os.pipe()
         if not (pid := os.fork()):
             try:
-                ledger.write_all(writer, marshal.dumps(changed_in(folders[share::cores])))
+                frames.write_all(writer, marshal.dumps(changed_in(folders[share::cores])))
                 os.close(writer)
             finally:
                 os._exit(0)

@@ -5,9 +5,9 @@ from __future__ import annotations
 import contextlib
 import os
 
-from ensue import ledger
+from ensue.formats import frames
+from ensue.formats.table import Table, TableWriter
 from ensue.paths import STATE
-from ensue.shelf import Shelf, Shelver
 
 PATH = f"{STATE}/digests"
 _SHARDS = 1024
@@ -17,19 +17,19 @@ Known = dict[str, tuple[int, str]]
 
 
 def _shard_of(path: str) -> int:
-    return ledger.crc32(path.encode(errors="surrogateescape")) % _SHARDS
+    return frames.crc32(path.encode(errors="surrogateescape")) % _SHARDS
 
 
 class Memo:
     """Runs may lose each other's additions, which costs only a second read of those files."""
 
     def __init__(self) -> None:
-        self._shelf: Shelf | None = None
+        self._shelf: Table | None = None
         self._shards: dict[int, Known] = {}
         self._recent: Known = {}
         self._new: Known = {}
         with contextlib.suppress(OSError):
-            self._shelf = shelf = Shelf(PATH)
+            self._shelf = shelf = Table(PATH)
             for frame in shelf.frames(shelf.end)[0] if shelf.head else ():
                 self._recent.update(frame)
 
@@ -50,7 +50,7 @@ class Memo:
         new, self._new = self._new, {}
         if new and self._shelf and self._shelf.head and len(self._recent) <= _MOST_APPENDED:
             with open(PATH, "ab", buffering=0) as file:
-                file.write(ledger.frame(new))
+                file.write(frames.frame(new))
         elif new:
             for path, found in self._recent.items():
                 self._shard(_shard_of(path))[path] = found
@@ -59,5 +59,5 @@ class Memo:
                 self._shards[number] = {
                     path: found for path, found in self._shard(number).items() if os.path.lexists(path)
                 }
-            shelver = Shelver()
-            shelver.save(PATH, [shelver.add(ledger.encode(self._shard(n))) for n in range(_SHARDS)])
+            writer = TableWriter()
+            writer.save(PATH, [writer.add(frames.encode(self._shard(n))) for n in range(_SHARDS)])

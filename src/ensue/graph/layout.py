@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from ensue import ledger, paths
+from ensue import paths
 from ensue.errors import Mistake
+from ensue.formats import frames
+from ensue.formats.table import TableWriter
 from ensue.records import Spec
-from ensue.shelf import Shelver
 
 
 class Makers:
@@ -110,10 +111,10 @@ def write_plan(path: str, specs: list[Spec], blobs: dict[str, bytes], more: dict
     for name, earlier in needs.items():
         for need in earlier:
             users.setdefault(need, []).append(name)
-    shelver = Shelver()
+    writer = TableWriter()
 
     def shelve(data: object) -> int:
-        return shelver.add(ledger.encode(data))
+        return writer.add(frames.encode(data))
 
     sections = more | {
         "specs": {spec.name: shelve((tuple(spec), needs[spec.name], users.get(spec.name, []))) for spec in specs},
@@ -124,4 +125,4 @@ def write_plan(path: str, specs: list[Spec], blobs: dict[str, bytes], more: dict
         "stand_ins": {name: spec.name for spec in specs for name in spec.options.get("reports", ())},
         "blobs": {digest: shelve(data) for digest, data in blobs.items()},
     }
-    shelver.save(path, {name: shelve(section) for name, section in sections.items()})
+    writer.save(path, {name: shelve(section) for name, section in sections.items()})

@@ -6,8 +6,8 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
-from ensue import ledger
 from ensue.engine.events import Row
+from ensue.formats import frames
 from ensue.report.timeline import spans
 
 
@@ -25,5 +25,5 @@ def write_trace(path: str, rows: Iterable[Row]) -> None:
         name = ", ".join(one.name for one in shared)
         place = {"pid": 1, "tid": lane + 1, "ts": start, "dur": length}
         events.append({"ph": "X", "name": name, "cat": row.outcome, **place, "args": about})
-    with open(ledger.create(path), "w") as file:
+    with open(frames.create(path), "w") as file:
         json.dump({"traceEvents": events, "displayTimeUnit": "ms"}, file)

@@ -10,8 +10,8 @@ import hashlib
 import os
 from collections.abc import Iterator
 
-from ensue import ledger
 from ensue.fingerprint.digest import blake3, of_bytes
+from ensue.formats import frames
 from ensue.store.crew import Unusable
 from ensue.store.local import Store
 from ensue.store.packing import Inflater
@@ -70,7 +70,7 @@ class Arrival:
         self._inflater = Inflater(most, lambda data: None) if digest and packed else None
         self._sha256 = hashlib.sha256() if digest and not packed else None
         self._hasher, self._temporary, self.size = blake3(), store.temporary(), 0
-        self._descriptor = ledger.create(self._temporary)
+        self._descriptor = frames.create(self._temporary)
         os.lseek(self._descriptor, _HEAD, os.SEEK_SET)
 
     def write(self, data: bytes) -> None:
@@ -87,7 +87,7 @@ class Arrival:
         if self._sha256:
             self._sha256.update(data)
         self._hasher.update(data)
-        ledger.write_all(self._descriptor, data)
+        frames.write_all(self._descriptor, data)
 
     def commit(self, path: str) -> None:
         # Bazel names a blob by SHA-256, or by BLAKE3 if told to.

@@ -12,8 +12,8 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import IO, TYPE_CHECKING
 
-from ensue import ledger
 from ensue.fingerprint.digest import blake3, of_bytes
+from ensue.formats import frames
 from ensue.records import Entry, Origin, Value
 from ensue.settings import Settings
 from ensue.store import gowire, stamps
@@ -76,7 +76,7 @@ class GoCache:
 
     def _answer(self, response: Response) -> None:
         with self._lock:
-            ledger.write_all(self._answers, gowire.line(response))
+            frames.write_all(self._answers, gowire.line(response))
 
     def _hold(self, digest: str) -> None:
         with self._lock:

@@ -12,7 +12,7 @@ import os
 import time
 from collections.abc import Iterator
 
-from ensue import ledger
+from ensue.formats import frames
 from ensue.store.local import Store
 
 _OPEN = os.O_RDWR | os.O_CREAT
@@ -21,7 +21,7 @@ _OPEN = os.O_RDWR | os.O_CREAT
 @contextlib.contextmanager
 def locked(path: str, patience: float = 30) -> Iterator[int]:
     """Lock a file. The wait has an end, since the holder may be suspended; then this raises BlockingIOError."""
-    descriptor, deadline = ledger.create(path, _OPEN), time.monotonic() + patience
+    descriptor, deadline = frames.create(path, _OPEN), time.monotonic() + patience
     try:
         while True:
             try:
@@ -40,10 +40,10 @@ class Lease:
     """For one thread at a time. Raises OSError."""
 
     def __init__(self, store: Store) -> None:
-        self._gate = ledger.create(f"{store.folder}/gate", _OPEN)
+        self._gate = frames.create(f"{store.folder}/gate", _OPEN)
         self._path = f"{store.folder}/leases/{os.urandom(8).hex()}"
         fcntl.flock(self._gate, fcntl.LOCK_SH)
-        self._list = ledger.create(self._path)
+        self._list = frames.create(self._path)
         fcntl.flock(self._list, fcntl.LOCK_EX)
         fcntl.flock(self._gate, fcntl.LOCK_UN)
 
@@ -51,7 +51,7 @@ class Lease:
         """Call before looking for the blob, or storing it."""
         fcntl.flock(self._gate, fcntl.LOCK_SH)
         try:
-            ledger.write_all(self._list, f"{digest}\n".encode())
+            frames.write_all(self._list, f"{digest}\n".encode())
         finally:
             fcntl.flock(self._gate, fcntl.LOCK_UN)
 

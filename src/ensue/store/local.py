@@ -14,9 +14,9 @@ import os
 import time
 from collections.abc import Iterable
 
-from ensue import ledger
 from ensue.fingerprint.digest import blake3, of_bytes
 from ensue.fingerprint.files import chunks, digest_file
+from ensue.formats import frames
 from ensue.records import Entry, Observed, entry_from
 
 INLINE = 2048  # a file up to this size lives in its entry: a file of its own would cost more than the task
@@ -83,7 +83,7 @@ class Store:
             if data is None:
                 break
             hasher.update(data)
-            ledger.write_all(descriptor, data)
+            frames.write_all(descriptor, data)
         if hasher.hexdigest() != digest:
             self.discard(digest)
             return False
@@ -97,7 +97,7 @@ class Store:
     def put(self, pieces: Iterable[bytes], expected: str | None = None) -> str:
         """Store bytes and return their digest. Raises OSError, or ValueError if the digest is not the expected one."""
         temporary = self.temporary()
-        descriptor, hasher = ledger.create(temporary), blake3()
+        descriptor, hasher = frames.create(temporary), blake3()
         try:
             _write_while_hashing(descriptor, pieces, hasher)
             digest = hasher.hexdigest()
@@ -137,37 +137,37 @@ class Store:
             return []
         try:
             self._use(path, stat := os.fstat(descriptor))
-            frames = ledger.parse(os.read(descriptor, stat.st_size))[0]
+            found_frames = frames.parse(os.read(descriptor, stat.st_size))[0]
         except OSError:
             return []
         finally:
             os.close(descriptor)
         found: list[Entry] = []
-        for entry in map(entry_from, reversed(frames)):
+        for entry in map(entry_from, reversed(found_frames)):
             if not any(_same_case(entry, newer) for newer in found):
                 found.append(entry)
         return found
 
     def add(self, key: str, entry: Entry) -> None:
         """Record an entry whose blobs are already stored. Raises OSError."""
-        data = ledger.frame(entry.flat())
-        descriptor = ledger.create(self.key_path(key), ledger.APPEND)
+        data = frames.frame(entry.flat())
+        descriptor = frames.create(self.key_path(key), frames.APPEND)
         try:
-            ledger.write_all(descriptor, data)
+            frames.write_all(descriptor, data)
             size = os.lseek(descriptor, 0, os.SEEK_CUR)
         finally:
             os.close(descriptor)
         self.added += on_disk(len(data))
         if size > len(data) * 2 * ENTRIES_PER_KEY:
             kept = reversed(self.entries(key)[:ENTRIES_PER_KEY])
-            ledger.replace(self.key_path(key), b"".join(ledger.frame(one.flat()) for one in kept))
+            frames.replace(self.key_path(key), b"".join(frames.frame(one.flat()) for one in kept))
 
 
 def _write_while_hashing(descriptor: int, pieces: Iterable[bytes], hasher: blake3) -> None:
     source = iter(pieces)
     for count, data in enumerate(source):
         hasher.update(data)
-        ledger.write_all(descriptor, data)
+        frames.write_all(descriptor, data)
         if count > 16:
             break
     else:
@@ -179,7 +179,7 @@ def _write_while_hashing(descriptor: int, pieces: Iterable[bytes], hasher: blake
     writes: deque[Future[None]] = deque()
     with ThreadPoolExecutor(1) as writer:
         for data in source:
-            writes.append(writer.submit(ledger.write_all, descriptor, data))
+            writes.append(writer.submit(frames.write_all, descriptor, data))
             hasher.update(data)
             if len(writes) > 4:
                 writes.popleft().result()

@@ -11,7 +11,7 @@ import os
 import time
 
 from ensue.fingerprint.files import digest_file
-from ensue.ledger import crc32
+from ensue.formats.frames import crc32
 
 _SECOND = 10**9
 

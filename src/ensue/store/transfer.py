@@ -11,9 +11,9 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import IO
 
-from ensue import ledger
 from ensue.fingerprint.digest import blake3, of_bytes
 from ensue.fingerprint.files import chunks
+from ensue.formats import frames
 from ensue.records import Entry
 from ensue.store import backends, packing, wire
 from ensue.store.crew import Job, Unusable
@@ -63,9 +63,9 @@ class Transfer:
     def get_blob(self, job: Job, digest: str, size: int) -> bool:
         if size > self._store.limit:
             return False
-        descriptor = ledger.create(temporary := self._store.temporary())
+        descriptor = frames.create(temporary := self._store.temporary())
         try:
-            if found := self._get(job, digest, size, lambda data: ledger.write_all(descriptor, data)):
+            if found := self._get(job, digest, size, lambda data: frames.write_all(descriptor, data)):
                 self._store.adopt(temporary, digest)
             return found
         finally:

@@ -13,8 +13,8 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import NamedTuple
 
-from ensue import ledger
 from ensue.fingerprint.files import digest_file
+from ensue.formats import frames
 from ensue.store import leases
 from ensue.store.local import BLOCK, Store, on_disk
 
@@ -70,7 +70,7 @@ def trim(store: Store) -> Tally:
 
 def estimate(store: Store) -> int:
     """Return about how many bytes the cache holds, without listing it."""
-    return store.added + sum(sum(sizes) + added for sizes, added, *_ in ledger.read(f"{store.folder}/usage")[:1])
+    return store.added + sum(sum(sizes) + added for sizes, added, *_ in frames.read(f"{store.folder}/usage")[:1])
 
 
 def tally(items: Iterable[Item]) -> Tally:
@@ -108,21 +108,21 @@ def _mend_blob(path: str) -> bool:
 def _mend_key(path: str) -> bool:
     with open(path, "rb") as file:
         data = file.read()
-    frames, end = ledger.parse(data)[0], 0
-    for _ in frames:  # whole frames follow each other without a gap
+    found_frames, end = frames.parse(data)[0], 0
+    for _ in found_frames:  # whole frames follow each other without a gap
         end += 12 + int.from_bytes(data[end + 4 : end + 8], "little")
     if damaged := end != len(data):
-        ledger.replace(path, b"".join(map(ledger.frame, frames)))
+        frames.replace(path, b"".join(map(frames.frame, found_frames)))
     return damaged
 
 
 def _read(record: int) -> Usage:
-    frames = ledger.parse(os.pread(record, 1 << 14, 0))[0]
-    return Usage(*frames[0]) if frames else Usage([0] * SHARDS, 0, 0, 0.0)
+    found_frames = frames.parse(os.pread(record, 1 << 14, 0))[0]
+    return Usage(*found_frames[0]) if found_frames else Usage([0] * SHARDS, 0, 0, 0.0)
 
 
 def _write(record: int, usage: Usage) -> None:
-    os.pwrite(record, ledger.frame(tuple(usage)), 0)
+    os.pwrite(record, frames.frame(tuple(usage)), 0)
 
 
 def _trim(store: Store, usage: Usage, budget: float) -> tuple[Usage, Tally]:

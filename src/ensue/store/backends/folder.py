@@ -6,8 +6,8 @@ import contextlib
 import os
 from collections.abc import Iterator
 
-from ensue import ledger
 from ensue.fingerprint.files import chunks, digest_file
+from ensue.formats import frames
 from ensue.store.backends import ANY, Found, Upload
 from ensue.store.leases import locked
 
@@ -28,7 +28,7 @@ class Folder:
 
     def put(self, name: str, upload: Upload, expected: object) -> bool:
         path = f"{self._path}/{name}"
-        descriptor = ledger.create(temporary := f"{path}.{os.urandom(6).hex()}.tmp")
+        descriptor = frames.create(temporary := f"{path}.{os.urandom(6).hex()}.tmp")
         try:
             with open(descriptor, "wb") as file:
                 file.writelines(upload.pieces())

@@ -17,8 +17,8 @@ import sys
 from collections.abc import Callable
 from typing import Any, cast
 
+from ensue.execute.environ import EnvironWatcher
 from ensue.execute.job import Job, Site
-from ensue.execute.spy import Spy
 from ensue.fingerprint.code import Modules
 from ensue.fingerprint.digest import of_bytes
 from ensue.graph.context import current
@@ -27,14 +27,14 @@ from ensue.graph.context import current
 _RANDOM = {"random": ("getstate", "setstate"), "numpy.random": ("get_state", "set_state")}
 
 
-class Inside:
+class PythonHooks:
     def __init__(self, site: Site, job: Job) -> None:
         self.site = site
         self.phase = "library"
         self.observed: dict[str, dict[str, Any]] = {}
         self.covered: dict[str, str] = {}
         self.modules = Modules(site.root, self._read_source)
-        self.spy = Spy(job.caller, self.note, self.modules.owns)
+        self.environ = EnvironWatcher(job.caller, self.note, self.modules.owns)
         self._hook = cast(Any, sys.modules["_ensue_hook"])
         self._seeds = {name: self._random_state(name) for name in _RANDOM if name in sys.modules}
         self._seeded: dict[str, Any] = {}
@@ -176,7 +176,7 @@ class Inside:
     def enter_task(self, job: Job) -> None:
         self.enter("task")
         self.covered = {os.path.join(self.site.root, path): digest for path, digest in job.covered.items()}
-        self.spy.enter_task(job.env, job.caller, job.secrets)
+        self.environ.enter_task(job.env, job.caller, job.secrets)
         current.running, current.cache_dir, current.secrets = True, self.site.cache_dir, job.secrets
         for name in self._seeds:  # a seed set at import holds in every task; without one, each draws its own numbers
             if name in self._seeded:

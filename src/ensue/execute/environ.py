@@ -13,33 +13,33 @@ from ensue.fingerprint.certificate import variable_state
 _PLUMBING = ("<frozen os>", "<frozen _collections_abc>", os.__file__, __file__)
 
 
-class Spy:
+class EnvironWatcher:
     def __init__(self, caller: dict[str, str], note: Callable[[str, str], None], owns: Callable[[str], bool]) -> None:
         self.caller, self._note, self._owns = caller, note, owns
         self.assigned: dict[str, str | None] = {}  # what code has set or deleted, which is no longer the caller's
         self.exempt: set[str] = set()
         self._copying: object = None
-        spy, plain = self, type(os.environ)
+        watcher, plain = self, type(os.environ)
         self._plain: Any = plain
 
         class Environ(plain):  # type: ignore[misc,valid-type]
             def __getitem__(self, key: Any) -> Any:
-                found = spy._look_up(os.fsdecode(self.encodekey(key)))
+                found = watcher._look_up(os.fsdecode(self.encodekey(key)))
                 return super().__getitem__(key) if found is None else self.decodevalue(os.fsencode(found))
 
             def __setitem__(self, key: Any, value: Any) -> None:
                 super().__setitem__(key, value)
-                spy.assigned[os.fsdecode(key)] = os.fsdecode(value)
+                watcher.assigned[os.fsdecode(key)] = os.fsdecode(value)
 
             def __delitem__(self, key: Any) -> None:
                 value = self[key]
                 super().__setitem__(key, value)
                 super().__delitem__(key)
-                spy.assigned[os.fsdecode(key)] = None
+                watcher.assigned[os.fsdecode(key)] = None
 
             def keys(self) -> Any:
                 frame = sys._getframe(1)  # `dict(os.environ)` and `{**os.environ}` go on to look up every name
-                spy._copying = frame.f_code, frame.f_lasti
+                watcher._copying = frame.f_code, frame.f_lasti
                 return super().keys()
 
             def setdefault(self, key: Any, value: Any) -> Any:

@@ -19,21 +19,22 @@ import os
 import sys
 from typing import Any, NoReturn
 
-from ensue import ledger, paths, values
+from ensue import paths, values
 from ensue.execute import failure, function, launcher
 from ensue.execute.channel import Channel
-from ensue.execute.inside import Inside
 from ensue.execute.job import Job, Site
+from ensue.execute.python_hooks import PythonHooks
+from ensue.formats import frames
 from ensue.graph import freeze, layout
 from ensue.graph.context import current
 from ensue.graph.handle import Handle
 
 
-def _declare(inside: Inside, source: dict[str, Any]) -> tuple[list[Handle], Handle | None]:
+def _declare(hooks: PythonHooks, source: dict[str, Any]) -> tuple[list[Handle], Handle | None]:
     current.given, current.made = source["params"], set(source["made"]).__contains__
     sys.path.insert(0, current.root)
     if source["named"]:
-        inside.modules.run_main(paths.BUILD_FILE)
+        hooks.modules.run_main(paths.BUILD_FILE)
     handles, goal = list(current.handles), None
     if source["payload"]:
         from ensue.graph import payload
@@ -45,7 +46,7 @@ def _declare(inside: Inside, source: dict[str, Any]) -> tuple[list[Handle], Hand
     return handles, goal
 
 
-def _write_plan(inside: Inside, handles: list[Handle], goal: Handle | None, path: str, reply: str) -> NoReturn:
+def _write_plan(hooks: PythonHooks, handles: list[Handle], goal: Handle | None, path: str, reply: str) -> NoReturn:
     """Fingerprinting may import modules, which no task may inherit, so this runs in a fork."""
     answer: dict[str, Any] = {}
     try:
@@ -53,21 +54,21 @@ def _write_plan(inside: Inside, handles: list[Handle], goal: Handle | None, path
         actions = [spec.action for spec in specs if not spec.command] + [
             "=" + ref for spec in specs for ref in spec.refs
         ]
-        inside.enter("plan")
-        inside.during = lambda phase, action: action()  # type: ignore[method-assign]
-        codes = function.fingerprints(inside, list(dict.fromkeys(actions))) if actions else {}
-        inside.tell("kplan")
+        hooks.enter("plan")
+        hooks.during = lambda phase, action: action()  # type: ignore[method-assign]
+        codes = function.fingerprints(hooks, list(dict.fromkeys(actions))) if actions else {}
+        hooks.tell("kplan")
         more = {"codes": codes, "params": current.params, "goal": goal.ident if goal is not None else ""}
-        inside.quietly(lambda: layout.write_plan(path, specs, blobs, more))
+        hooks.quietly(lambda: layout.write_plan(path, specs, blobs, more))
     except BaseException as error:
         answer = failure.describe(error, current.root)
     finally:
         function.flush()
-        ledger.replace(reply, ledger.frame(answer | inside.findings()))
+        frames.replace(reply, frames.frame(answer | hooks.findings()))
         os._exit(0)
 
 
-def _serve(inside: Inside, requests: Channel, traced: bool) -> NoReturn:
+def _serve(hooks: PythonHooks, requests: Channel, traced: bool) -> NoReturn:
     """Fork a launcher for each worker that asks."""
     if traced:
         from ensue.trace.syscalls import allow_tracer
@@ -81,20 +82,20 @@ def _serve(inside: Inside, requests: Channel, traced: bool) -> NoReturn:
         if not pid:
             channel.close()
             os.setpgid(0, 0)
-            job, inside.site = Job._make(request[0]), Site._make(request[1])
+            job, hooks.site = Job._make(request[0]), Site._make(request[1])
             _reopen(shared)
-            inside.audit(job)
-            function.run(inside, job, request[2])
+            hooks.audit(job)
+            function.run(hooks, job, request[2])
         return pid
 
-    shared = inside.quietly(_open_files)
-    inside.phase = "task"
+    shared = hooks.quietly(_open_files)
+    hooks.phase = "task"
     values.unpack(b"".join(values.pack((0, "", None)).chunks))  # loads its modules once, for all tasks
     atexit._clear()
     gc.collect(1)
     gc.freeze()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    inside.tell("r")
+    hooks.tell("r")
     while (worker := requests.receive()) is not None:
         end, output = requests.descriptors
         if not os.fork():
@@ -140,28 +141,28 @@ def main() -> None:
     if end:
         os.set_inheritable(end, False)
     os.chdir(site.root)
-    inside = Inside(site, job)
+    hooks = PythonHooks(site, job)
     gc.disable()  # a build file makes many objects and few cycles
     try:
-        handles, goal = _declare(inside, job.source)
+        handles, goal = _declare(hooks, job.source)
         os.chdir(site.root)
-        inside.imported()
+        hooks.imported()
     except BaseException as error:
         answer = failure.describe(error, site.root)
         function.flush()
-        ledger.replace(reply, ledger.frame(answer | inside.findings()))
+        frames.replace(reply, frames.frame(answer | hooks.findings()))
         os._exit(2)
     function.flush()
     if job.kind != "host":
         gc.enable()
-        function.run(inside, job._replace(env=own), reply)
+        function.run(hooks, job._replace(env=own), reply)
     if not job.source["plan"]:
-        ledger.replace(reply, ledger.frame(inside.findings()))
+        frames.replace(reply, frames.frame(hooks.findings()))
     elif pid := os.fork():
         os.waitpid(pid, 0)
-        inside.findings()
+        hooks.findings()
     else:
-        _write_plan(inside, handles, goal, job.source["plan"], reply)
+        _write_plan(hooks, handles, goal, job.source["plan"], reply)
     gc.enable()
-    inside.enter("library")
-    _serve(inside, Channel(end), job.traced)
+    hooks.enter("library")
+    _serve(hooks, Channel(end), job.traced)

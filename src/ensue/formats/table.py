@@ -1,4 +1,4 @@
-"""A ledger that starts with a shelf: many rows, of which a reader fetches only those that it wants.
+"""A file of frames that starts with a table: many rows, of which a reader fetches only those that it wants.
 
 The first frame is the head, in which the writer says where its rows are. The second holds the rows, each after its own
 CRC-32. Later frames are ordinary ones. One edit in a large project thus costs what it touches, not what is stored.
@@ -10,56 +10,61 @@ import marshal
 import os
 from typing import Any
 
-from ensue import ledger
+from ensue.formats import frames
 
-_BEFORE_ROWS = 12 + 5  # the frame's header, and marshal's for a bytes object
+_BEFORE_ROWS = 12 + 5  # The frame's header, and marshal's header for a bytes object.
+_HEAD = "shelf"  # The stored name of the head.
 
-Row = int | bytes  # its place on the shelf; or the data itself, where it came in a later frame
+Row = int | bytes  # The row's offset and length in the table; or the data itself, where it came in a later frame.
 
 
-class Shelver:
+class TableWriter:
+    """Collects rows, and writes them as a new file."""
+
     def __init__(self) -> None:
         # Small pieces fit into memory that the process has freed; one large buffer would be new memory.
         self._rows: list[bytes] = []
         self._size = 0
 
     def add(self, data: bytes) -> int:
+        """Add a row, and return the number by which a reader finds it."""
         place = self._size << 32 | len(data)
-        self._rows.append(ledger.crc32(data).to_bytes(4, "little") + data)
+        self._rows.append(frames.crc32(data).to_bytes(4, "little") + data)
         self._size += 4 + len(data)
         return place
 
     def save(self, path: str, head: object) -> None:
-        start = b"s" + self._size.to_bytes(4, "little")  # how marshal begins a bytes object
-        first = ledger.frame({"shelf": head, "size": self._size}) + ledger.header(start, *self._rows) + start
-        ledger.replace(path, first, rest=(b"".join(self._rows[at : at + 512]) for at in range(0, len(self._rows), 512)))
+        start = b"s" + self._size.to_bytes(4, "little")  # This is how marshal begins a bytes object.
+        first = frames.frame({_HEAD: head, "size": self._size}) + frames.header(start, *self._rows) + start
+        frames.replace(path, first, rest=(b"".join(self._rows[at : at + 512]) for at in range(0, len(self._rows), 512)))
 
 
-class Shelf:
+class Table:
     """An open file, which stays the same file if another process replaces it. Raises OSError."""
 
     def __init__(self, path: str) -> None:
         self._file = open(path, "rb", buffering=0)
         self.stat = os.fstat(self._file.fileno())
         size = 12 + int.from_bytes(self.read(4, 4), "little")
-        first = ledger.parse(self.read(0, size))[0] if size <= self.stat.st_size else []
+        first = frames.parse(self.read(0, size))[0] if size <= self.stat.st_size else []
         self.head: Any = None
         self._start = self.end = 0
-        if first and isinstance(first[0], dict) and "shelf" in first[0]:
-            self.head, self._start = first[0]["shelf"], size + _BEFORE_ROWS
+        if first and isinstance(first[0], dict) and _HEAD in first[0]:
+            self.head, self._start = first[0][_HEAD], size + _BEFORE_ROWS
             self.end = min(self._start + first[0]["size"], self.stat.st_size)
 
     def read(self, offset: int, size: int) -> bytes:
         data = os.pread(self._file.fileno(), size, offset)
-        # One call gives at most 2 GB.
-        return data + self.read(offset + len(data), size - len(data)) if len(data) > 1 << 30 else data
+        if len(data) > 1 << 30:  # One call gives at most 2 GB.
+            return data + self.read(offset + len(data), size - len(data))
+        return data
 
     def get(self, row: Row) -> bytes | None:
         """Return None for a damaged row."""
         if isinstance(row, bytes):
             return row
         data = self.read(self._start + (row >> 32), 4 + (row & 0xFFFFFFFF))
-        return data[4:] if data[4:] and ledger.crc32(data[4:]) == int.from_bytes(data[:4], "little") else None
+        return data[4:] if data[4:] and frames.crc32(data[4:]) == int.from_bytes(data[:4], "little") else None
 
     def load(self, row: Row) -> Any:
         data = self.get(row)
@@ -67,10 +72,10 @@ class Shelf:
 
     def is_whole(self) -> bool:
         data = self.read(self._start - _BEFORE_ROWS, self.end - self._start + _BEFORE_ROWS)
-        return ledger.crc32(memoryview(data)[12:]) == int.from_bytes(data[8:12], "little")
+        return frames.crc32(memoryview(data)[12:]) == int.from_bytes(data[8:12], "little")
 
     def frames(self, offset: int) -> tuple[list[Any], int, int]:
         """Return the frames from an offset on, where the last whole one ends, and where the file does."""
         data = self.read(offset, max(0, os.fstat(self._file.fileno()).st_size - offset))
-        found, end = ledger.parse(data)
+        found, end = frames.parse(data)
         return [frame for frame in found if not isinstance(frame, bytes)], offset + end, offset + len(data)
