@@ -7,7 +7,7 @@ import pytest
 import zstandard
 from sharing.parts import KEY, READER, TOKEN, free_port
 
-from ensue.store import crew
+from ensue.store import threads
 
 FILES = {"out": urandom(300_000)}
 KEYS = [f"{number:064x}" for number in range(200)]
@@ -100,7 +100,7 @@ def test_the_lookup_works_but_the_file_does_not(machine, plain, answer, cause):
 
 
 def test_a_cache_that_answers_everything_slowly_is_given_up(machine, plain, monkeypatch):
-    monkeypatch.setattr(crew, "_PROMPT", 0.1)
+    monkeypatch.setattr(threads, "_PROMPT", 0.1)
     plain.fault = lambda request: plain.ended.wait(0.2)
     one = machine(plain.url, remote_timeout=1)
     assert [one.entries(key) for key in KEYS] == [[]] * len(KEYS)

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from sharing.parts import example, free_port, needs, shell
 
 from ensue.settings import Settings
-from ensue.store import gowire
+from ensue.store import go_protocol
+from ensue.store.go_protocol import Request, Response
 from ensue.store.gocache import GoCache
-from ensue.store.gowire import Request, Response
 from ensue.store.local import Store
 
 ACTION = bytes(32)
@@ -21,11 +21,11 @@ ACTION = bytes(32)
 
 def put(number, body, action=ACTION, output=None):
     request = Request(number, "put", action, output or hashlib.sha256(body).digest(), BodySize=len(body))
-    return gowire.line(request) + b"\n" + (b"".join(gowire.body_line([body[:7], body[7:]])) if body else b"")
+    return go_protocol.line(request) + b"\n" + (b"".join(go_protocol.body_line([body[:7], body[7:]])) if body else b"")
 
 
 def get(number, action=ACTION):
-    return gowire.line(Request(number, "get", action)) + b"\n"
+    return go_protocol.line(Request(number, "get", action)) + b"\n"
 
 
 class Helper:
@@ -39,11 +39,11 @@ class Helper:
     def ask(self, request):
         self.process.stdin.write(request)
         self.process.stdin.flush()
-        return next(gowire.messages(self.process.stdout, Response))
+        return next(go_protocol.messages(self.process.stdout, Response))
 
     def close(self):
         """Return its warnings."""
-        assert self.ask(gowire.line(Request(99, "close"))).ID == 99
+        assert self.ask(go_protocol.line(Request(99, "close"))).ID == 99
         return self.process.communicate(timeout=60)[1].decode()
 
 
@@ -112,10 +112,10 @@ def test_mangled_requests_are_answered_or_refused(tmp_path_factory, body, edits)
     for start, length, other in edits:
         data[start : start + length] = other
     with open(folder / "answers", "w+b") as answers:
-        with contextlib.suppress(gowire.Garbled):
+        with contextlib.suppress(go_protocol.Garbled):
             GoCache(Settings(), Store(str(folder), 1 << 20), answers.fileno(), print).serve(io.BytesIO(data))
         answers.seek(0)
-        responses = list(gowire.messages(answers, Response))
+        responses = list(go_protocol.messages(answers, Response))
     assert all(os.path.getsize(one.DiskPath) == one.Size for one in responses if one.Time)
     assert edits or Path(responses[2].DiskPath).read_bytes() == body
 

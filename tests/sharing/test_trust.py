@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from sharing.parts import KEY, ORIGIN
 
 from ensue.records import Entry
-from ensue.store import wire
-from ensue.store.crew import Unusable
+from ensue.store import schema
+from ensue.store.errors import Unusable
 from ensue.store.trust import allowed
 
 FILE = "0" * 64
@@ -128,11 +128,11 @@ def test_whatever_is_allowed_stays_in_the_project(outputs):
 @given(st.lists(st.tuples(st.integers(0, 400), st.integers(0, 3), st.binary(max_size=3)), max_size=3))
 def test_a_mangled_entry_is_refused_or_well_formed(edits):
     entry = Entry({"ra": FILE}, (FILE,), {"build/dir/a": FILE, "l": "l:a"}, None, ORIGIN, modes={"build/dir/a": 0o600})
-    data = bytearray(wire.pack_index(wire.seal(KEY, wire.Parcel(entry, {FILE: 9}), ""), []))
+    data = bytearray(schema.pack_index(schema.seal(KEY, schema.SharedEntry(entry, {FILE: 9}), ""), []))
     for start, length, other in edits:
         data[start : start + length] = other
     try:
-        parcels = [wire.unseal(KEY, sealed, "") for sealed in wire.unpack_index(bytes(data))]
+        parcels = [schema.unseal(KEY, sealed, "") for sealed in schema.unpack_index(bytes(data))]
     except Unusable:
         assert edits
     else:

@@ -8,7 +8,7 @@ import os
 
 from ensue import paths, settings
 from ensue.errors import EnsueError
-from ensue.store import upkeep
+from ensue.store import eviction
 from ensue.store.local import Store
 from ensue.store.sizes import readable
 
@@ -35,10 +35,12 @@ def main(argv: list[str]) -> int:
             _info(store, chosen.cache_dir, options.json)
         elif options.verb == "trim":
             store.limit = store.limit if options.size is None else options.size
-            removed = upkeep.trim(store)
-            print(f"Removed {removed.files} files, {readable(removed.size)}; {readable(upkeep.estimate(store))} left.")
+            removed = eviction.trim(store)
+            print(
+                f"Removed {removed.files} files, {readable(removed.size)}; {readable(eviction.estimate(store))} left."
+            )
         else:
-            count, damaged = upkeep.check(store)
+            count, damaged = eviction.check(store)
             for path in damaged:
                 print(f"damaged: {path}")
             print(f"Checked {count} files; " + (f"removed the damage in {len(damaged)}." if damaged else "all sound."))
@@ -50,7 +52,7 @@ def main(argv: list[str]) -> int:
 
 
 def _info(store: Store, folder: str, as_json: bool) -> None:
-    blobs, keys = (upkeep.tally(upkeep.listed(store, area)) for area in ("blobs", "keys"))
+    blobs, keys = (eviction.tally(eviction.listed(store, area)) for area in ("blobs", "keys"))
     total = blobs.size + keys.size
     if as_json:
         facts = {"folder": folder, "size": total, "limit": store.limit, "keys": keys.files, "files": blobs.files}

@@ -20,7 +20,7 @@ from ensue.fingerprint.certificate import Check
 
 # What runs import only once they need it.
 _LATE = """json fnmatch shutil tomllib _blake2 wcmatch.glob ensue.cli.run ensue.cli.ask ensue.cli.terminal
-    ensue.engine.answers ensue.execute.shell ensue.graph.sources ensue.store.upkeep ensue.values.show""".split()
+    ensue.engine.answers ensue.execute.shell ensue.graph.sources ensue.store.eviction ensue.values.show""".split()
 _PATIENCE = 120.0  # seconds; before it reports, the daemon finishes loading
 
 

@@ -37,7 +37,7 @@ def main(argv: list[str]) -> int:
         return 1
     finally:
         if store.added:
-            from ensue.store.upkeep import keep_bounded
+            from ensue.store.eviction import keep_bounded
 
             keep_bounded(store)
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Go waits for the pipe, not for the process.

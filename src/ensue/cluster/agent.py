@@ -26,8 +26,8 @@ from ensue.cluster import parcels
 from ensue.cluster.terms import OPERATION, Stay
 from ensue.execute import channel as channels
 from ensue.settings import Settings
+from ensue.store.eviction import keep_bounded
 from ensue.store.local import Store
-from ensue.store.upkeep import keep_bounded
 
 _LANE = [sys.executable, "-P", "-c", "from ensue.cluster.lane import main; main()"]
 _PROBE = -1  # the lane that answers questions

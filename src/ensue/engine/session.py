@@ -115,7 +115,7 @@ class Session:
         self.history.close()
         self.locks.close()
         if self.store.added:
-            from ensue.store.upkeep import keep_bounded
+            from ensue.store.eviction import keep_bounded
 
             keep_bounded(self.store)
 

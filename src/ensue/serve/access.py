@@ -7,7 +7,7 @@ import hmac
 import os
 from typing import NamedTuple
 
-from ensue.serve.shelf import Refused
+from ensue.serve.blobs import Refused
 
 
 class Access(NamedTuple):

@@ -14,10 +14,10 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from ensue.serve.access import Access
-from ensue.serve.shelf import PIECE, Arrival, Damaged, Kept, Refused, slot, too_large
-from ensue.store import upkeep
+from ensue.serve.blobs import PIECE, BlobReader, BlobWriter, Damaged, Refused, slot, too_large
+from ensue.store import eviction
 from ensue.store.local import Store
-from ensue.store.wire import PREFIX
+from ensue.store.schema import PREFIX
 
 _SEGMENT = r"/[\w~-][\w.~-]*"
 _PATH = re.compile(rf"(?:{_SEGMENT}){{2,32}}", re.ASCII)
@@ -81,7 +81,7 @@ class Handler:
             self._store.discard(slot(path))
         elif request.method in _METHODS:
             try:
-                with contextlib.closing(Kept(self._store, path)) as kept:
+                with contextlib.closing(BlobReader(self._store, path)) as kept:
                     self._store.has(slot(path))
                     return await self._send(request, kept)
             except (FileNotFoundError, Damaged) as error:
@@ -91,7 +91,7 @@ class Handler:
             raise Refused(405, f"Use one of {', '.join(_METHODS)}.")
         return web.Response()
 
-    async def _send(self, request: web.BaseRequest, kept: Kept) -> web.StreamResponse:
+    async def _send(self, request: web.BaseRequest, kept: BlobReader) -> web.StreamResponse:
         headers = {"ETag": kept.tag, "Content-Type": "application/octet-stream", "X-Content-Type-Options": "nosniff"}
         pieces = kept.pieces()
         self._bytes["sent"] += max(0, kept.size) * (request.method == "GET")
@@ -120,7 +120,7 @@ class Handler:
             await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
             request.writer.output_size = 0
         packed = place.namespace == "ensue"
-        with contextlib.closing(Arrival(self._store, self._max_entry, place.digest, packed)) as arrival:
+        with contextlib.closing(BlobWriter(self._store, self._max_entry, place.digest, packed)) as arrival:
             while True:
                 async with asyncio.timeout(_IDLE):
                     data = await request.content.readany()
@@ -140,7 +140,7 @@ class Handler:
         wanted, unwanted = request.headers.get("If-Match"), request.headers.get("If-None-Match")
         if wanted or unwanted:
             try:
-                with contextlib.closing(Kept(self._store, path)) as kept:
+                with contextlib.closing(BlobReader(self._store, path)) as kept:
                     tags = {"*", kept.tag}
             except FileNotFoundError:
                 tags = set()
@@ -151,10 +151,10 @@ class Handler:
         async with self._trimming:
             if recount:
                 with contextlib.suppress(OSError):
-                    await asyncio.to_thread(upkeep.trim, self._store)
+                    await asyncio.to_thread(eviction.trim, self._store)
             elif self._store.added > self._room:
-                await asyncio.to_thread(upkeep.keep_bounded, self._store)
-            self._room = self._store.limit - upkeep.estimate(self._store) + self._store.added
+                await asyncio.to_thread(eviction.keep_bounded, self._store)
+            self._room = self._store.limit - eviction.estimate(self._store) + self._store.added
 
     def _metrics(self) -> str:
         lines = ["# TYPE ensue_requests_total counter"]
@@ -162,7 +162,7 @@ class Handler:
             lines.append(f'ensue_requests_total{{namespace="{namespace}",method="{method}",status="{status}"}} {count}')
         figures = {f"{way}_bytes_total": count for way, count in self._bytes.items()} | {
             "damaged_total": self._damaged,
-            "stored_bytes": upkeep.estimate(self._store),
+            "stored_bytes": eviction.estimate(self._store),
             "limit_bytes": self._store.limit,
         }
         for name, figure in figures.items():

@@ -16,8 +16,8 @@ from ensue.fingerprint.digest import blake3, of_bytes
 from ensue.formats import frames
 from ensue.records import Entry, Origin, Value
 from ensue.settings import Settings
-from ensue.store import gowire, stamps
-from ensue.store.gowire import Request, Response
+from ensue.store import go_protocol, stamps
+from ensue.store.go_protocol import Request, Response
 from ensue.store.leases import Lease
 from ensue.store.local import INLINE, Store
 
@@ -39,7 +39,7 @@ class GoCache:
         farewell, polite = None, False
         try:
             self._answer(Response(KnownCommands=["get", "put", "close"]))
-            for request in gowire.messages(requests, Request):
+            for request in go_protocol.messages(requests, Request):
                 if request.Command == "close":
                     farewell = Response(request.ID)
                     break
@@ -57,7 +57,7 @@ class GoCache:
                 self._lease.close()
 
     def _handle(self, request: Request, requests: IO[bytes]) -> None:
-        body = gowire.read_body(requests, request.BodySize)
+        body = go_protocol.read_body(requests, request.BodySize)
         key = of_bytes(b"go action " + request.ActionID)
         response = None
         if request.Command not in ("get", "put") or not request.ActionID:
@@ -76,7 +76,7 @@ class GoCache:
 
     def _answer(self, response: Response) -> None:
         with self._lock:
-            frames.write_all(self._answers, gowire.line(response))
+            frames.write_all(self._answers, go_protocol.line(response))
 
     def _hold(self, digest: str) -> None:
         with self._lock:

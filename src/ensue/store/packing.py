@@ -8,7 +8,7 @@ from typing import Any, cast
 import zstandard
 
 from ensue.fingerprint.digest import blake3
-from ensue.store.crew import Unusable
+from ensue.store.errors import Unusable
 
 _WINDOW = 8 << 20  # four times what `deflate` needs
 

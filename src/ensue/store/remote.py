@@ -16,13 +16,13 @@ from ensue.errors import Mistake, missing_extra
 from ensue.records import Entry, Value
 from ensue.settings import Settings
 from ensue.store import backends
-from ensue.store.crew import Crew, after, ready
 from ensue.store.local import Store
 from ensue.store.sizes import readable
+from ensue.store.threads import TransferPool, after, ready
 
 if TYPE_CHECKING:
+    from ensue.store.schema import SharedEntry
     from ensue.store.transfer import Transfer
-    from ensue.store.wire import Parcel
 
 _EARLY_FILES, _EARLY_BYTES = 4, 2 << 20
 
@@ -30,8 +30,8 @@ _EARLY_FILES, _EARLY_BYTES = 4, 2 << 20
 class Remote:
     def __init__(self, settings: Settings, store: Store, warn: Callable[[str], None]) -> None:
         self._settings, self._store, self._warn = settings, store, warn
-        self._down = Crew(settings.remote_timeout, self._cannot_read, awaited=True)
-        self._up = Crew(settings.remote_timeout, self._cannot_push, awaited=False)
+        self._down = TransferPool(settings.remote_timeout, self._cannot_read, awaited=True)
+        self._up = TransferPool(settings.remote_timeout, self._cannot_push, awaited=False)
         self._transfer: Transfer | None = None
         self._connecting, self._warning, self._sharing = threading.Lock(), threading.Lock(), threading.RLock()
         self._started: dict[tuple[object, ...], Future[Any]] = {}
@@ -52,7 +52,7 @@ class Remote:
         found = self._down.run(lambda job: self._link().look_up(job, key))
         return after([found], lambda got: after([self._complete(*pair) for pair in enumerate(got[0] or ())], _present))
 
-    def _complete(self, age: int, parcel: Parcel) -> Future[Entry | None]:
+    def _complete(self, age: int, parcel: SharedEntry) -> Future[Entry | None]:
         for digest, size in parcel.sizes.items():
             self._sizes[digest] = max(size, self._sizes.get(digest, 0))
         sets = [self._once(self._down, "get_set", digest) for digest in parcel.entry.sets]
@@ -101,8 +101,8 @@ class Remote:
 
     def progress(self) -> str:
         words = []
-        for verb, crew in (("downloading", self._down), ("uploading", self._up)):
-            if sizes := crew.sizes():
+        for verb, pool in (("downloading", self._down), ("uploading", self._up)):
+            if sizes := pool.sizes():
                 words.append(f"{verb} {len(sizes)} file{'s' * (len(sizes) > 1)}, {readable(sum(sizes))}")
         return "; ".join(words)
 
@@ -123,11 +123,11 @@ class Remote:
             if transfer:
                 transfer.backend.close(self._settings.remote_timeout if sound else 0)
 
-    def _once(self, crew: Crew, method: str, *arguments: object, size: int = 0) -> Future[Any]:
+    def _once(self, pool: TransferPool, method: str, *arguments: object, size: int = 0) -> Future[Any]:
         """Call a method of Transfer on a thread, unless the same call has been made."""
         with self._sharing:
             if (future := self._started.get(call := (method, *arguments))) is None:
-                future = crew.run(lambda job: getattr(self._link(), method)(job, *arguments), size)
+                future = pool.run(lambda job: getattr(self._link(), method)(job, *arguments), size)
                 self._started[call] = future
             return future
 

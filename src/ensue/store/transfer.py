@@ -15,9 +15,10 @@ from ensue.fingerprint.digest import blake3, of_bytes
 from ensue.fingerprint.files import chunks
 from ensue.formats import frames
 from ensue.records import Entry
-from ensue.store import backends, packing, wire
-from ensue.store.crew import Job, Unusable
+from ensue.store import backends, packing, schema
+from ensue.store.errors import Unusable
 from ensue.store.local import Store, encode_set
+from ensue.store.threads import Job
 
 _WORTH_ASKING = 256 << 10  # below this, sending a blob costs no more than asking whether it is there
 _CONTESTS = 40
@@ -28,23 +29,23 @@ class Transfer:
         self.backend, self._store, self._secret, self._note = backend, store, secret, note
         self._damaged: set[str] = set()
 
-    def look_up(self, job: Job, key: str) -> list[wire.Parcel]:
+    def look_up(self, job: Job, key: str) -> list[schema.SharedEntry]:
         parcels = []
         for sealed in self._index(job, key)[0]:
             try:
-                parcels.append(wire.unseal(key, sealed, self._secret))
+                parcels.append(schema.unseal(key, sealed, self._secret))
             except Unusable as error:
                 self._note(str(error))
         return [parcel for parcel in parcels if parcel]
 
-    def _index(self, job: Job, key: str) -> tuple[list[wire.Sealed], object]:
-        with self.backend.get(wire.name_of("keys", key)) as found:
+    def _index(self, job: Job, key: str) -> tuple[list[schema.SignedEntry], object]:
+        with self.backend.get(schema.name_of("keys", key)) as found:
             if found is None:
                 return [], None
             data = io.BytesIO()
             try:
-                packing.inflate(_metered(job, found.pieces), wire.LARGEST, data.write)
-                return wire.unpack_index(data.getvalue()), found.version
+                packing.inflate(_metered(job, found.pieces), schema.LARGEST, data.write)
+                return schema.unpack_index(data.getvalue()), found.version
             except Unusable as error:
                 self._note(str(error))
                 return [], found.version
@@ -55,9 +56,9 @@ class Transfer:
         A blob that is here already is no shortcut: it may have come as someone's output, and is not safe to unmarshal.
         """
         data = io.BytesIO()
-        if not self._get(job, digest, wire.LARGEST, data.write):
+        if not self._get(job, digest, schema.LARGEST, data.write):
             return None
-        local = encode_set(wire.unpack_set(data.getvalue()))
+        local = encode_set(schema.unpack_set(data.getvalue()))
         return self._store.put([local])
 
     def get_blob(self, job: Job, digest: str, size: int) -> bool:
@@ -78,7 +79,7 @@ class Transfer:
             job.moved(0)
             sink(data)
 
-        with self.backend.get(wire.name_of("blobs", digest)) as found:
+        with self.backend.get(schema.name_of("blobs", digest)) as found:
             if found is None:
                 return False
             self._damaged.add(digest)  # until shown otherwise; a push then sends it again
@@ -91,11 +92,11 @@ class Transfer:
         """Return the digest of the set's shared form."""
         if (observed := self._store.observations(local)) is None:
             return None
-        data = wire.pack_set(observed)
+        data = schema.pack_set(observed)
         return digest if self.put_blob(job, digest := of_bytes(data), len(data), True, data) else None
 
     def put_blob(self, job: Job, digest: str, size: int, replace: bool, data: bytes | None = None) -> bool:
-        name, hasher = wire.name_of("blobs", digest), blake3()
+        name, hasher = schema.name_of("blobs", digest), blake3()
         if size > _WORTH_ASKING and not replace and digest not in self._damaged and self.backend.has(name):
             return True
 
@@ -121,15 +122,15 @@ class Transfer:
 
     def publish(self, job: Job, key: str, entry: Entry, sizes: dict[str, int]) -> None:
         """Add an entry to its key's index, and keep what others add meanwhile."""
-        sealed, writes = wire.seal(key, wire.Parcel(entry, sizes), self._secret), 0
+        sealed, writes = schema.seal(key, schema.SharedEntry(entry, sizes), self._secret), 0
         for contest in range(_CONTESTS):
             index, version = self._index(job, key)
             # Not every server honours conditions, so a write is read back. One that never shows is given up.
             if index[:1] == [sealed] or writes == 3 or (writes and any(one.case == sealed.case for one in index)):
                 return
-            data = wire.pack_index(sealed, index)
+            data = schema.pack_index(sealed, index)
             if self._put(
-                job, wire.name_of("keys", key), io.BytesIO(b"".join(packing.deflate([data], len(data)))), version
+                job, schema.name_of("keys", key), io.BytesIO(b"".join(packing.deflate([data], len(data)))), version
             ):
                 writes += 1
             else:

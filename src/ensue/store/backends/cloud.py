@@ -22,7 +22,7 @@ class Cloud:
             address,
             client_options={
                 "allow_http": True,  # only an endpoint that the user names can be plain HTTP
-                "timeout": timedelta(days=1),  # The default allows a whole transfer 30 s. The crew ends stalls.
+                "timeout": timedelta(days=1),  # The default allows a whole transfer 30 s. The pool ends stalls.
             },
             retry_config={"max_retries": 2, "retry_timeout": timedelta(seconds=timeout)},
         )

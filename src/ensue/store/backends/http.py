@@ -12,15 +12,16 @@ from urllib.request import getproxies, proxy_bypass
 import urllib3
 
 from ensue.store.backends import ANY, PIECE, Found, Upload
-from ensue.store.crew import LARGE_THREADS, SMALL_THREADS, Unusable
+from ensue.store.errors import Unusable
 from ensue.store.sizes import readable
+from ensue.store.threads import LARGE_THREADS, SMALL_THREADS
 
 _MEANINGS = {
     401: "it refused the token; check ENSUE_TOKEN",
     403: "the token or the host name is not allowed to do this",
     507: "it is full",
 }
-# Only what fails at once is tried again. A wait is for the crew to end.
+# Only what fails at once is tried again. A wait is for the pool to end.
 _RETRY = urllib3.Retry(
     total=3, connect=1, other=0, backoff_factor=0.1, status_forcelist=(429, 502, 503, 504),
     raise_on_status=False, raise_on_redirect=False, respect_retry_after_header=False,

@@ -14,9 +14,9 @@ from collections.abc import Iterator
 from concurrent.futures import Future
 
 from ensue.fingerprint.files import chunks
-from ensue.store import gowire
+from ensue.store import go_protocol
 from ensue.store.backends import ANY, Found, Upload
-from ensue.store.gowire import Request, Response
+from ensue.store.go_protocol import Request, Response
 
 
 class Prog:
@@ -43,10 +43,10 @@ class Prog:
         why = "the helper ended"
         with self._process.stdout as stream:
             try:
-                for response in gowire.messages(stream, Response):
+                for response in go_protocol.messages(stream, Response):
                     if future := self._waiting.pop(response.ID, None):
                         future.set_result(response)
-            except gowire.Garbled as error:
+            except go_protocol.Garbled as error:
                 why = str(error)
         with self._asking:
             self._ended = why
@@ -62,9 +62,9 @@ class Prog:
             future = self._waiting[request.ID] = Future()
         assert self._process.stdin
         with self._writing:
-            self._process.stdin.write(gowire.line(request) + b"\n")
+            self._process.stdin.write(go_protocol.line(request) + b"\n")
             if upload:
-                self._process.stdin.writelines(gowire.body_line(upload.pieces()))
+                self._process.stdin.writelines(go_protocol.body_line(upload.pieces()))
             self._process.stdin.flush()
         if (response := future.result()).Err:
             raise OSError(f"the helper said: {response.Err}")
@@ -106,7 +106,7 @@ class Prog:
         with contextlib.suppress(OSError), self._process.stdin as stream:
             if "close" in self._greeting.result().KnownCommands:
                 with self._writing:
-                    stream.write(gowire.line(Request(next(self._ids), "close")) + b"\n")
+                    stream.write(go_protocol.line(Request(next(self._ids), "close")) + b"\n")
 
 
 def _action(name: str) -> bytes:

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 
 from ensue.fingerprint.digest import blake3, of_bytes
 from ensue.formats import frames
-from ensue.store.crew import Unusable
+from ensue.store.errors import Unusable
 from ensue.store.local import Store
 from ensue.store.packing import Inflater
 
@@ -34,7 +34,7 @@ def slot(path: str) -> str:
     return of_bytes(path.encode())
 
 
-class Kept:
+class BlobReader:
     """A file that is being read. Raises FileNotFoundError."""
 
     def __init__(self, store: Store, path: str) -> None:
@@ -62,7 +62,7 @@ class Kept:
         os.close(self._descriptor)
 
 
-class Arrival:
+class BlobWriter:
     """A file that is being written. It appears whole, on `commit`, or not at all."""
 
     def __init__(self, store: Store, most: int, digest: str | None, packed: bool) -> None:

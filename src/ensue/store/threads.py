@@ -14,6 +14,8 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future, InvalidStateError
 from typing import Any, TypeVar
 
+from ensue.store.errors import Unusable
+
 T = TypeVar("T")
 U = TypeVar("U")
 
@@ -24,25 +26,21 @@ _STRIKES = 3
 _TICK = 0.1
 
 
-class Unusable(Exception):
-    """One entry or file is no good. The rest of the shared cache may be."""
-
-
 class Job:
-    def __init__(self, crew: Crew, work: Callable[[Job], Any], size: int) -> None:
-        self.crew, self.work, self.size = crew, work, size
+    def __init__(self, pool: TransferPool, work: Callable[[Job], Any], size: int) -> None:
+        self.pool, self.work, self.size = pool, work, size
         self.future: Future[Any] = promise()
         self.left: float | None = None  # seconds until it counts as stalled; None while it is queued
 
     def moved(self, count: int) -> None:
         """Report progress, which earns time."""
-        if self.crew.stopped:
+        if self.pool.stopped:
             raise Unusable("it was given up")
-        self.left = self.crew.timeout + count / _SLOWEST
-        self.crew.earn(count / _SLOWEST, self.left)
+        self.left = self.pool.timeout + count / _SLOWEST
+        self.pool.earn(count / _SLOWEST, self.left)
 
 
-class Crew:
+class TransferPool:
     """Does the work of one direction. A job that fails or is given up results in None.
 
     `patience` drains while the caller is waiting, and is refilled by bytes moved and by prompt answers. That bounds the

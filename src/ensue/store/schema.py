@@ -17,7 +17,7 @@ from msgspec import DecodeError, Meta, Struct, msgpack
 
 from ensue.fingerprint.digest import of_bytes
 from ensue.records import Entry, Observed, Origin, Value
-from ensue.store.crew import Unusable
+from ensue.store.errors import Unusable
 
 PREFIX = "shared1"
 LARGEST = 64 << 20  # of an index or a set, inflated: an entry of about 300,000 files
@@ -31,7 +31,7 @@ T = TypeVar("T")
 _OBSERVATION = re.compile(rb"[rsdmpvwWcf][^\0]+|h[0-9]{1,7}:[^\0]+|g(?:[^\0]+\0)*(?:\0[^\0]+)*")
 
 
-class Sealed(Struct, array_like=True, frozen=True):
+class SignedEntry(Struct, array_like=True, frozen=True):
     case: str  # entries of one case saw the same things, so the newest replaces the others
     body: bytes
     signature: bytes
@@ -61,7 +61,7 @@ class _Body(Struct, array_like=True):
     sizes: dict[Digest, Size]
 
 
-class Parcel(NamedTuple):
+class SharedEntry(NamedTuple):
     entry: Entry  # whose `sets` are the digests of their shared form
     sizes: dict[str, int]  # of every file that is not inline
 
@@ -112,7 +112,7 @@ def _signature(key: str, body: bytes, secret: str) -> bytes:
     return hmac.digest(_raw(secret), f"{PREFIX} {key} {of_bytes(body)}".encode(), "sha256") if secret else b""
 
 
-def seal(key: str, parcel: Parcel, secret: str) -> Sealed:
+def seal(key: str, parcel: SharedEntry, secret: str) -> SignedEntry:
     entry, value = parcel.entry, parcel.entry.value
     body = _Body(
         _raw_table(entry.observed),
@@ -130,10 +130,10 @@ def seal(key: str, parcel: Parcel, secret: str) -> Sealed:
     if len(data) > LARGEST - 1024:
         raise Unusable(f"an entry of {len(entry.outputs)} files is too large to share")
     case = _signature(key, seen := msgpack.encode((body.observed, body.sets, body.place)), secret).hex()
-    return Sealed(case or of_bytes(seen), data, _signature(key, data, secret))
+    return SignedEntry(case or of_bytes(seen), data, _signature(key, data, secret))
 
 
-def unseal(key: str, sealed: Sealed, secret: str) -> Parcel | None:
+def unseal(key: str, sealed: SignedEntry, secret: str) -> SharedEntry | None:
     """Return None for an entry that is not signed with this secret. Raises Unusable."""
     if secret and not hmac.compare_digest(sealed.signature, _signature(key, sealed.body, secret)):
         return None
@@ -153,7 +153,7 @@ def unseal(key: str, sealed: Sealed, secret: str) -> Parcel | None:
     )
     if entry.files() - entry.inline.keys() != body.sizes.keys():
         raise Unusable("it sent an entry that does not list its files")
-    return Parcel(entry, body.sizes)
+    return SharedEntry(entry, body.sizes)
 
 
 def _printable(raw: bytes) -> str:
@@ -167,11 +167,11 @@ def _value(one: _Value) -> Value:
     return Value(one.digest, one.blob, one.size, one.data, one.plain, paths, refs, one.grows)
 
 
-def unpack_index(data: bytes) -> list[Sealed]:
-    return _decode(data, list[Sealed])[:ENTRIES_PER_KEY]
+def unpack_index(data: bytes) -> list[SignedEntry]:
+    return _decode(data, list[SignedEntry])[:ENTRIES_PER_KEY]
 
 
-def pack_index(newest: Sealed, others: list[Sealed]) -> bytes:
+def pack_index(newest: SignedEntry, others: list[SignedEntry]) -> bytes:
     kept, room = [], LARGEST
     for one in [newest, *(other for other in others if other.case != newest.case)][:ENTRIES_PER_KEY]:
         room -= len(one.case) + len(one.body) + len(one.signature) + 32

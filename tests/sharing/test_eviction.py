@@ -7,7 +7,7 @@ import pytest
 
 from ensue.cli import cache
 from ensue.records import Entry, Origin
-from ensue.store import upkeep
+from ensue.store import eviction
 from ensue.store.leases import Lease
 from ensue.store.local import Store
 
@@ -34,7 +34,7 @@ def there(store, digests):
 def test_what_was_used_least_recently_goes_first(store):
     digests = [aged(store, days) for days in (6, 5, 4, 3, 2, 1)]
     assert store.has(digests[0])
-    upkeep.keep_bounded(store)
+    eviction.keep_bounded(store)
     assert there(store, digests) == [True, False, True, True, True, True]
 
 
@@ -42,27 +42,27 @@ def test_what_many_runs_add_counts_together(store, tmp_path):
     for days in range(30, 0, -1):
         run = Store(str(tmp_path / "cache"), store.limit)
         newest = aged(run, days)
-        upkeep.keep_bounded(run)
-        assert upkeep.tally(upkeep.listed(store, "blobs")).size <= store.limit
+        eviction.keep_bounded(run)
+        assert eviction.tally(eviction.listed(store, "blobs")).size <= store.limit
         assert there(store, [newest]) == [True]
 
 
 def test_files_from_before_the_clock_was_set_back_are_the_oldest(store):
     digests = [aged(store, days) for days in (-400, 0, 0, 0, 0, 0)]
-    upkeep.keep_bounded(store)
+    eviction.keep_bounded(store)
     assert there(store, digests) == [False] + [True] * 5
 
 
 def test_a_vast_cache_is_trimmed_a_little_by_each_run(store, monkeypatch):
-    monkeypatch.setattr(upkeep, "SAMPLE", 40)
+    monkeypatch.setattr(eviction, "SAMPLE", 40)
     store.limit = 4000 * KB
     digests = [aged(store, 600 - day, 10) for day in range(600)]
-    upkeep.keep_bounded(store)
+    eviction.keep_bounded(store)
     store.limit = 1600 * KB
-    upkeep.keep_bounded(store)
+    eviction.keep_bounded(store)
     assert 580 < sum(there(store, digests)) < 600
     for _ in range(40):
-        upkeep.keep_bounded(store)
+        eviction.keep_bounded(store)
     assert sum(there(store, digests)) <= 400
     assert all(there(store, digests[-20:]))
 
@@ -83,13 +83,13 @@ def test_dead_temporary_files_go_and_a_damaged_estimate_is_made_again(store):
     dead.touch(), live.touch(), os.utime(dead, (1, 1))
     Path(store.folder, "usage").write_text("rubbish")
     store.added = 1
-    upkeep.keep_bounded(store)
+    eviction.keep_bounded(store)
     assert (dead.exists(), live.exists(), sum(there(store, digests))) == (False, True, 5)
 
 
 def test_an_unusable_cache_is_left_alone(tmp_path):
     (tmp_path / "file").write_text("mine")
-    upkeep.keep_bounded(Store(str(tmp_path / "file"), 0))
+    eviction.keep_bounded(Store(str(tmp_path / "file"), 0))
     assert (tmp_path / "file").read_text() == "mine"
 
 
