@@ -109,6 +109,9 @@ class Harvest:
         self._folders = [path for _, path, is_folder, _ in node.spec.outputs if is_folder]
         self._declared = {path for _, path, _, _ in node.spec.outputs}
         tokens = dict(report.phases.get("task", {}))
+        for path in report.rescued.keys() & report.moved.values():  # It was only moved out of the way.
+            tokens.pop("r" + path, None)
+        tokens |= {"r" + path: report.written[path] for path in report.appended if report.written[path] != MISSING}
         aliases = self._aliases(report)
         written = (
             {_through(path, aliases): before for path, before in report.written.items()} if aliases else report.written

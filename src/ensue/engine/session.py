@@ -245,7 +245,7 @@ class Session:
 
     def submit(self, node: Node, job: Job, execution: Execution, then: Callable[[Report], None]) -> None:
         if not job.traced and not self._swept:
-            from ensue.trace.recorder import remove_all_stale
+            from ensue.execute.guard import remove_all_stale
 
             self._swept = True
             remove_all_stale(self.world.places)

@@ -11,7 +11,7 @@ from ensue.execute.job import Job, Site
 from ensue.fingerprint import signature
 from ensue.fingerprint.files import MISSING, UNKNOWN, Files
 from ensue.formats import frames
-from ensue.trace.recorder import Memory, Recorder
+from ensue.trace.recorder import Memory, Recorder, Use, source_of
 from ensue.trace.scope import Scope
 
 
@@ -32,6 +32,12 @@ class Guard:
             if paths.under(path, real):
                 return path if real == declared else declared + path[len(real) :]
         return None
+
+    def before_use(self, path: str, how: Use) -> bool:
+        """Remove what the task must not find at a project path, and return whether there was any."""
+        if how == "read" and path.endswith(".pyc"):
+            return remove_if_stale(f"{self._site.root}/{path}")
+        return False
 
     def before_change(self, path: str, stat: os.stat_result | None) -> None:
         mine = self._in_output_folder(path) if self._folders else None
@@ -69,7 +75,7 @@ class Guard:
 
     def first_read(self, key: str) -> None:
         """For work that can resume, a kill must leave enough to tell whether its inputs have changed since."""
-        if self._in_output_folder(key[1:]) is None:
+        if self._job.resumes and self._in_output_folder(key[1:]) is None:
             self._journal({"\0" + key: self._files.fresh(key[1:])[1]})
 
     def rescued(self) -> dict[str, str]:
@@ -125,6 +131,24 @@ class Observer:
             scope = Scope(self._site.root, [self._scratch, self._site.cache_dir], job.ignore, job.kind != "command")
             self._memories[kind] = Memory(scope, self.files)
         guard = Guard(self._site, job, self.files)
-        return Recorder(
-            self._memories[kind], search, guard.before_change, guard.first_read if job.resumes else None
-        ), guard
+        return Recorder(self._memories[kind], search, guard), guard
+
+
+def remove_if_stale(bytecode: str) -> bool:
+    """Remove bytecode unless it is newer than its source: Python trusts size and whole seconds."""
+    source = source_of(bytecode)
+    with contextlib.suppress(OSError):
+        written = os.stat(source)
+        if source != bytecode and os.stat(bytecode).st_mtime_ns <= max(written.st_mtime_ns, written.st_ctime_ns):
+            os.unlink(bytecode)
+            return True
+    return False
+
+
+def remove_all_stale(places: paths.Places) -> None:
+    """The same in advance, for commands whose opens cannot be seen."""
+    for folder, folders, names in os.walk(places.root):
+        folders[:] = [] if "pyvenv.cfg" in names else [name for name in folders if name[0] != "."]
+        if folder.endswith("/__pycache__") and paths.inside(places.portable(folder)):
+            for name in names:
+                remove_if_stale(f"{folder}/{name}")

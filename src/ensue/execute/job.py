@@ -56,6 +56,11 @@ class Report(NamedTuple):
     written: dict[str, Any] = {}
     rescued: dict[str, str] = {}
     troubles: list[str] = []
+    appended: set[str] = set()  # This and the next four are the recorder's attributes of the same names.
+    probed: set[str] = set()
+    read_back: set[str] = set()
+    moved: dict[str, str] = {}
+    programs: set[str] = set()
 
     @property
     def exit(self) -> str:

@@ -196,5 +196,5 @@ class PythonHooks:
         if self._auditor:
             recorder, self._auditor.recorder = self._auditor.recorder, None
             os.chdir(self.site.root)
-            found["audit"] = recorder.phases, recorder.written, self._guard.rescued()
+            found["audit"] = recorder.phases, recorder.written, self._guard.rescued(), recorder.usage()
         return found

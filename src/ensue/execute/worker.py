@@ -93,14 +93,20 @@ class Worker:
         reply = {} if job.kind == "command" else _take(reply_path)
         self._pickles |= job.traced and reply.get("pickles", False)
         recorder.finish()
-        phases, written, rescued = reply.pop("audit", None) or (recorder.phases, recorder.written, guard.rescued())
+        audited = reply.pop("audit", None)
+        phases, written, rescued, usage = audited or (
+            recorder.phases,
+            recorder.written,
+            guard.rescued(),
+            recorder.usage(),
+        )
         for phase, seen in reply.pop("observed", {}).items():
             phases.setdefault(phase, {}).update(seen)
         for seen in phases.values():
             if not _recheck(seen):
                 self._observer.forget()
         ended = os.waitstatus_to_exitcode(status), seconds, supervisor.ending, reply, stdout
-        return Report(*ended, log.used, phases, written, rescued, list(recorder.troubles))
+        return Report(*ended, log.used, phases, written, rescued, list(recorder.troubles), **usage)
 
     def _start(self, job: Job, env: dict[str, str], search: list[str], cwd: str, recorder: Recorder, reply: str) -> int:
         forked = job.kind in ("function", "code", "show") and not job.source

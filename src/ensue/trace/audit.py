@@ -13,7 +13,7 @@ from ensue.trace.recorder import Recorder, source_of
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _EVENTS = frozenset(
     "open os.listdir os.scandir os.remove os.rmdir os.mkdir os.rename os.link os.symlink os.truncate os.chmod "
-    "sqlite3.connect ctypes.dlopen import".split()
+    "sqlite3.connect ctypes.dlopen import subprocess.Popen os.exec os.posix_spawn".split()
 )
 
 
@@ -54,6 +54,8 @@ class Auditor:
             recorder.mark(thread, args[0])
         elif thread in recorder.muted or not path:
             return
+        elif event in ("subprocess.Popen", "os.exec", "os.posix_spawn"):
+            recorder.programs.add(os.path.basename(path))
         elif event in ("os.listdir", "os.scandir"):
             recorder.listed(thread, os.path.realpath(path))
         elif event in ("os.rename", "os.link"):

@@ -7,11 +7,10 @@ whether anything changed meanwhile.
 
 from __future__ import annotations
 
-import contextlib
 import os
 import stat as modes
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Literal, Protocol
 
 from ensue import paths
 from ensue.fingerprint import signature
@@ -24,7 +23,23 @@ MARKER = "/\x01ensue/"
 
 Notes = list[tuple[str, Any]]
 _NEW = 0, None
-Guard = Callable[[str, "os.stat_result | None"], None]
+Use = Literal["examine", "read", "list", "make", "change"]
+
+
+class Hooks(Protocol):
+    """Hears of a task's calls before they go ahead. All paths are local."""
+
+    def before_use(self, path: str, how: Use) -> bool:
+        """Called once for each project path and use, even if the path is ignored, and before its token is taken.
+
+        Returns whether it has removed something there.
+        """
+
+    def before_change(self, path: str, stat: os.stat_result | None) -> None:
+        """Called before the first change to a path that counts. `stat` is what is there now."""
+
+    def first_read(self, key: str) -> None:
+        """Called with the key of each project file's first read."""
 
 
 class Memory:
@@ -50,14 +65,13 @@ class Memory:
 
 
 class Recorder:
-    def __init__(
-        self, memory: Memory, search: list[str], guard: Guard, first_read: Callable[[str], None] | None
-    ) -> None:
-        """`search` is the task's PATH. `guard` hears of each path before it is first changed."""
+    def __init__(self, memory: Memory, search: list[str], hooks: Hooks) -> None:
+        """`search` is the task's PATH."""
         self._memory, self._scope, self._files = memory, memory.scope, memory.files
         self.root = memory.scope.root
         self._resolver = Resolver(memory.scope)
-        self._search, self._guard, self._first_read = search, guard, first_read
+        self._search, self._hooks = search, hooks
+        self._announced: set[tuple[str, Use]] = set()
         self._done: set[tuple[str, str, bool]] = set()
         self._probes: dict[str, dict[str, Notes]] = {}  # program -> folder of PATH -> what was seen there
         self._listers: dict[str, set[int]] = {}
@@ -66,6 +80,15 @@ class Recorder:
         self.phases: dict[str, dict[str, Any]] = {"task": {}}
         self._seen = self.phases["task"]
         self.written: dict[str, Any] = {}  # path -> its token before the first change
+        self.appended: set[str] = set()  # changed only by appending
+        self.probed: set[str] = set()  # found missing, and then created
+        self.read_back: set[str] = set()  # opened for reading after the first change
+        self.moved: dict[
+            str, str
+        ] = {}  # target of a rename or hard link -> its source, which was there before the task
+        self.programs: set[str] = set()  # the base names of all that was executed
+        self._origins: dict[str, str] = {}  # like `moved`, but by real path, so it also covers paths that do not count
+        self._unread: set[str] = set()  # appended to, with earlier bytes that the task has not read so far
         self.muted: dict[int, int] = {}
         self.troubles: set[str] = set()
         self.familiar = memory.familiar
@@ -95,11 +118,41 @@ class Recorder:
             notes = [note for note in notes if note[0][0] == "r" and note[0][1] != "/"]
         seen = self._seen
         for key, token in notes:
-            # A read of a written path is noted only if it came first, and so saw bytes that are not the task's own.
-            if key not in seen and (key[0] != "r" or key[1:] not in self.written):
-                seen[key] = token
-                if self._first_read and key[0] == "r" and key[1] != "/":
-                    self._first_read(key)
+            if key[0] == "r" and key[1:] in self.written:
+                self.read_back.add(key[1:])
+                self._read_earlier_bytes(key[1:])
+            elif key not in seen:
+                self._note(key, token)
+
+    def _note(self, key: str, token: Any) -> None:
+        self._seen[key] = token
+        if key[0] == "r" and key[1] != "/":
+            self._hooks.first_read(key)
+
+    def _read_earlier_bytes(self, local: str) -> None:
+        """A file that the task has written is its input only if it still holds earlier bytes, as after appending."""
+        if local in self._unread:
+            self._unread.remove(local)
+            if "r" + local not in self._seen:
+                self._note("r" + local, self.written[local])
+
+    def _trail(self, path: str, follow: bool, how: Use) -> list[Stop]:
+        """Resolve a path, once the hooks have had their say on each stop."""
+        while True:
+            trail = self._resolver.trail(path, follow)
+            removed = [self._announce(stop[0], how if stop is trail[-1] else "examine") for stop in trail]
+            if not any(removed):
+                return trail
+
+    def _announce(self, real: str, how: Use) -> bool:
+        if not (real + "/").startswith(self.root + "/") or (real, how) in self._announced:
+            return False
+        self._announced.add((real, how))
+        local = self._scope.places.portable(real)
+        if not paths.inside(local) or not self._hooks.before_use(local, how):
+            return False
+        self._reshaped()
+        return True
 
     def _remembered(self, asked: tuple[str, str, bool]) -> Notes:
         _, path, follow = asked
@@ -118,12 +171,10 @@ class Recorder:
         return notes
 
     def _notes(self, kind: str, path: str, follow: bool) -> Notes:
-        trail = self._resolver.trail(path, follow)
+        trail = self._trail(path, follow, "read" if kind == "r" else "examine")
         notes: Notes = []
         for stop in trail:
             real, stat = stop
-            if stop is trail[-1] and real.endswith(".pyc") and kind == "r":
-                remove_if_stale(real, self._scope.places)
             # The project and the folders above it are there wherever it lies.
             if not (self._scope.root + "/").startswith(real + "/") and (local := self._scope.local(real)):
                 plain = stop is trail[-1] and not (stat and modes.S_ISDIR(stat.st_mode))
@@ -153,6 +204,8 @@ class Recorder:
             self.look("r", program, True)
             if self._probes.get(name := program.rpartition("/")[2]):
                 self._probes[name].setdefault("", [])
+            if is_program(program) and not name.startswith("ld-"):  # The dynamic loader is no program of its own.
+                self.programs.add(name)
             program = self._memory.interpreter(program)
             program = program and os.path.join(self._scope.root, program)
         if path.endswith(("/sudo", "/su", "/doas", "/pkexec")):
@@ -167,6 +220,7 @@ class Recorder:
         return loader == "" or (loader is not None and is_program(loader))
 
     def listed(self, pid: int, folder: str) -> None:
+        self._announce(folder, "list")
         if folder.startswith("/") and (local := self._scope.local(folder.rstrip("/"))):
             self._listers.setdefault(key := "d" + local, set()).add(pid)
             if key not in self._seen:
@@ -176,24 +230,31 @@ class Recorder:
         """Note a change with the flags of `open`. One that goes on from the old bytes, or their absence, reads them."""
         if self._scope.is_kernel(path):
             return
-        real, stat = self._on_the_way(path, follow := not flags & os.O_NOFOLLOW)
+        follow = not flags & os.O_NOFOLLOW
+        appends = flags & (os.O_ACCMODE | os.O_APPEND | os.O_TRUNC) == os.O_WRONLY | os.O_APPEND
+        if not appends and not flags & os.O_TRUNC:
+            self._trail(path, follow, "read")
+        real, stat = self._on_the_way(path, follow)
+        if stat is None and not flags & os.O_CREAT:
+            self.look("r", path, follow)
+            return
         if stat and modes.S_ISDIR(stat.st_mode):
             return
-        if not flags & (os.O_TRUNC if stat else os.O_CREAT):
+        if stat and not appends and not flags & os.O_TRUNC:
             self.look("r", path, follow)
-        if stat or flags & os.O_CREAT:
-            self._change(real, stat)
+        probes = stat is None and bool(flags & os.O_EXCL or not flags & (os.O_TRUNC | os.O_APPEND))
+        self._change(real, stat, appends, probes)
 
     def create(self, path: str) -> None:
         self.write(path, os.O_CREAT | os.O_TRUNC)
 
-    def make(self, path: str) -> None:
-        real, stat = self._on_the_way(path, False)
+    def make(self, path: str, how: Use = "make") -> None:
+        real, stat = self._on_the_way(path, False, how)
         if stat is None:
             self._change(real, None)
 
     def make_link(self, path: str) -> None:
-        self.make(path)
+        self.make(path, "change")
         self._reshaped()
 
     def remove(self, path: str) -> None:
@@ -206,47 +267,105 @@ class Recorder:
     def rename(self, source: str, target: str) -> None:
         if not target:
             return
-        self.remove(source)
+        self._trail(source.rstrip("/"), False, "read")
         (old, stat), (new, replaced) = self._on_the_way(source, False), self._on_the_way(target, False)
-        self._change(new, replaced)
-        if stat and modes.S_ISDIR(stat.st_mode):
+        if stat is None:
+            self.look("s", source, False)
+            return
+        self._move(old, stat, new, replaced)
+        if modes.S_ISDIR(stat.st_mode):
             for folder, folders, names in os.walk(old):
                 for path in [f"{folder}/{name}" for name in folders + names]:
-                    self._change(path, os.lstat(path))
-                    self._change(new + path[len(old) :], None)
+                    self._move(path, os.lstat(path), new + path[len(old) :], None)
         self._reshaped()
 
+    def _move(self, old: str, stat: os.stat_result, new: str, replaced: os.stat_result | None) -> None:
+        if not modes.S_ISDIR(stat.st_mode):
+            self._carry(old, new)
+        self._change(old, stat)
+        self._change(new, replaced)
+
+    def _carry(self, old: str, new: str) -> None:
+        """Note that the file at one real path is about to appear at another, by a rename or a hard link."""
+        source, target = self._scope.local(old), self._scope.local(new)
+        origin = self._origins.get(old)
+        if source in self.written:
+            self._read_earlier_bytes(source)
+        elif source:
+            # Both calls change the source's ctime, so its signature would say that it was edited.
+            self._seen.pop("s" + source, None)
+            self._note("r" + source, self._files.fresh(source)[1])
+        if source and not origin and self.written.get(source) != MISSING:
+            origin = source
+        self._origins.pop(new, None)
+        self.moved.pop(target or "", None)
+        if origin:
+            self._origins[new] = origin
+            if target:
+                self.moved[target] = origin
+
     def link(self, source: str, target: str) -> None:
-        # Linking changes the source's ctime, so its signature would say that it was edited.
-        for key, _ in self._notes("r", source, False):
-            if key[0] != "e":
-                self._seen.pop("s" + key[1:], None)
-                self._seen[key] = self._files.fresh(key[1:])[1]
-        if target:
-            self.make_link(target)
+        old, stat = self._on_the_way(source, False, "read")
+        if stat is None:
+            self.look("r", source, False)
+        elif target:
+            new, taken = self._on_the_way(target, False)
+            if taken is None:
+                self._carry(old, new)
+                self._change(new, None)
+                self._reshaped()
 
     def _reshaped(self) -> None:
         self._resolver.reset()
         self._done.clear()
         self.repeated.clear()
 
-    def _on_the_way(self, path: str, follow: bool) -> Stop:
-        *passed, end = self._resolver.trail(path.rstrip("/"), follow)
+    def _on_the_way(self, path: str, follow: bool, how: Use = "change") -> Stop:
+        *passed, end = self._trail(path.rstrip("/"), follow, how)
         for real, _ in passed:
             self.look("s", real, False)
         if end[1] is None and not os.path.isdir(folder := os.path.dirname(end[0])):
             self.look("s", folder, False)  # the call will fail, and would not if the folder were there
         return end
 
-    def _change(self, real: str, stat: os.stat_result | None) -> None:
+    def _change(self, real: str, stat: os.stat_result | None, appends: bool = False, probes: bool = False) -> None:
         local = self._scope.local(real)
-        if local and local not in self.written:
-            self._guard(local, stat)
-            # Opening for writing is not writing: SQLite does so to read. What tells is a comparison afterwards.
-            if stat is None:
-                self.written[local] = MISSING
-            else:
-                self.written[local] = signature.of_path(local) if local[0] == "/" else self._files.fresh(local)[1]
+        if not local:
+            return
+        if not appends:
+            self.appended.discard(local)
+            self._unread.discard(local)
+        if local in self.written:
+            return
+        self._hooks.before_change(local, stat)
+        if local[0] == "/":
+            self._take_familiar()
+        # Opening for writing is not writing: SQLite does so to read. What tells is a comparison afterwards.
+        if stat is None:
+            self.written[local] = MISSING
+            if probes or signature.ABSENT in (self._seen.get("r" + local), self._seen.get("s" + local)):
+                self.probed.add(local)
+        else:
+            self.written[local] = signature.of_path(local) if local[0] == "/" else self._files.fresh(local)[1]
+        if appends:
+            self.appended.add(local)
+            if stat:
+                self._unread.add(local)
+        if "r" + local in self._seen:  # The next read must not pass as a repetition.
+            self._take_familiar()
+            self.familiar = {}
+            self._done.clear()
+            self.repeated.clear()
+
+    def usage(self) -> dict[str, Any]:
+        """Return how the task used its files and which programs it ran, by the names of the fields of a report."""
+        return {
+            "appended": self.appended,
+            "probed": self.probed,
+            "read_back": self.read_back,
+            "moved": self.moved,
+            "programs": self.programs,
+        }
 
     def mark(self, pid: int, text: str) -> bool:
         """Take a message from inside an interpreter. Returns whether it says that the process is ready.
@@ -350,21 +469,3 @@ def source_of(path: str) -> str:
     """Return the source of cached bytecode, and any other path as it is."""
     folder, cached, name = path.rpartition("/__pycache__/")
     return f"{folder}/{name.partition('.')[0]}.py" if cached else path
-
-
-def remove_if_stale(bytecode: str, places: paths.Places) -> None:
-    """Remove the project's bytecode unless it is newer than its source: Python trusts size and whole seconds."""
-    source = source_of(bytecode)
-    if source != bytecode and paths.inside(places.portable(source)):
-        with contextlib.suppress(OSError):
-            written = os.stat(source)
-            if os.stat(bytecode).st_mtime_ns <= max(written.st_mtime_ns, written.st_ctime_ns):
-                os.unlink(bytecode)
-
-
-def remove_all_stale(places: paths.Places) -> None:
-    """The same in advance, for commands whose opens cannot be seen."""
-    for folder, folders, names in os.walk(places.root):
-        folders[:] = [] if "pyvenv.cfg" in names else [name for name in folders if name[0] != "."]
-        for name in names if folder.endswith("/__pycache__") else ():
-            remove_if_stale(f"{folder}/{name}", places)
