@@ -1,1 +1,1 @@
-"""The file formats that Ensue keeps its own data in. docs/formats.md describes them."""
+"""File formats: those that Ensue keeps its own data in, which docs/formats.md describes, and depfiles."""
