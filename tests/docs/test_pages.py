@@ -16,7 +16,14 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-PAGES = ["README.md", "docs/tutorial.md", "docs/reference.md", "docs/migrating.md", "docs/daemon.md"]
+PAGES = [
+    "README.md",
+    "docs/tutorial.md",
+    "docs/reference.md",
+    "docs/migrating.md",
+    "docs/daemon.md",
+    "docs/extending.md",
+]
 SETUP = re.compile(r"^(pip install|git clone|pytest|\.ci/run).*", re.M)
 
 

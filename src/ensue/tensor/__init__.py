@@ -11,7 +11,7 @@ try:
 except ImportError:
     raise missing_extra("tensor", "ensue.tensor") from None
 
-from ensue.graph.context import add_lowering
+from ensue.extension import add_lowering
 from ensue.tensor.declare import call, export, grad, load, save, stop_gradient
 from ensue.tensor.lowering import lower
 from ensue.tensor.ops import Op, op

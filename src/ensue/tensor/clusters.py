@@ -9,12 +9,13 @@ from __future__ import annotations
 import heapq
 from collections.abc import Collection
 
+from ensue.tensor.handles import Kind
 from ensue.tensor.steps import Step
 
 MAX_OPS = 500  # XLA's compile time grows faster than a program's length
 _MAX_ASKED = 16  # every op has a program for when it is asked for; this keeps their total linear in the graph
 
-_ALONE = ("host", "export")
+_ALONE = (Kind.HOST, Kind.EXPORT)
 
 
 def clusters(steps: list[Step], needed: Collection[Step]) -> dict[Step, list[Step]]:
@@ -25,11 +26,11 @@ def clusters(steps: list[Step], needed: Collection[Step]) -> dict[Step, list[Ste
     found: dict[Step, list[Step]] = {}
     for step in reversed(own):
         ends = users[step]
-        asked = step.settings.get("default", not ends and step not in covered)
-        if not ends and not (asked or step in needed or step.has_options):
+        asked = step.options.get("default", not ends and step not in covered)
+        if not ends and not (asked or step in needed or step.needs_own_task):
             continue
         end = next(iter(ends)) if len(ends) == 1 else step
-        apart = asked or step in needed or step.has_options or step.kind in (*_ALONE, "save")
+        apart = asked or step in needed or step.needs_own_task or step.kind in (*_ALONE, Kind.SAVE)
         if apart or end is step or end.kind in _ALONE or len(found[end]) >= MAX_OPS:
             end = step
         found.setdefault(end, []).append(step)
@@ -39,7 +40,7 @@ def clusters(steps: list[Step], needed: Collection[Step]) -> dict[Step, list[Ste
     # A part of a stored value is picked before the cluster that uses it, so that only that part counts.
     inside = {member for end, members in found.items() for member in members if member is not end}
     for step in own:
-        if step in inside and step.kind == "part" and inside.isdisjoint(step.inputs):
+        if step in inside and step.kind is Kind.PART and inside.isdisjoint(step.inputs):
             inside.remove(step)
             found[step] = [step]
     return {end: [one for one in members if one is end or one in inside] for end, members in found.items()}
@@ -52,7 +53,7 @@ def asked_for(step: Step, stored: Collection[Step]) -> list[Step]:
     while waiting and len(members) < _MAX_ASKED:
         members.append(member := heapq.heappop(waiting)[1])
         for one in member.inputs if member.kind not in _ALONE else ():
-            if one.own and one not in seen and one not in stored and one.kind not in (*_ALONE, "save"):
+            if one.own and one not in seen and one not in stored and one.kind not in (*_ALONE, Kind.SAVE):
                 seen.add(one)
                 heapq.heappush(waiting, (-one.position, one))
     return members

@@ -1,4 +1,4 @@
-"""The words of a tensor program, apart from `op`. They only declare: `lowering` gives them their meaning."""
+"""The functions that declare a tensor program, apart from `op`. `lowering` gives them their meaning."""
 
 from __future__ import annotations
 
@@ -8,22 +8,18 @@ from typing import Any
 
 import jax
 
+from ensue import Handle, extension
 from ensue.errors import EnsueError, Mistake
-from ensue.graph import builtin
-from ensue.graph.arguments import Output
-from ensue.graph.function import Task
-from ensue.graph.handle import Handle
+from ensue.extension import Output, Traits
 from ensue.tensor import files, trees
-from ensue.tensor.node import Node
-from ensue.tensor.ops import Op, op
+from ensue.tensor.handles import Kind, TensorHandle
+from ensue.tensor.ops import OpHandle, op
 
 File = str | os.PathLike[str] | Handle
 
 
-def _declared(kind: str, **given: Any) -> Node:
-    made = Node(kind, builtin.gather, given)
-    made.settings["label"] = kind
-    return made
+def _declared(kind: Kind, **arguments: Any) -> TensorHandle:
+    return TensorHandle(kind, arguments, Traits(label=kind.value))
 
 
 def _source(file: Any, word: str) -> Path | Handle:
@@ -56,24 +52,30 @@ def load(file: File) -> Handle:
     """Stand for the array in a `.npy` file, or the dict of arrays in a `.npz` or `.safetensors` file."""
     source = _source(file, "load")
     if isinstance(source, Handle):
-        stands_for_file = source.arguments.command or source.settings.get("void") or source.label == "save"
-        if not stands_for_file or len(source.arguments.outputs) != 1:
-            return _word("op", opened, "load", file=source)
-        source = Path(source.arguments.outputs[0][1])
+        declared = extension.declaration_of(source)
+        is_save = isinstance(source, TensorHandle) and source.kind is Kind.SAVE
+        if not (declared.stands_for_outputs or is_save) or len(declared.outputs) != 1:
+            # Which file it is will only be known when the task has run.
+            hidden = Traits(hidden=True, label="load")
+            return OpHandle(Kind.HOST, opened, {"file": source}, hidden).options(default=False)
+        source = declared.outputs[0]
     files.suffix_of(source)
-    return _declared("load", file=source).options(default=False)
+    return _declared(Kind.LOAD, file=source).options(default=False)
 
 
 def save(value: Any, to: Output) -> Handle:
     """Write an array to `.npy`, or a tree of arrays to `.npz` or `.safetensors`. Stands for the file."""
     files.suffix_of(_target(to, "save"))
-    return _declared("save", to=to, value=value)
+    return _declared(Kind.SAVE, to=to, value=value)
 
 
 def grad(hs: Any, wrt: Any, upstream: Any = None) -> Handle:
     """Stand for the gradient of the sum of `hs`, or of their products with `upstream`. It is nested like `wrt`."""
     of = _handles(hs, "what tensor.grad differentiates")
-    return _declared("grad", wrt=_handles(wrt, "wrt"), of=of, upstream=upstream)
+    handle = _declared(Kind.GRAD, wrt=_handles(wrt, "wrt"), of=of, upstream=upstream)
+    if type(wrt) in (list, tuple):
+        handle.length = len(wrt)
+    return handle
 
 
 def export(fetches: Any, feeds: dict[str, Any], to: Output, batch: bool | list[str] = False) -> Handle:
@@ -86,22 +88,18 @@ def export(fetches: Any, feeds: dict[str, Any], to: Output, batch: bool | list[s
         raise Mistake(f"feeds is {feeds!r}, but must be a dict from plain names to handles, such as {{'x': x}}")
     if not all(isinstance(one, Handle) for one in feeds.values()):
         raise Mistake("each of the feeds must be one handle, such as that of tensor.load or of an op")
-    batched = list(feeds) * batch if isinstance(batch, bool) else batch
+    batched = batch
+    if isinstance(batch, bool):
+        batched = list(feeds) if batch else []
     if not isinstance(batched, list | tuple) or not all(name in feeds for name in batched):
         raise Mistake(f"batch is {batch!r}, but must be True or a list of the feeds' names: {', '.join(feeds)}")
     of = _handles(fetches, "what tensor.export writes")
-    return _declared("export", to=_target(to, "export"), of=of, feeds=feeds, batch=list(batched))
+    return _declared(Kind.EXPORT, to=_target(to, "export"), of=of, feeds=feeds, batch=list(batched))
 
 
 def call(file: File, *arrays: Any) -> Handle:
     """Run StableHLO text or a JAX export on arrays, given in the order of its feeds."""
-    return _declared("call", file=content(_source(file, "call")), arrays=arrays)
-
-
-def _word(kind: str, word: Op, label: str, **given: Any) -> Node:
-    made = Node(kind, word.task, given, word)
-    made.settings.update(label=label, hidden=True, default=False)
-    return made
+    return _declared(Kind.CALL, file=content(_source(file, "call")), arrays=arrays)
 
 
 @op
@@ -120,20 +118,15 @@ def _content(file: Any) -> bytes:
     return Path(file).read_bytes()
 
 
-content = Task(_content, {"hidden": True, "default": False, "label": "program file"})
+content = extension.task_function(_content, Traits(hidden=True, label="program file"), default=False)
 
 
 @op
 def picked(whole: Any, key: Any) -> Any:
-    return builtin.part.__wrapped__(whole, key)
+    return extension.part.__wrapped__(whole, key)
 
 
 def stop_gradient(value: Any) -> Handle:
     """Stand for the same value, through which no gradient passes."""
-    return _word("stop", stopped, "stop_gradient", value=value)
-
-
-def part(whole: Handle, key: Any) -> Handle:
-    return _word(
-        "part", picked, f"{whole.label[:60]}[{key.label if isinstance(key, Handle) else key!r}]", whole=whole, key=key
-    )
+    hidden = Traits(hidden=True, label="stop_gradient")
+    return OpHandle(Kind.STOP, stopped, {"value": value}, hidden).options(default=False)

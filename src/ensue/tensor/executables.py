@@ -13,12 +13,8 @@ import jax
 from jax.experimental import serialize_executable
 from jax.export import Exported
 
-from ensue.engine import machine
+from ensue import extension
 from ensue.errors import EnsueError
-from ensue.fingerprint.digest import of_bytes, of_data
-from ensue.graph.context import current
-from ensue.records import Entry, Origin
-from ensue.store.local import Store
 from ensue.tensor import sharding, trees
 
 _MAPPED_FROM = 1 << 20
@@ -32,15 +28,15 @@ def execute(data: bytes, arrays: list[Any], settings: dict[str, Any]) -> list[An
             f"the program was sharded over {exported.nr_devices} devices, but there are now {len(devices)}; "
             "reserve them with the option gpus"
         )
-    store = Store(current.cache_dir, limit=0)  # the engine trims it
-    key = of_data(("executable/1", of_bytes(data), _machine(devices), sorted(settings.items())))
+    facts = extension.digest_of_bytes(data), _machine(devices), sorted(settings.items())
+    key = extension.digest_of_data(("executable/1", *facts))
     with jax.enable_x64(trees.is_wide(_shapes((*exported.in_avals, *exported.out_avals)))):
-        compiled = _fetched(store, key, devices)
+        compiled = _fetched(key, devices)
         if compiled is not None and _has_custom_calls(exported):
             _lowered(exported, devices)  # which loads LAPACK's routines; without them the executable crashes
         if compiled is None:
             compiled = _compiled(exported, devices)
-            _keep(store, key, compiled)
+            _keep(key, compiled)
         return list(compiled(*map(jax.device_put, arrays, compiled.input_shardings[0])))
 
 
@@ -53,7 +49,7 @@ def _machine(devices: list[Any]) -> list[object]:
 
     kinds = [(one.device_kind, one.client.platform_version) for one in devices]
     versions = jax.__version__, jaxlib.version.__version__
-    return [versions, os.environ.get("XLA_FLAGS"), kinds, machine.features(), machine.cores()]
+    return [versions, os.environ.get("XLA_FLAGS"), kinds, *extension.machine()]
 
 
 def donated(exported: Exported, platform: str) -> tuple[int, ...]:
@@ -90,16 +86,17 @@ def _lowered(exported: Exported, devices: list[Any]) -> Any:
     return jitted.lower(*trees.abstract(_shapes(exported.in_avals)))
 
 
-def _fetched(store: Store, key: str, devices: list[Any]) -> Any:
-    for entry in store.entries(key):
-        if not entry.unsigned and store.has(digest := entry.outputs["executable"]) and (data := store.read(digest)):
-            with contextlib.suppress(Exception):  # what cannot be loaded is a miss
-                code, inputs, outputs = pickle.loads(data)
-                return serialize_executable.deserialize_and_load(code, inputs, outputs, execution_devices=devices)
-    return None
+def _fetched(key: str, devices: list[Any]) -> Any:
+    data = extension.cache_get(key)
+    if data is None:
+        return None
+    try:
+        code, inputs, outputs = pickle.loads(data)
+        return serialize_executable.deserialize_and_load(code, inputs, outputs, execution_devices=devices)
+    except Exception:
+        return None  # What cannot be loaded is a miss.
 
 
-def _keep(store: Store, key: str, compiled: Any) -> None:
-    with contextlib.suppress(OSError, ValueError, NotImplementedError):  # it is then compiled again next time
-        digest = store.put([pickle.dumps(serialize_executable.serialize(compiled))])
-        store.add(key, Entry({}, (), {"executable": digest}, None, Origin("", "", "", 0.0)))
+def _keep(key: str, compiled: Any) -> None:
+    with contextlib.suppress(ValueError, NotImplementedError):  # It is then compiled again next time.
+        extension.cache_put(key, pickle.dumps(serialize_executable.serialize(compiled)))

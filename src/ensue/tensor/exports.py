@@ -11,7 +11,7 @@ from jax.export import Exported
 
 from ensue.errors import EnsueError
 from ensue.tensor import stablehlo, trees
-from ensue.tensor.program import Flat, Program, cause_of, culprit
+from ensue.tensor.program import Flat, NotConvertible, Program, cause_of, culprit
 
 
 class Export(NamedTuple):
@@ -36,10 +36,6 @@ def content(export: Export, outlines: list[Any], frozen: list[Any], form: str) -
         raise EnsueError(
             f"the op '{label}' cannot be written as .{form}: {cause}. {way} the op, or feed its result"
         ) from None
-
-
-class NotConvertible(Exception):
-    """The converter, or the runtime that it converts for, lacks something."""
 
 
 def _feeds(export: Export, outlines: list[Any]) -> dict[str, Any]:

@@ -6,22 +6,21 @@ import functools
 from pathlib import Path
 from typing import Any
 
+from ensue import extension
 from ensue.errors import EnsueError, Mistake
-from ensue.graph.arguments import Variable
-from ensue.graph.context import current
-from ensue.graph.declare import head
 from ensue.tensor import declare, files
+from ensue.tensor.handles import Kind
 from ensue.tensor.ops import evaluating
 from ensue.tensor.program import Apply, Line, NotYet, Program, failure, result_outline
-from ensue.tensor.steps import UNKNOWN, Graph, Step
+from ensue.tensor.steps import UNKNOWN, Step, StepGraph
 from ensue.tensor.trees import Slot, outline
 
 
-def infer(graph: Graph) -> None:
+def infer(graph: StepGraph) -> None:
     """Set the outline of every step that can have one. Raises a Mistake for the first that does not fit."""
     sources_seen: set[Step] = set()
     for step in graph.steps:
-        if not step.own or (step.kind == "load" and any(handle.after for handle in step.handles)):
+        if not step.own or (step.kind is Kind.LOAD and any(handle.after for handle in step.handles)):
             continue  # what such a load waits for may write its file
         try:
             for one in step.inputs:
@@ -33,40 +32,34 @@ def infer(graph: Graph) -> None:
         except NotYet:
             pass
         except EnsueError as error:
-            raise Mistake(f"{step.handles[0].where}: {error}") from None
+            raise Mistake(f"{step.where}: {error}") from None
 
 
-def _of_source(step: Step, graph: Graph) -> Any:
-    if step.kind == "given":
-        return UNKNOWN if isinstance(step.source, Variable) else outline(files.as_input(step.source))
-    if step.kind == "file" and step.source.suffix.lower() in files.SUFFIXES and _is_source(step.source, graph):
-        return files.shapes(step.source, functools.partial(head, step.source))
-    if step.kind == "task" and step.source.action is declare.content and step.above and step.above[0].kind == "file":
-        if _is_source(path := step.above[0].source, graph):
-            return path.read_bytes()
+def _of_source(step: Step, graph: StepGraph) -> Any:
+    """Return the outline of what comes into the program from outside."""
+    if step.kind is Kind.GIVEN and not isinstance(step.source, extension.Variable):
+        return outline(files.as_input(step.source))
+    if _is_source(step, graph) and step.source.suffix.lower() in files.SUFFIXES:
+        return files.shapes(step.source, functools.partial(extension.read_head, step.source))
+    reads_program = step.kind is Kind.TASK and extension.declaration_of(step.source).function is declare.content
+    if reads_program and step.above and _is_source(step.above[0], graph):
+        return step.above[0].source.read_bytes()
     return UNKNOWN
 
 
-def _is_source(path: Path, graph: Graph) -> bool:
-    # Inside a task the rest of the graph is out of sight, so any file may be one that is yet to be made.
-    if current.running or graph.maker_of(str(path)) is not None or current.made(str(path)):
-        return False
-    try:
-        head(path, 0)
-    except OSError:
-        return False  # the engine says what is wrong with it, if a task that runs needs it
-    return True
+def _is_source(step: Step, graph: StepGraph) -> bool:
+    return step.kind is Kind.FILE and graph.producer_of(step.source) is None and extension.is_source(step.source)
 
 
 def _of_step(step: Step, outlines: list[Any]) -> Any:
     action = step.action
     assert action is not None
-    if step.kind == "save":
+    if step.kind is Kind.SAVE:
         files.contents(action(outlines), Path(step.arguments["to"]))
         return UNKNOWN
-    if step.kind == "load":
+    if step.kind is Kind.LOAD:
         return outlines[0]
-    if step.kind != "host":
+    if step.kind is not Kind.HOST:
         line = Line(action, tuple(range(len(outlines))))
         return result_outline(Program((line,), Slot(len(outlines))), outlines)
     assert isinstance(action, Apply)

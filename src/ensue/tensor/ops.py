@@ -14,9 +14,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ensue import extension
 from ensue.errors import EnsueError, Mistake
-from ensue.graph.function import Task
-from ensue.tensor import files, node, trees
+from ensue.extension import Task, Traits
+from ensue.tensor import files, trees
+from ensue.tensor.handles import Kind, TensorHandle, checked_options
 from ensue.tensor.trees import Place, Shape
 
 Function = Callable[..., Any]
@@ -49,12 +51,12 @@ class Op:
             raise Mistake("shape= is for ops with host=True; the shapes of other ops are inferred")
         functools.update_wrapper(self, function, updated=())
         self.gradient, self.host, self.shape = gradient, bool(host), shape
-        self.settings = node.checked(options)
+        self.settings = checked_options(options)
         self.label = self.task.label
 
     @functools.cached_property
     def task(self) -> Task[..., Any]:
-        return Task(self.__wrapped__, {"name": self.settings["name"]} if self.settings.get("name") else {})
+        return extension.task_function(self.__wrapped__, Traits(), name=self.settings.get("name"))
 
     def bound(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> inspect.BoundArguments:
         signature = inspect.signature(self.__wrapped__)
@@ -67,7 +69,8 @@ class Op:
         given = self.bound(args, kwargs).arguments
         if _evaluating.get() or any(isinstance(leaf, jax.core.Tracer) for leaf in (*args, *kwargs.values())):
             return self.apply(dict(given))
-        return node.Node("op", self.task, given, self).options(**self.settings)
+        kind = Kind.HOST if self.host else Kind.OP
+        return OpHandle(kind, self, given, Traits()).options(**self.settings)
 
     def __repr__(self) -> str:
         return f"<tensor op {self.label}>"
@@ -211,6 +214,14 @@ class Op:
                 f"which has shape {like.shape}; make them equal"
             )
         return library.broadcast_to(library.asarray(0 if gradient is None else gradient, like.dtype), like.shape)
+
+
+class OpHandle(TensorHandle):
+    """Stands for the result of one call of an op."""
+
+    def __init__(self, kind: Kind, op: Op, arguments: dict[str, Any], traits: Traits) -> None:
+        super().__init__(kind, arguments, traits, op.task)
+        self.op = op
 
 
 class _Mark:

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple, Protocol
 
 import jax
 
+from ensue import extension
 from ensue.errors import EnsueError
-from ensue.graph.context import current
 from ensue.tensor import sharding, trees
 from ensue.tensor.ops import Op, evaluating
 
@@ -78,6 +78,10 @@ class Failure(EnsueError):
     """An op could not be traced. The message says which."""
 
 
+class NotConvertible(Exception):
+    """The converter, or the runtime that it converts for, lacks something."""
+
+
 class NotYet(Failure):
     """The shapes cannot be had without a backend, so they wait for the task."""
 
@@ -127,7 +131,7 @@ def cause_of(error: Exception) -> str:
 
 def _line_of(error: Exception) -> str:
     for frame in reversed(traceback.extract_tb(error.__traceback__)):
-        file = frame.filename.removeprefix(current.root + os.sep)
+        file = frame.filename.removeprefix(f"{extension.project_root()}{os.sep}")
         if not os.path.isabs(file) and file[0] != "<" and "site-packages" not in file:
             return f" ({file}:{frame.lineno})"
     return ""

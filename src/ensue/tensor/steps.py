@@ -2,167 +2,196 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ensue import paths, values
+from ensue import Handle, extension
 from ensue.errors import Mistake
-from ensue.graph import builtin
-from ensue.graph.arguments import Arguments, Variable, build
-from ensue.graph.declare import out
-from ensue.graph.handle import Handle
-from ensue.graph.order import upstream
+from ensue.extension import Output, Variable
 from ensue.tensor import declare, trees
 from ensue.tensor.calls import Call
-from ensue.tensor.node import Node
+from ensue.tensor.handles import Kind, TensorHandle, is_tensor_step
+from ensue.tensor.ops import OpHandle
 from ensue.tensor.program import Action, Apply, Gather, Line, Program
+from ensue.tensor.sharding import Shard
 from ensue.tensor.trees import Slot
 
-_NAMING = frozenset({"name", "label", "hidden", "default", "shard"})
+UNKNOWN = object()  # the outline of a value whose shapes only a task can find
+
+_OPTIONS_OF_MEMBERS = frozenset({"name", "default"})  # those that a step can have in the middle of a cluster
 
 
+@dataclasses.dataclass(eq=False, repr=False)
 class Step:
-    def __init__(self, kind: str, position: int, source: Any) -> None:
-        self.kind = kind  # a Node's kind, "host", or what comes from outside: "task", "file" or "given"
-        self.position = position  # later than all that it depends on
-        self.source = source  # the argument that brings its value to a task
-        self.handles: list[Handle] = []
-        self.own = False  # it is being lowered now
-        self.action: Action | None = None
-        self.inputs: list[Step] = []  # what `action` takes
-        self.above: list[Step] = []  # all that it depends on
-        self.arguments: dict[str, Any] = {}  # as declared, with a Slot for each of `inputs`
-        self.stretch: list[Step] = []  # the steps that a gradient or an export traces for itself
-        self.outline: Any = UNKNOWN
+    """One value of the graph."""
+
+    kind: Kind
+    position: int  # later than that of all that it depends on
+    source: Any  # the argument that brings its value to a task: a handle, a path or a value
+    handles: list[Handle] = dataclasses.field(default_factory=list)  # the equal declarations that it stands for
+    own: bool = False  # It is being lowered now, and was not planned earlier.
+    action: Action | None = None
+    inputs: list[Step] = dataclasses.field(default_factory=list)  # what `action` takes
+    above: list[Step] = dataclasses.field(default_factory=list)  # all that it depends on directly
+    arguments: dict[str, Any] = dataclasses.field(default_factory=dict)  # with a Slot for each of `inputs`
+    stretch: list[Step] = dataclasses.field(default_factory=list)  # what a gradient or an export traces for itself
+    outline: Any = UNKNOWN
 
     @property
-    def settings(self) -> dict[str, Any]:
-        return self.handles[0].settings if self.handles else {}
+    def options(self) -> dict[str, Any]:
+        return extension.options_of(self.handles[0]) if self.handles else {}
+
+    @property
+    def hidden(self) -> bool:
+        return bool(self.handles) and extension.traits_of(self.handles[0]).hidden
+
+    @property
+    def shard(self) -> Shard | None:
+        shard: Shard | None = self._own_option("shard")
+        return shard
 
     @property
     def name(self) -> str:
-        return str(self.settings.get("name") or (self.handles[0].label if self.handles else self.source))
+        if not self.handles:
+            return str(self.source)
+        return str(self.options.get("name") or self.handles[0].label)
 
     @property
-    def has_options(self) -> bool:
+    def where(self) -> str:
+        return self.handles[0].where
+
+    @property
+    def needs_own_task(self) -> bool:
         """Tell whether it has options that only a task of its own can honour."""
-        return not _NAMING.issuperset(self.settings) or any(handle.after for handle in self.handles)
+        if self._own_option("keep") or any(handle.after for handle in self.handles):
+            return True
+        return not _OPTIONS_OF_MEMBERS.issuperset(self.options)
+
+    def _own_option(self, name: str) -> Any:
+        return self.source.own_option(name) if isinstance(self.source, TensorHandle) else None
 
 
-UNKNOWN = object()
+class StepGraph:
+    """The steps of some new tensor handles and of all above them, each after those that it depends on."""
 
-
-class Graph:
-    """The steps of some new nodes and of all above them, in order."""
-
-    def __init__(self, nodes: list[Node], handles: list[Handle]) -> None:
+    def __init__(self, new: list[TensorHandle], handles: list[Handle]) -> None:
         self.steps: list[Step] = []
-        self.makers = {path: handle for handle in handles for _, path, _, _ in handle.arguments.outputs}
-        self._known: dict[str, Step] = {}
+        self._producers = {path: one for one in handles for path in extension.declaration_of(one).outputs}
+        self._by_handle: dict[Handle, Step] = {}
+        self._by_path: dict[Path, Step] = {}
         # Only a gradient or an export can need what lies above a handle that was planned earlier.
-        self._deep = any(node.kind in ("grad", "export") for node in nodes)
-        for handle in upstream(list[Handle](nodes), self._edges):
-            if handle.ident not in self._known:
-                self._known[handle.ident] = self._step_for(handle)
-            self._known[handle.ident].handles.append(handle)
+        self._deep = any(handle.kind in (Kind.GRAD, Kind.EXPORT) for handle in new)
+        by_ident: dict[str, Step] = {}
+        for handle in extension.upstream(list[Handle](new), self._edges):
+            if handle.ident not in by_ident:
+                by_ident[handle.ident] = self._step_for(handle)
+            step = self._by_handle[handle] = by_ident[handle.ident]
+            step.handles.append(handle)
 
     def find(self, handle: Handle) -> Step | None:
-        return self._known.get(handle.ident)
+        return self._by_handle.get(handle)
 
-    def maker_of(self, path: str) -> Handle | None:
-        return next((self.makers[one] for one in (path, *paths.parents(path)) if one in self.makers), None)
+    def producer_of(self, path: Path) -> Handle | None:
+        """Return the task that declares a file, or a folder above it, as its output."""
+        for candidate in (path, *path.parents):
+            if candidate in self._producers:
+                return self._producers[candidate]
+        return None
 
     def _edges(self, handle: Handle) -> list[Handle]:
         if handle.planned and not self._deep:
             return []
-        given = declared(handle)
-        makers = [self.maker_of(path) for _, path in given.inputs]
-        return [*(need for _, need in given.needs), *(maker for maker in makers if maker is not None)]
+        declared = extension.declaration_of(handle)
+        producers = [self.producer_of(path) for path in declared.inputs]
+        return declared.needs + [producer for producer in producers if producer is not None]
 
-    def _add(self, kind: str, source: Any) -> Step:
-        self.steps.append(step := Step(kind, len(self.steps), source))
+    def _add(self, kind: Kind, source: Any) -> Step:
+        step = Step(kind, len(self.steps), source)
+        self.steps.append(step)
         return step
 
-    def _file(self, path: str) -> Step:
-        if (key := f"file {path}") not in self._known:
-            self._known[key] = step = self._add("file", Path(path))
-            maker = self.maker_of(path)
-            step.above = self._found([] if maker is None else [maker])
-        return self._known[key]
+    def _file(self, path: Path) -> Step:
+        if path not in self._by_path:
+            step = self._by_path[path] = self._add(Kind.FILE, path)
+            producer = self.producer_of(path)
+            if producer is not None:
+                step.above = self._holders([producer])
+        return self._by_path[path]
 
-    def _found(self, handles: Iterable[Handle]) -> list[Step]:
+    def _holders(self, handles: Iterable[Handle]) -> list[Step]:
         """Return the steps that hold the values of handles. A plain load is its file, which each task maps itself."""
-        steps = [
-            step for step in map(self.find, handles) if step
-        ]  # some are missing in a cycle, which the engine names
-        bare = [step.kind == "load" and not step.has_options and "shard" not in step.settings for step in steps]
-        return [step.inputs[0] if is_bare else step for step, is_bare in zip(steps, bare, strict=True)]
+        found = []
+        for step in map(self.find, handles):
+            if step is None:
+                continue  # It is part of a cycle, which the engine reports.
+            is_plain_load = step.kind is Kind.LOAD and not step.needs_own_task and step.shard is None
+            found.append(step.inputs[0] if is_plain_load else step)
+        return found
 
     def _step_for(self, handle: Handle) -> Step:
-        given = declared(handle)
-        known = all(self.find(need) for _, need in given.needs)
-        if known and is_node(handle):
-            assert isinstance(handle, Node)
-            return self._node_step(handle)
-        above = self._found(need for _, need in given.needs) + [self._file(path) for _, path in given.inputs]
-        step = self._add("task", handle)
+        declared = extension.declaration_of(handle)
+        needs_known = all(self.find(need) for need in declared.needs)
+        if needs_known and isinstance(handle, TensorHandle) and is_tensor_step(handle):
+            return self._tensor_step(handle)
+        above = self._holders(declared.needs) + [self._file(path) for path in declared.inputs]
+        step = self._add(Kind.TASK, handle)
         step.above = above
-        if known and handle.action is builtin.part and type(key := given.tree["key"]) is not tuple:
-            step.inputs, step.arguments = above, {"whole": Slot(0), "key": key}
-            step.action = Apply(declare.picked, step.arguments)
+        if needs_known and declared.function is extension.part:
+            # A part of an ordinary task's result can be traced, so that a gradient passes it.
+            key = extension.arguments_of(handle)["key"]
+            if isinstance(key, str | bytes | int | float | None):
+                step.inputs, step.arguments = above, {"whole": Slot(0), "key": key}
+                step.action = Apply(declare.picked, step.arguments)
         return step
 
-    def _node_step(self, node: Node) -> Step:
+    def _tensor_step(self, handle: TensorHandle) -> Step:
         inputs: dict[Step, int] = {}
 
-        def leaf(part: tuple[Any, ...]) -> Any:
-            if part[0] == "handle":
-                (found,) = self._found([node.declared.needs[part[1]][1]])
-            elif part[0] == "env":
-                found = self._add("given", Variable(*part[2:]))
-            elif part[0] == "path":
-                if any(path == part[1] for _, path, _, _ in node.declared.outputs):
-                    return _output(node, part[1])
-                found = self._file(part[1])
-            else:
-                value = values.unpack(node.declared.blobs[part[1]])
-                # NumPy's default scalars are numbers that happen to be 64-bit, and must not widen the program.
-                if type(value) in (np.float64, np.int64, np.bool_, np.str_):
-                    return value.item()
-                if not trees.leaves(value, lambda one: hasattr(type(one), "__array__")):
-                    return value
-                found = self._add("given", value)
-            return Slot(inputs.setdefault(found, len(inputs)))
+        def slot_for(step: Step) -> Slot:
+            return Slot(inputs.setdefault(step, len(inputs)))
 
-        arguments = {name: build(part, leaf) for name, part in node.declared.tree.items()}
-        step = self._add("host" if node.op and node.op.host else node.kind, node)
-        step.own, step.arguments = not node.planned and not node.lowered, arguments
+        def convert(leaf: Any) -> Any:
+            if isinstance(leaf, Handle):
+                return slot_for(self._holders([leaf])[0])
+            if isinstance(leaf, Output):
+                if handle.kind not in (Kind.SAVE, Kind.EXPORT):
+                    problem = f"the op '{handle.label}' cannot write {leaf}"
+                    raise Mistake(f"{handle.where}: {problem}; return the value, and use tensor.save")
+                return leaf
+            if isinstance(leaf, Path):
+                return slot_for(self._file(leaf))
+            if type(leaf) in (np.float64, np.int64, np.bool_, np.str_):
+                # NumPy's default scalars are numbers that happen to be 64-bit, and must not widen the program.
+                return leaf.item()
+            if isinstance(leaf, Variable) or trees.leaves(leaf, lambda one: hasattr(type(one), "__array__")):
+                return slot_for(self._add(Kind.GIVEN, leaf))
+            return leaf
+
+        arguments = extension.arguments_of(handle, convert)
+        step = self._add(handle.kind, handle)
+        step.own = not handle.planned and not handle.lowered
+        step.arguments = arguments
         step.inputs = step.above = list(inputs)
-        if node.op:
-            step.action = Apply(node.op, arguments)
-        elif node.kind == "call":
-            step.action = Call(arguments["arrays"])
-        elif node.kind in ("load", "save"):
-            step.action = Gather(node.kind, arguments["file" if node.kind == "load" else "value"])
+        step.action = _action_of(handle, arguments)
         return step
 
 
-def _output(node: Node, path: str) -> Any:
-    if node.kind not in ("save", "export"):
-        raise Mistake(f"{node.where}: the op '{node.label}' cannot write {path}; return the value, and use tensor.save")
-    return out(path)
-
-
-def is_node(handle: Handle) -> bool:
-    """Tell whether a handle still means what it was declared to. One that was given a value by `feed` does not."""
-    return isinstance(handle, Node) and (handle.lowered or handle.arguments is handle.declared)
-
-
-def declared(handle: Handle) -> Arguments:
-    return handle.declared if isinstance(handle, Node) and is_node(handle) else handle.arguments
+def _action_of(handle: TensorHandle, arguments: dict[str, Any]) -> Action | None:
+    if isinstance(handle, OpHandle):
+        return Apply(handle.op, arguments)
+    if handle.kind is Kind.PART:
+        return Apply(declare.picked, arguments)
+    if handle.kind is Kind.CALL:
+        return Call(arguments["arrays"])
+    if handle.kind is Kind.LOAD:
+        return Gather("load", arguments["file"])
+    if handle.kind is Kind.SAVE:
+        return Gather("save", arguments["value"])
+    return None  # Gradients and exports are settled in `stretches`.
 
 
 class Numbering:
@@ -173,7 +202,7 @@ class Numbering:
         inside = set(members)
         outside = [one for step in self.members for one in step.inputs if one not in inside]
         # A host op among other steps is not run again: its stored result comes in too.
-        self._replayed = {step: None for step in self.members if step.kind == "host" and wanted}
+        self._replayed = {step: None for step in self.members if step.kind is Kind.HOST and wanted}
         outside += [*(one for one in wanted if one not in inside), *self._replayed]
         self.inputs = list(dict.fromkeys([*first, *outside]))
         self._outer = {step: number for number, step in enumerate(self.inputs)}
@@ -187,4 +216,4 @@ class Numbering:
         action, inputs = step.action, [self.numbers[one] for one in step.inputs]
         if step in self._replayed and isinstance(action, Apply):
             action, inputs = action._replace(replays=True), [*inputs, self._outer[step]]
-        return Line(action, tuple(inputs), step.settings.get("shard"))
+        return Line(action, tuple(inputs), step.shard)

@@ -4,28 +4,29 @@ from __future__ import annotations
 
 from typing import Any
 
+from ensue import Handle, extension
 from ensue.errors import Mistake
-from ensue.graph.handle import Handle
 from ensue.tensor import trees
 from ensue.tensor.exports import Export
 from ensue.tensor.gradient import Gradient
+from ensue.tensor.handles import Kind
 from ensue.tensor.program import Apply
-from ensue.tensor.steps import Graph, Numbering, Step, declared
+from ensue.tensor.steps import Numbering, Step, StepGraph
 from ensue.tensor.trees import Place, Slot
 
 
-def settle_gradient(step: Step, graph: Graph) -> None:
+def settle_gradient(step: Step, graph: StepGraph) -> None:
     """Make a gradient a step like any other, whose inputs are those of its stretch."""
     given = step.inputs
     ends, starts, weights = (_steps_in(step, name) for name in ("of", "wrt", "upstream"))
     above = _above(ends, starts)
     variables = _variables(starts, ends, above)
     roots = [whole for whole, _ in variables.values()]
-    step.stretch = _between(roots, above, lambda one: one.kind == "stop")
+    step.stretch = _between(roots, above, lambda one: one.kind is Kind.STOP)
     blockers = [one for one in step.stretch if not _passes_gradient(one)]
     if blockers:
         blocker = _most_telling(blockers)
-        way = "Give it gradient=" if blocker.kind == "host" else "Make it an op"
+        way = "Give it gradient=" if blocker.kind is Kind.HOST else "Make it an op"
         raise _refusal(step, f"no gradient can pass {_called(blocker)}. {way}, or put tensor.stop_gradient after it")
     _check_unambiguous(step, roots, above, graph)
     numbering = Numbering(step.stretch, [*ends, *roots])
@@ -43,7 +44,7 @@ def settle_gradient(step: Step, graph: Graph) -> None:
     step.inputs = step.above = inputs
 
 
-def settle_export(step: Step, graph: Graph) -> Export:
+def settle_export(step: Step, graph: StepGraph) -> Export:
     """Return what an export traces. The step's inputs become the feeds, then the values to freeze."""
     given = step.inputs
     feeds = {name: given[slot.number] for name, slot in step.arguments["feeds"].items()}
@@ -59,7 +60,7 @@ def settle_export(step: Step, graph: Graph) -> Export:
     needed = _reached(ends, lambda one: one not in cut and _is_traced(one) and one in above)
     step.stretch = _between(starts, needed, lambda one: one in cut or not _is_traced(one))
     used = {one for member in step.stretch for one in member.inputs} | set(ends)
-    blockers = [one for one in step.stretch if one.kind == "host"]
+    blockers = [one for one in step.stretch if one.kind is Kind.HOST]
     for feed in starts:
         if feed not in used:
             blockers += [one for one in _between([feed], above, cut.__contains__) if not _is_traced(one)]
@@ -111,7 +112,7 @@ def _between(starts: list[Step], above: dict[Step, None], blocks: Any) -> list[S
 
 
 def _is_part(step: Step) -> bool:
-    return step.kind in ("part", "task") and step.action is not None and type(step.arguments["key"]) in (str, int)
+    return step.kind in (Kind.PART, Kind.TASK) and step.action is not None and type(step.arguments["key"]) in (str, int)
 
 
 def _wholes(step: Step) -> list[tuple[Step, Place]]:
@@ -130,45 +131,51 @@ def _variables(starts: list[Step], ends: list[Step], above: dict[Step, None]) ->
 
 
 def _is_traced(step: Step) -> bool:
-    return step.action is not None and step.kind != "save"
+    return step.action is not None and step.kind is not Kind.SAVE
 
 
 def _passes_gradient(step: Step) -> bool:
-    if step.kind == "host":
+    if step.kind is Kind.HOST:
         return isinstance(step.action, Apply) and step.action.op.gradient is not None
     return _is_traced(step)
 
 
 def _most_telling(blockers: list[Step]) -> Step:
     """A command is reached through a save, files and loads, none of which is what the user has to change."""
-    return min(reversed(blockers), key=lambda one: (one.kind == "file", one.kind == "save", "hidden" in one.settings))
+    return min(reversed(blockers), key=lambda one: (one.kind is Kind.FILE, one.kind is Kind.SAVE, one.hidden))
 
 
 def _called(step: Step) -> str:
     if not step.handles:
         return f"the file {step.name}"
-    what = "host op" if step.kind == "host" else "command" if step.handles[0].arguments.command else "task"
-    return f"the {what} '{step.name}' ({step.handles[0].where})"
+    what = "task"
+    if step.kind is Kind.HOST:
+        what = "host op"
+    elif extension.declaration_of(step.handles[0]).function is None:
+        what = "command"
+    return f"the {what} '{step.name}' ({step.where})"
 
 
 def _refusal(step: Step, text: str) -> Mistake:
-    return Mistake(f"{step.handles[0].where}: {text}")
+    return Mistake(f"{step.where}: {text}")
 
 
-def _check_unambiguous(step: Step, starts: list[Step], above: dict[Step, None], graph: Graph) -> None:
+def _check_unambiguous(step: Step, starts: list[Step], above: dict[Step, None], graph: StepGraph) -> None:
     varying = set(starts)
     for other in above:
-        if other.kind == "grad" and (inside := varying.intersection(other.stretch)):
+        if other.kind is Kind.GRAD and (inside := varying.intersection(other.stretch)):
             raise _refusal(
                 step,
-                f"'{inside.pop().name}' lies inside the gradient at {other.handles[0].where}, which computes it "
+                f"'{inside.pop().name}' lies inside the gradient at {other.where}, which computes it "
                 "afresh; start from one of that gradient's inputs",
             )
     # Equal declarations are one step, so two biases made by the same call would be varied as one.
-    twins = {start for start in starts if len(start.handles) > 1 and start.kind != "load" and not _is_part(start)}
+    twins = {
+        start for start in starts if len(start.handles) > 1 and start.kind is not Kind.LOAD and not _is_part(start)
+    }
     used: dict[Step, Handle] = {}
     for handle in (handle for member in step.stretch for handle in member.handles if twins):
-        for _, need in declared(handle).needs:
+        for need in extension.declaration_of(handle).needs:
             if (twin := graph.find(need)) in twins and twin and used.setdefault(twin, need) is not need:
                 raise _refusal(
                     step,

@@ -1,4 +1,4 @@
-"""The functions that tensor nodes become.
+"""The functions that tensor steps become.
 
 A cluster has two keys. The hidden `trace` is keyed by source and shapes, and gives the program in its normal form;
 `run` is keyed by that and by the data. An edit that leaves the computation alone stops at `trace`.
@@ -6,21 +6,18 @@ A cluster has two keys. The hidden `trace` is keyed by source and shapes, and gi
 
 from __future__ import annotations
 
-import os
 from pathlib import Path
 from typing import Any
 
 import jax
 
-from ensue.graph.function import Task
-from ensue.tensor import executables, exports, files, stablehlo, trees
+from ensue.extension import Traits, task_function
+from ensue.tensor import config, executables, exports, files, stablehlo, trees
 from ensue.tensor.ops import evaluating
 from ensue.tensor.program import Flat
 
 # Options of a cluster that its hidden tasks need too.
 SHARED_OPTIONS = ("env", "cwd", "wrap", "ignore", "trace", "gpus", "timeout", "retries", "always")
-_HIDDEN = {"hidden": True, "default": False}
-_XLA = {"device": True, "env": ["XLA_FLAGS"]}
 
 
 class Sealed:
@@ -28,23 +25,6 @@ class Sealed:
 
     def __init__(self, value: Any) -> None:
         self.value = value
-
-
-def _start(settings: dict[str, Any], wide: bool) -> None:
-    # XLA reads its variables in C++. This hands on the caller's even where the option env names others.
-    if flags := os.environ.get("XLA_FLAGS"):
-        os.environ["XLA_FLAGS"] = flags
-    os.putenv("XLA_PYTHON_CLIENT_PREALLOCATE", os.environ.get("XLA_PYTHON_CLIENT_PREALLOCATE", "false"))
-    # The mode is set for the process, not in a scope, since callbacks run in other threads. Hoisted constants would be
-    # missing from the traced program. With calls made in this thread, a callback that uses JAX cannot deadlock.
-    fixed = {
-        "jax_enable_x64": wide,
-        "jax_use_simplified_jaxpr_constants": False,
-        "jax_cpu_enable_async_dispatch": False,
-    }
-    for name, value in {**settings, **fixed}.items():
-        if name in jax.config.values and jax.config.values[name] != value:
-            jax.config.update(name, value)  # type: ignore[no-untyped-call]
 
 
 def _describe(value: Any) -> Sealed:
@@ -55,7 +35,7 @@ def _trace(program: Sealed, shapes: list[Sealed], settings: dict[str, Any], gpus
     """The last two are only for the manifest: a sharded program is traced for so many devices, and reasons should
     name the constant that changed."""
     outlines = [one.value for one in shapes]
-    _start(settings, trees.is_wide(outlines))
+    config.apply(settings, trees.is_wide(outlines))
     function = Flat(program.value, outlines)
     try:
         exported = stablehlo.exported(function, trees.abstract(outlines))
@@ -68,7 +48,7 @@ def _trace(program: Sealed, shapes: list[Sealed], settings: dict[str, Any], gpus
 
 def _run(program: Any, inputs: list[Any], settings: dict[str, Any], to: Path | None) -> Any:
     inputs = files.as_input(inputs)
-    _start(settings, trees.is_wide(inputs))
+    config.apply(settings, trees.is_wide(inputs))
     if isinstance(program, Sealed):
         function = Flat(program.value, trees.outline(inputs))
         arrays = jax.block_until_ready(jax.jit(function)(*trees.arrays(inputs)))  # type: ignore[no-untyped-call]
@@ -93,7 +73,7 @@ def _finished(value: Any, to: Path | None) -> Any:
 
 def _convert(program: Sealed, shapes: list[Sealed], frozen: list[Any], form: str, settings: dict[str, Any]) -> bytes:
     feeds, frozen = [one.value for one in shapes], files.as_input(frozen)
-    _start(settings, trees.is_wide([feeds, frozen]))
+    config.apply(settings, trees.is_wide([feeds, frozen]))
     return exports.content(program.value, feeds, frozen, form)
 
 
@@ -101,9 +81,9 @@ def _write(program: bytes, to: Path) -> None:
     to.write_bytes(program)
 
 
-describe = Task(_describe, _HIDDEN)
-trace = Task(_trace, {**_HIDDEN, **_XLA, "explains": True})
-run = Task(_run, {**_XLA, "cpu_features": True})
-compute = Task(_compute, {})
-convert = Task(_convert, {**_HIDDEN, **_XLA, "explains": True})
-write = Task(_write, {})
+describe = task_function(_describe, Traits(hidden=True), default=False)
+trace = task_function(_trace, Traits(hidden=True, explains=True, device=True), default=False, env=["XLA_FLAGS"])
+run = task_function(_run, Traits(device=True, cpu_features=True), env=["XLA_FLAGS"])
+compute = task_function(_compute, Traits())
+convert = task_function(_convert, Traits(hidden=True, explains=True, device=True), default=False, env=["XLA_FLAGS"])
+write = task_function(_write, Traits())

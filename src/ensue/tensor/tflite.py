@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ensue.errors import missing_extra
-from ensue.tensor.exports import NotConvertible
+from ensue.tensor.program import NotConvertible
 
 _SIGNATURE = "serving_default"
 
