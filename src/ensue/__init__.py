@@ -4,7 +4,8 @@ __version__ = "0.1.0"
 
 # Names load on first use: the command line imports this package, and a run with nothing to do needs none of them.
 _HOMES = {
-    "ensue.graph.declare": ("env", "glob", "out", "out_dir", "param", "sh"),
+    "ensue.graph.declare": ("env", "glob", "out", "out_dir", "sh"),
+    "ensue.graph.params": ("param",),
     "ensue.graph.function": ("Changes", "task"),
     "ensue.graph.handle": ("Handle",),
     "ensue.transforms": ("convert", "transform"),
@@ -18,9 +19,10 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ensue.api import run
     from ensue.errors import EnsueError, Mistake, TaskFailed
-    from ensue.graph.declare import env, glob, out, out_dir, param, sh
+    from ensue.graph.declare import env, glob, out, out_dir, sh
     from ensue.graph.function import Changes, task
     from ensue.graph.handle import Handle
+    from ensue.graph.params import param
     from ensue.transforms import convert, transform
 else:
 

@@ -22,6 +22,7 @@ from ensue.fingerprint.digest import of_bytes, of_data
 from ensue.fingerprint.signature import of_path
 from ensue.formats import frames
 from ensue.formats.table import Table
+from ensue.graph.params import is_known
 from ensue.records import Manifest, Observed
 from ensue.settings import FILES, Settings
 
@@ -108,7 +109,7 @@ class Planner:
     def check_params(self) -> None:
         known = self._world.graph.plan["params"]
         for name in self._request.params:
-            if name not in known:
+            if name not in known and not is_known(name, self._world.graph.plan["param_data"]):
                 listed = f" It has: {', '.join(known)}." if known else " It calls param() nowhere."
                 raise Mistake(f"the build file has no parameter '{name}'.{suggestion(name, known) or listed}")
         for name in self._settings.params.keys() - known.keys():  # it may be one that only some plans ask for
@@ -122,10 +123,12 @@ class Planner:
             with world.impersonal():
                 made = [*world.graph.makers.files, *filter(world.is_made, made)]
         params = {
-            name: value if isinstance(value, bool | int | float | list | dict) else str(value)
+            name: value if isinstance(value, bool | int | float | list | dict | None) else str(value)
             for name, value in self._params.items()
         }
-        return {"params": params, "made": made, "payload": request.payload, "named": request.named, "plan": ""}
+        quoted = [name for name in params if type(params[name]) is str and name not in request.params]
+        sent = {"payload": request.payload, "named": request.named}
+        return {"params": params, "quoted": quoted, "made": made, "plan": "", **sent}
 
     def _import(self, traced: bool, plan: str) -> Imported:
         if old := self.hosts.pop(traced, None):

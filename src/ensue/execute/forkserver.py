@@ -28,10 +28,13 @@ from ensue.formats import frames
 from ensue.graph import freeze, layout
 from ensue.graph.context import current
 from ensue.graph.handle import Handle
+from ensue.graph.params import Quoted
 
 
 def _declare(hooks: PythonHooks, source: dict[str, Any]) -> tuple[list[Handle], Handle | None]:
     current.given, current.made = source["params"], set(source["made"]).__contains__
+    for name in source.get("quoted", ()):
+        current.given[name] = Quoted(current.given[name])
     sys.path.insert(0, current.root)
     if source["named"]:
         hooks.modules.run_main(paths.BUILD_FILE)
@@ -58,7 +61,9 @@ def _write_plan(hooks: PythonHooks, handles: list[Handle], goal: Handle | None, 
         hooks.during = lambda phase, action: action()  # type: ignore[method-assign]
         codes = function.fingerprints(hooks, list(dict.fromkeys(actions))) if actions else {}
         hooks.tell("kplan")
-        more = {"codes": codes, "params": current.params, "goal": goal.ident if goal is not None else ""}
+        more: dict[str, Any] = {"codes": codes, "goal": goal.ident if goal is not None else ""}
+        more["params"] = {name: one.text for name, one in current.params.items()}
+        more["param_data"] = {name: one.data for name, one in current.params.items()}
         hooks.quietly(lambda: layout.write_plan(path, specs, blobs, more))
     except BaseException as error:
         answer = failure.describe(error, current.root)

@@ -50,11 +50,7 @@ def fingerprints(hooks: PythonHooks, wanted: list[str | bytes]) -> dict[str | by
             continue
         code = printer.of(target)
         covered = {path.removeprefix(current.root + "/"): of_bytes(hooks.modules.source(path)) for path in code.covered}
-        params = {
-            f"parameter {name}": of_bytes(os.fsencode(text))
-            for name, text in current.params.items()
-            if code.sees_params
-        }
+        params = {f"parameter {name}": one.digest for name, one in current.params.items() if code.sees_params}
         found[action] = ({**code.parts, **params}, covered, code.sees_import)
     return found
 

@@ -31,7 +31,7 @@ class Context:
         self.transforms: dict[tuple[str, str, str], Any] = {}
         self.sources: dict[tuple[str, int], tuple[str, str]] = {}  # of code from `ensue.run`: see graph.payload
         self.given: dict[str, Any] = {}  # parameters, from the command line and the settings
-        self.params: dict[str, Any] = {}  # those that were asked for
+        self.params: dict[str, Any] = {}  # those that were asked for, each as a `graph.params.Parameter`
         self.made: Callable[[str], bool] = lambda path: False
         self.observed: dict[str, Any] = {}  # what only the interpreter can see: globs, variables, code
         self.quietly: Callable[[Callable[[], Any]], Any] = lambda action: action()  # runs it unobserved

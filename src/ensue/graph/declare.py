@@ -1,11 +1,11 @@
-"""The words of a build file, apart from `task`."""
+"""The words of a build file, apart from `task` and `param`."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from ensue import paths, settings
 from ensue.errors import Mistake
@@ -14,8 +14,6 @@ from ensue.graph import sources
 from ensue.graph.arguments import Arguments, Output, Variable
 from ensue.graph.context import current
 from ensue.graph.handle import Handle
-
-T = TypeVar("T")
 
 
 def sh(text: str, /, **arguments: Any) -> Handle:
@@ -54,43 +52,6 @@ def glob(*patterns: str | os.PathLike[str], exclude: str | Iterable[str] = ()) -
     found = current.quietly(lambda: sources.find(key, lambda at: entries_of(os.path.join(root, at)), current.made))
     current.observed[key] = names_state(found)
     return [Path(path) for path in found]
-
-
-def param(name: str, default: T) -> T:
-    """Return a value of the default's type, which `ensue run name=value` or the settings may change."""
-    if not isinstance(name, str) or not name or "=" in name:
-        raise Mistake(f"param takes a name without '=', not {name!r}")
-    if current.running:
-        raise Mistake(f"param({name!r}) is called inside a task; call it in the build file and pass the value")
-    value = default
-    if name in current.given:
-        try:
-            value = _like(default, current.given[name])
-        except (ValueError, TypeError, KeyError, ArithmeticError):
-            wanted = "true or false" if isinstance(default, bool) else f"of type {type(default).__name__}"
-            raise Mistake(f"the parameter {name} is {current.given[name]!r}, but must be {wanted}") from None
-    current.params[name] = str(value)
-    return value
-
-
-def _like(default: Any, given: Any) -> Any:
-    kind = type(default)
-    if default is None or (type(given) is kind and kind not in (list, tuple)):
-        return given
-    if kind is bool:
-        return settings.boolean(given)
-    if kind is dict or (kind in (list, tuple) and str(given).startswith("[") and isinstance(given, str)):
-        import json
-
-        given = json.loads(given)
-        if kind is dict:
-            return dict(given)
-    if kind in (list, tuple):
-        items = given if isinstance(given, list) else [item.strip() for item in str(given).split(",") if item.strip()]
-        return kind(_like(default[0] if default else None, item) for item in items)
-    if hasattr(kind, "__members__"):
-        return {key.lower(): one for one in kind for key in (str(one.value), one.name)}[str(given).lower()]
-    return getattr(kind, "fromisoformat", kind)(str(given))
 
 
 def head(path: str | os.PathLike[str], size: int) -> bytes:
