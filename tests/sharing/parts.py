@@ -3,10 +3,12 @@
 import contextlib
 import http.client
 import http.server
+import os
 import shutil
 import socket
 import subprocess
 import threading
+import time
 from pathlib import Path
 
 import pytest
@@ -46,10 +48,19 @@ def free_port():
         return probe.getsockname()[1]
 
 
+def use_s3(monkeypatch, endpoint):
+    """Point the S3 client at a server of the test's own, with fixed keys so that it asks nowhere else for any."""
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("AWS_ENDPOINT_URL", endpoint)
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "tester")
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "tester-secret")
+
+
 class Machine:
-    def __init__(self, folder, remote, **settings):
+    def __init__(self, folder, remote, push=True, **settings):
         self.store, self.warnings = Store(str(folder), 1 << 30), []
-        self.remote = Remote(Settings(remote=str(remote), push=True, **settings), self.store, self.warnings.append)
+        self.remote = Remote(Settings(remote=str(remote), push=push, **settings), self.store, self.warnings.append)
 
     def make(self, files, seen="1", common=None, value=None):
         """Store what a task made, and return its entry."""
@@ -113,7 +124,10 @@ class Server:
 
 
 class Plain(http.server.ThreadingHTTPServer):
-    """A server that only keeps what it is given. `fault(request)` may answer instead, and then returns True."""
+    """A server that only keeps what it is given, which is also all that S3 needs for small files.
+
+    `fault(request)` may answer instead, and then returns True. All bodies share one line of `rate` bytes a second.
+    """
 
     request_queue_size = 256
 
@@ -121,6 +135,7 @@ class Plain(http.server.ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Request)
         self.files, self.asked, self.fault, self.ended = {}, [], lambda request: False, threading.Event()
         self.url = f"http://127.0.0.1:{self.server_port}"
+        self.rate, self.line = None, threading.Lock()
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
     def handle_error(self, request, address):
@@ -136,7 +151,7 @@ class _Request(http.server.BaseHTTPRequestHandler):
     protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
 
     def do_GET(self):
-        self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        self.body = self.receive(int(self.headers.get("Content-Length", 0)))
         self.server.asked.append((self.command, self.path))
         if self.server.fault(self):
             return
@@ -146,11 +161,23 @@ class _Request(http.server.BaseHTTPRequestHandler):
         else:
             self.reply(200 if self.path in self.server.files else 404, self.server.files.get(self.path, b""))
 
-    do_PUT = do_HEAD = do_GET
+    do_PUT = do_HEAD = do_MKCOL = do_GET
+
+    def receive(self, size):
+        if not self.server.rate:
+            return self.rfile.read(size)
+        body = b""
+        while piece := self.rfile.read(min(size - len(body), 16384)):
+            body += piece
+            with self.server.line:
+                time.sleep(len(piece) / self.server.rate)
+        return body
 
     def reply(self, status, body=b"", length=None):
         self.send_response(status)
         self.send_header("Content-Length", len(body) if length is None else length)
+        self.send_header("ETag", f'"{of_bytes(self.server.files.get(self.path, b""))}"')
+        self.send_header("Last-Modified", "Mon, 01 Jan 2024 00:00:00 GMT")
         self.end_headers()
         self.wfile.write(b"" if self.command == "HEAD" else body)
         self.close_connection = length is not None

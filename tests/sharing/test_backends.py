@@ -8,7 +8,7 @@ from os import urandom
 
 import pytest
 from scratch import SCRIPTS, eventually
-from sharing.parts import KEY, TOKEN, free_port, needs
+from sharing.parts import KEY, TOKEN, free_port, needs, use_s3
 
 
 @pytest.fixture(scope="module")
@@ -28,26 +28,40 @@ def s3(tmp_path_factory):
     with subprocess.Popen(command, env=variables, stdout=subprocess.DEVNULL) as process:
         try:
             eventually(ready)
-            yield {
-                "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
-                "AWS_ACCESS_KEY_ID": "tester",
-                "AWS_SECRET_ACCESS_KEY": "tester-secret",
-            }
+            yield f"http://127.0.0.1:{port}"
+        finally:
+            process.kill()
+
+
+@pytest.fixture
+def webdav(tmp_path):
+    (tmp_path / "dav").mkdir()
+    address = ("127.0.0.1", free_port())
+    command = [shutil.which("rclone"), "serve", "webdav", "--quiet", "--addr", f"127.0.0.1:{address[1]}", "dav"]
+
+    def ready():
+        with socket.socket() as probe:
+            return probe.connect_ex(address) == 0
+
+    with subprocess.Popen(command, cwd=tmp_path, env={"HOME": str(tmp_path)}) as process:
+        try:
+            eventually(ready)
+            yield f"http://127.0.0.1:{address[1]}/new/cache"
         finally:
             process.kill()
 
 
 S3 = pytest.param("s3", marks=needs("minio"))
+WEBDAV = pytest.param("webdav", marks=needs("rclone"))
 
 
 @pytest.fixture
 def remote(request, tmp_path, monkeypatch):
     if request.param == "s3":
-        for name in [name for name in os.environ if name.startswith("AWS_")]:
-            monkeypatch.delenv(name)
-        for name, text in request.getfixturevalue("s3").items():
-            monkeypatch.setenv(name, text)
+        use_s3(monkeypatch, request.getfixturevalue("s3"))
         return f"s3://bucket/{tmp_path.name}"
+    if request.param == "webdav":
+        return request.getfixturevalue("webdav")
     if request.param == "prog":
         return f"prog:env ENSUE_CACHE_DIR={tmp_path}/helper {SCRIPTS}/ensue gocacheprog"
     if request.param == "serve":
@@ -55,7 +69,7 @@ def remote(request, tmp_path, monkeypatch):
     return request.getfixturevalue("plain").url if request.param == "plain" else tmp_path / "shared"
 
 
-@pytest.mark.parametrize("remote", ["folder", "serve", "plain", "prog", S3], indirect=True)
+@pytest.mark.parametrize("remote", ["folder", "serve", "plain", "prog", S3, WEBDAV], indirect=True)
 def test_an_entry_arrives_as_it_was_sent(machine, remote):
     files = {"small #1 %": b"few", "not\udcffutf8": urandom(5000), "large": urandom(6 << 20), "zeros": bytes(9 << 20)}
     common = {"r/usr/lib/\udce9": "-", "vCC": "1"}
@@ -92,6 +106,24 @@ def test_a_wrong_cloud_key_costs_one_warning(machine, remote, monkeypatch):
     assert one.restore() is None
     one.share({"out": urandom(5000)})
     assert len(one.warnings) == 1 and "403" in one.warnings[0] and "not-the-secret" not in one.warnings[0]
+
+
+@pytest.mark.parametrize("remote", [S3], indirect=True)
+def test_a_bucket_that_does_not_exist_costs_one_warning(machine, remote):
+    reader, pusher = machine("s3://no-such-bucket/cache"), machine("s3://no-such-bucket/cache")
+    assert reader.restore() is None
+    pusher.share({"out": urandom(5000)})
+    assert ["bucket does not exist" in text for text in reader.warnings + pusher.warnings] == [True, True]
+
+
+@pytest.mark.parametrize("remote", [WEBDAV], indirect=True)
+def test_many_pushes_make_their_webdav_folders_at_once(machine, remote):
+    one, files = machine(remote), {f"{number:064x}": {"out": urandom(5000)} for number in range(100)}
+    for key in files:
+        one.remote.push(key, one.make(files[key]), False)
+    one.remote.close()
+    other = machine(remote)
+    assert one.warnings == [] and {key: other.restore(key) for key in files} == files
 
 
 def test_files_in_a_shared_folder_follow_the_umask(machine, tmp_path):

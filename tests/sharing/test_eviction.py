@@ -7,7 +7,7 @@ import pytest
 
 from ensue.cli import cache
 from ensue.records import Entry, Origin
-from ensue.store import eviction
+from ensue.store import eviction, leases
 from ensue.store.leases import Lease
 from ensue.store.local import Store
 
@@ -75,6 +75,14 @@ def test_a_lease_holds_a_blob_until_it_ends(store):
     lease.close()
     cache.main(["trim", "--size", "0"])
     assert there(store, [digest]) == [False]
+
+
+def test_a_file_that_is_used_during_a_trim_stays(store, monkeypatch):
+    digests = [aged(store, days) for days in (6, 5, 4, 3, 2, 1)]
+    held = leases.held
+    monkeypatch.setattr(leases, "held", lambda store: store.has(digests[0]) and held(store))
+    eviction.trim(store)
+    assert there(store, digests) == [True, False, True, True, True, True]
 
 
 def test_dead_temporary_files_go_and_a_damaged_estimate_is_made_again(store):

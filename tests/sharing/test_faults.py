@@ -5,9 +5,10 @@ from pathlib import Path
 
 import pytest
 import zstandard
+from scratch import eventually
 from sharing.parts import KEY, READER, TOKEN, free_port
 
-from ensue.store import threads
+from ensue.store import speed
 
 FILES = {"out": urandom(300_000)}
 KEYS = [f"{number:064x}" for number in range(200)]
@@ -59,7 +60,7 @@ def test_a_refused_push_does_not_stop_reading(machine, serve):
     one = machine(url, token=READER)
     for key in KEYS[:10]:
         one.remote.push(key, one.make({"out": b"few"}), False)
-    one.remote._up.finish(60)
+    one.remote._uploads.finish(60)
     assert one.restore() == FILES
     assert "cannot push" in only_warning(one)
 
@@ -100,7 +101,7 @@ def test_the_lookup_works_but_the_file_does_not(machine, plain, answer, cause):
 
 
 def test_a_cache_that_answers_everything_slowly_is_given_up(machine, plain, monkeypatch):
-    monkeypatch.setattr(threads, "_PROMPT", 0.1)
+    monkeypatch.setattr(speed, "PROMPT", 0.1)
     plain.fault = lambda request: plain.ended.wait(0.2)
     one = machine(plain.url, remote_timeout=1)
     assert [one.entries(key) for key in KEYS] == [[]] * len(KEYS)
@@ -123,6 +124,23 @@ def test_an_entry_goes_up_only_after_all_its_files(machine, plain, status, cause
     one.share(FILES | {"other": urandom(5000)})
     assert cause in only_warning(one)
     assert machine(plain.url).entries() == [] and machine(plain.url).restore(KEYS[0])
+
+
+def test_a_folder_that_does_not_exist_gets_a_warning_unless_it_is_pushed_to(machine, tmp_path):
+    reader = machine(tmp_path / "typo", push=False)
+    assert reader.restore() is None and "does not exist" in only_warning(reader)
+    pusher = machine(tmp_path / "new")
+    assert pusher.restore() is None
+    pusher.share(FILES)
+    assert pusher.warnings == [] and machine(tmp_path / "new", push=False).restore() == FILES
+
+
+def test_one_stalled_lookup_is_given_up_though_others_are_answered(machine, plain):
+    plain.fault = lambda request: KEY in request.path and plain.ended.wait()
+    one = machine(plain.url, remote_timeout=1)
+    stalled = one.remote.entries(KEY)
+    eventually(lambda: one.entries(KEYS[0]) == [] and stalled.done())
+    assert "stalled" in only_warning(one)
 
 
 def test_a_passing_failure_is_tried_again(machine, plain):

@@ -112,7 +112,7 @@ def test_mangled_requests_are_answered_or_refused(tmp_path_factory, body, edits)
     for start, length, other in edits:
         data[start : start + length] = other
     with open(folder / "answers", "w+b") as answers:
-        with contextlib.suppress(go_protocol.Garbled):
+        with contextlib.suppress(go_protocol.ProtocolError):
             GoCache(Settings(), Store(str(folder), 1 << 20), answers.fileno(), print).serve(io.BytesIO(data))
         answers.seek(0)
         responses = list(go_protocol.messages(answers, Response))

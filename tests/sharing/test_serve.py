@@ -3,7 +3,9 @@ import hashlib
 import http.client
 import socket
 import subprocess
+import time
 from os import urandom
+from pathlib import Path
 
 import pytest
 import zstandard
@@ -11,6 +13,15 @@ from scratch import eventually
 from sharing.parts import READER, TOKEN, example, free_port, needs, shell
 
 from ensue.fingerprint.digest import of_bytes
+
+HEADERS = f"Host: localhost\r\nAuthorization: Bearer {TOKEN}\r\n"
+
+
+def connections(server):
+    """Return the connections that the server's process still holds."""
+    rows = [line.split() for line in Path("/proc/net/tcp").read_text().splitlines()[1:]]
+    listening = "0A"
+    return [row for row in rows if row[1].endswith(f":{server.port:04X}") and row[3] != listening and row[9] != "0"]
 
 
 def basic(password):
@@ -105,6 +116,38 @@ def test_damage_on_the_disk_is_never_served_whole(serve):
     assert [server.ask("GET", f"/gradle/{name}")[0] for name in ("small", "large")] == [404, 404]
 
 
+@pytest.mark.parametrize(
+    "sent",
+    [
+        "",
+        "GET /health HTTP/1.1\r\nHost: local",
+        "GET /health HTTP/1.1\r\nHost: localhost\r\n\r\n",
+        f"PUT /gradle/a HTTP/1.1\r\n{HEADERS}Content-Length: 9\r\n\r\nhalf",
+        f"GET /gradle/large HTTP/1.1\r\n{HEADERS}\r\n",
+        f"GET /gradle/small HTTP/1.1\r\n{HEADERS}\r\n" * 100,
+    ],
+    ids=["silent", "half a header", "idle", "half a body", "unread answer", "many unread answers"],
+)
+def test_a_stalled_connection_is_closed(serve, sent):
+    server = serve("--timeout", "0.5")
+    server.ask("PUT", "/gradle/large", bytes(20 << 20)), server.ask("PUT", "/gradle/small", bytes(200_000))
+    eventually(lambda: not connections(server))
+    with socket.create_connection(("127.0.0.1", server.port)) as connection:
+        connection.sendall(sent.encode())
+        eventually(lambda: connections(server))
+        eventually(lambda: not connections(server))
+    assert server.stop() == ""
+
+
+def test_a_slow_but_steady_upload_outlasts_the_timeout(serve):
+    server = serve("--timeout", "1")
+    with begin_upload(server, "/gradle/a", 20) as connection:
+        for _ in range(20):
+            connection.sendall(b"x")
+            time.sleep(0.1)
+        assert b" 200 " in connection.recv(100)
+
+
 def test_mistakes(project, serve):
     server = serve()
     assert "another server" in project.error("serve", "--dir", server.folder, "--port", 0)
@@ -112,6 +155,7 @@ def test_mistakes(project, serve):
     assert "--cert" in project.error("serve", "--dir", "d", "--host", "0.0.0.0", "--port", server.port)
     assert "PEM" in project.error("serve", "--dir", "d", "--cert", "missing.pem")
     assert "500M" in project.error("serve", "--dir", "d", "--max-size", "lots")
+    assert "above 0" in project.error("serve", "--dir", "d", "--timeout", "0")
     assert "could write" in project.error("serve", "--dir", "d", ENSUE_TOKEN="x", ENSUE_READ_TOKEN="x")
 
 

@@ -25,11 +25,8 @@ def main(argv: list[str]) -> int:
     try:
         cache = GoCache(chosen, store, sys.stdout.fileno(), _warn)
     except OSError as error:
-        from tempfile import TemporaryDirectory
-
         _warn(f"the cache in {chosen.cache_dir} cannot be written ({error.strerror}); nothing is kept this time")
-        with TemporaryDirectory(prefix="ensue-go-") as folder:
-            GoCache(chosen, Store(folder, store.limit), sys.stdout.fileno(), _warn).serve(sys.stdin.buffer)
+        _serve_from_temporary_folder(chosen)
         return 0
     try:
         cache.serve(sys.stdin.buffer)
@@ -40,8 +37,16 @@ def main(argv: list[str]) -> int:
             from ensue.store.eviction import keep_bounded
 
             keep_bounded(store)
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Go waits for the pipe, not for the process.
+        # Go waits for the pipe to close, and need not wait for Python to exit as well.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     return 0
+
+
+def _serve_from_temporary_folder(chosen: settings.Settings) -> None:
+    from tempfile import TemporaryDirectory
+
+    with TemporaryDirectory(prefix="ensue-go-") as folder:
+        GoCache(chosen, Store(folder, chosen.cache_size), sys.stdout.fileno(), _warn).serve(sys.stdin.buffer)
 
 
 def _warn(message: str) -> None:

@@ -7,24 +7,27 @@ import hmac
 import os
 from typing import NamedTuple
 
-from ensue.serve.blobs import Refused
+from ensue.serve.errors import Refused
 
 
 class Access(NamedTuple):
+    """The tokens that the server accepts, and the host names that it goes by. Its checks raise Refused."""
+
     token: str
     read_token: str
     hosts: frozenset[str]
 
     def check_host(self, header: str, own_address: str) -> None:
-        """A web page can point its own name at this address. Its requests still carry that name."""
-        if (name := host_name(header)) not in self.hosts and name != own_address:
+        """Refuse a web page that has pointed its own name at this address. Its requests still carry that name."""
+        name = host_name(header)
+        if name not in self.hosts and name != own_address:
             raise Refused(403, "This server does not go by that name; see --allow-host.")
 
     def check_token(self, header: str, writing: bool) -> None:
-        offered = _offered(header)
+        offered = _token_in(header)
         if hmac.compare_digest(offered, os.fsencode(self.token)):
             return
-        if not (self.read_token and hmac.compare_digest(offered, os.fsencode(self.read_token))):
+        if not self.read_token or not hmac.compare_digest(offered, os.fsencode(self.read_token)):
             raise Refused(401, "Send the token, as a bearer token or as the Basic password.")
         if writing:
             raise Refused(403, "This token may only read.")
@@ -32,16 +35,22 @@ class Access(NamedTuple):
 
 def host_name(text: str) -> str:
     """Return the name in `host`, `host:port` or `[address]:port`."""
-    name, colon, port = text.lower().rpartition(":")
-    has_port = colon and port.isdecimal() and (":" not in name or name.endswith("]"))
-    return (name if has_port else text.lower()).strip("[]").removesuffix(".")
+    name = text.lower()
+    before, colon, after = name.rpartition(":")
+    is_bare_ipv6 = ":" in before and not before.endswith("]")
+    if colon and after.isdecimal() and not is_bare_ipv6:
+        name = before
+    return name.strip("[]").removesuffix(".")
 
 
-def _offered(header: str) -> bytes:
+def _token_in(header: str) -> bytes:
+    """Return the bearer token or the Basic password in an Authorization header, or nothing."""
     scheme, _, text = header.encode(errors="surrogateescape").strip().partition(b" ")
-    if scheme.lower() == b"basic":
-        try:
-            return base64.b64decode(text).partition(b":")[2]
-        except ValueError:
-            return b""
-    return text.strip() if scheme.lower() == b"bearer" else b""
+    if scheme.lower() == b"bearer":
+        return text.strip()
+    if scheme.lower() != b"basic":
+        return b""
+    try:
+        return base64.b64decode(text).partition(b":")[2]
+    except ValueError:
+        return b""

@@ -18,11 +18,16 @@ from aiohttp import web
 from ensue.errors import Mistake
 from ensue.serve.access import Access, host_name
 from ensue.serve.handler import Handler
+from ensue.serve.idle import IdleTimeout
 from ensue.store.leases import locked
 from ensue.store.local import Store
 
+_BACKLOG = 1024
+
 
 class Options(NamedTuple):
+    """The flags of `ensue serve`."""
+
     dir: str
     host: str
     port: int
@@ -31,26 +36,29 @@ class Options(NamedTuple):
     allow_host: list[str]
     max_size: int
     max_entry: int
+    timeout: float
 
 
 def serve(options: Options, token: str, read_token: str, announce: Callable[[str], None]) -> None:
     """Run until told to stop. `announce` gets the URL once requests are answered."""
     names = ["localhost", "127.0.0.1", "::1", socket.gethostname(), options.host, *options.allow_host]
     access = Access(token, read_token, frozenset(map(host_name, names)))
-    store, context = Store(f"{options.dir}/served", options.max_size), _tls(options)
+    store = Store(f"{options.dir}/served", options.max_size)
+    tls = _tls(options)
     with contextlib.ExitStack() as stack:
         listener = stack.enter_context(_listen(options))
         try:
-            stack.enter_context(locked(f"{store.folder}/server", patience=1))
+            stack.enter_context(locked(f"{store.folder}/server", timeout=1))
         except BlockingIOError:
             raise Mistake(f"another server is using {options.dir}; stop it, or choose another --dir") from None
         except OSError as error:
             raise Mistake(f"cannot write to {options.dir} ({error.strerror}); choose another --dir") from None
         shutil.rmtree(f"{store.folder}/tmp", ignore_errors=True)  # what a killed server left
         host = f"[{options.host}]" if ":" in options.host else options.host
-        url = f"{'https' if context else 'http'}://{host}:{listener.getsockname()[1]}"
-        handler = Handler(store, access, min(options.max_entry, options.max_size))
-        asyncio.run(_run(handler, listener, context, lambda: announce(url)))
+        scheme = "https" if tls else "http"
+        url = f"{scheme}://{host}:{listener.getsockname()[1]}"
+        handler = Handler(store, access, min(options.max_entry, options.max_size), options.timeout)
+        asyncio.run(_run(handler, listener, tls, options.timeout, lambda: announce(url)))
 
 
 def _tls(options: Options) -> ssl.SSLContext | None:
@@ -72,12 +80,13 @@ def _tls(options: Options) -> ssl.SSLContext | None:
 def _listen(options: Options) -> socket.socket:
     try:
         found = socket.getaddrinfo(options.host, options.port, type=socket.SOCK_STREAM)
-        family, *_, address = min(found, key=lambda one: one[0])  # IPv4 first: `localhost` often has both
+        # `localhost` often has addresses of both families, and IPv4 has the lower number.
+        family, _, _, _, address = min(found, key=lambda candidate: candidate[0])
         if not options.cert and not ipaddress.ip_address(address[0]).is_loopback:
             raise Mistake(
                 f"{options.host} is not loopback, so the token would travel in the clear; give --cert and --key"
             )
-        return socket.create_server(address, family=family, backlog=1024)
+        return socket.create_server(address, family=family, backlog=_BACKLOG)
     except (OSError, UnicodeError) as error:
         raise Mistake(
             f"cannot listen on {options.host} port {options.port} ({error}); change --host or --port"
@@ -85,29 +94,39 @@ def _listen(options: Options) -> socket.socket:
 
 
 async def _run(
-    handler: Handler, listener: socket.socket, tls: ssl.SSLContext | None, ready: Callable[[], None]
+    handler: Handler, listener: socket.socket, tls: ssl.SSLContext | None, timeout: float, on_ready: Callable[[], None]
 ) -> None:
-    stop, log = asyncio.Event(), logging.Logger("ensue.serve")
-    log.addHandler(_Terse())
+    loop = asyncio.get_running_loop()
+    stop = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    runner = web.ServerRunner(
-        web.Server(handler, logger=log, access_log=None, auto_decompress=False), shutdown_timeout=5
+        loop.add_signal_handler(number, stop.set)
+    idle = IdleTimeout(handler.handle, timeout)
+    server = web.Server(idle.handle, logger=_logger(), access_log=None, auto_decompress=False)
+    accepting = await loop.create_server(
+        server, sock=listener, backlog=_BACKLOG, ssl=tls, ssl_handshake_timeout=timeout if tls else None
     )
-    await runner.setup()
-    await web.SockSite(runner, listener, ssl_context=tls, backlog=1024).start()
-    counting = asyncio.create_task(handler.tidy(recount=True))  # The last server left no note of what it had added.
-    ready()
+    watching = asyncio.create_task(idle.watch(server))
+    counting = asyncio.create_task(handler.trim(recount=True))  # The last server left no note of what it had added.
+    on_ready()
     await stop.wait()
-    await runner.cleanup()
+    accepting.close()
+    server.pre_shutdown()
+    await server.shutdown(timeout=5)
+    watching.cancel()
     await counting
 
 
-class _Terse(logging.StreamHandler):  # type: ignore[type-arg]
-    """aiohttp's report of a malformed request quotes its headers, and with them the token."""
+def _logger() -> logging.Logger:
+    output = logging.StreamHandler()
+    output.setFormatter(_KindOnlyFormatter())
+    logger = logging.Logger("ensue.serve", logging.ERROR)
+    logger.addHandler(output)
+    return logger
 
-    def filter(self, record: logging.LogRecord) -> bool:
-        return record.levelno >= logging.ERROR
+
+class _KindOnlyFormatter(logging.Formatter):
+    """Names only the kind of an error. aiohttp's own report quotes the request's headers, and with them the token."""
 
     def format(self, record: logging.LogRecord) -> str:
-        return f"ensue serve: a request failed ({type(record.exc_info and record.exc_info[1]).__name__})"
+        error = record.exc_info[1] if record.exc_info else None
+        return f"ensue serve: a request failed ({type(error).__name__})"

@@ -19,9 +19,10 @@ _OPEN = os.O_RDWR | os.O_CREAT
 
 
 @contextlib.contextmanager
-def locked(path: str, patience: float = 30) -> Iterator[int]:
+def locked(path: str, timeout: float = 30) -> Iterator[int]:
     """Lock a file. The wait has an end, since the holder may be suspended; then this raises BlockingIOError."""
-    descriptor, deadline = frames.create(path, _OPEN), time.monotonic() + patience
+    descriptor = frames.create(path, _OPEN)
+    deadline = time.monotonic() + timeout
     try:
         while True:
             try:
@@ -37,7 +38,7 @@ def locked(path: str, patience: float = 30) -> Iterator[int]:
 
 
 class Lease:
-    """For one thread at a time. Raises OSError."""
+    """The blobs that this process keeps. It is for one thread at a time, and its methods raise OSError."""
 
     def __init__(self, store: Store) -> None:
         self._gate = frames.create(f"{store.folder}/gate", _OPEN)
@@ -48,7 +49,7 @@ class Lease:
         fcntl.flock(self._gate, fcntl.LOCK_UN)
 
     def keep(self, digest: str) -> None:
-        """Call before looking for the blob, or storing it."""
+        """Add a blob to the lease. Call this before looking for the blob, or storing it."""
         fcntl.flock(self._gate, fcntl.LOCK_SH)
         try:
             frames.write_all(self._list, f"{digest}\n".encode())
@@ -65,8 +66,9 @@ class Lease:
 @contextlib.contextmanager
 def held(store: Store) -> Iterator[set[str]]:
     """Give the digests that living processes keep. They can add none until the block ends."""
-    folder, digests = f"{store.folder}/leases", set()
-    with locked(f"{store.folder}/gate", patience=2):
+    folder = f"{store.folder}/leases"
+    digests: set[str] = set()
+    with locked(f"{store.folder}/gate", timeout=2):
         os.makedirs(folder, exist_ok=True)
         for name in os.listdir(folder):
             with contextlib.suppress(FileNotFoundError), open(f"{folder}/{name}", errors="replace") as file:
@@ -75,5 +77,5 @@ def held(store: Store) -> Iterator[set[str]]:
                 except BlockingIOError:
                     digests.update(file.read().split())
                 else:
-                    os.unlink(file.name)
+                    os.unlink(file.name)  # Nobody holds its lock, so its process has died.
         yield digests
