@@ -26,9 +26,14 @@ if TYPE_CHECKING:
     from ensue.transforms import convert, transform
 else:
 
+    def _watch_script():
+        if not __import__("ensue.graph.context", fromlist=["current"]).current.hosted:
+            __import__("ensue.graph.script_state", fromlist=["watch"]).watch()
+
     def __getattr__(name):
         for home, names in _HOMES.items():
             if name in names:
+                _watch_script()
                 found = globals()[name] = getattr(__import__(home, fromlist=[name]), name)
                 return found
         if name in ("tensor", "models"):

@@ -12,14 +12,24 @@ import os
 import sys
 from collections.abc import Mapping
 from pathlib import Path, PurePath
-from typing import Any
+from typing import Any, NamedTuple
 
 from ensue import paths, values
 from ensue.errors import Mistake, TaskFailed
-from ensue.graph import payload
+from ensue.fingerprint.code import Modules
+from ensue.graph import payload, script_state
 from ensue.graph.builtin import gather
 from ensue.graph.context import current
 from ensue.graph.handle import Handle
+
+
+class _Question(NamedTuple):
+    """What the engine's process is asked."""
+
+    targets: tuple[str, ...]
+    params: dict[str, Any]  # For the check of their names, and for display. Their values are in the payload.
+    payload: bytes
+    named: bool  # The target is a name in the build file, and not a handle.
 
 
 def run(
@@ -35,56 +45,83 @@ def run(
     `target` is a handle, several in a list, tuple or dict, or the name or pattern of tasks in the build file. `feed`
     maps handles or names to values that stand in for their results. Paths in the value are relative to the root.
     """
+    place = os.path.realpath(current.root if root is None else root)
+    if isinstance(target, PurePath):
+        target = os.fspath(target)
+    feed = feed or {}
+    _check_call(target, feed, place)
+    named = isinstance(target, str)
+    if named and target in feed:
+        return feed[target]
+    answer = _ask(place, _question(target, feed, params or {}, place), quiet)
+    if "error" in answer:
+        if not answer["failed"]:
+            raise Mistake(answer["error"])
+        raise TaskFailed(answer["error"], answer["mistake"], answer.get("shown", False))
+    found = {name: _load(place, *result) for name, result in answer["results"].items()}
+    if named and (len(found) != 1 or "*" in target or "?" in target):
+        return found
+    return next(iter(found.values()))
+
+
+def _check_call(target: Any, feed: Mapping[Any, Any], root: str) -> None:
     if current.running:
         raise Mistake("ensue.run cannot be called inside a task; return the handles instead")
     if current.hosted:
         raise Mistake(
             "ensue.run cannot be called while the build file is imported; put it under `if __name__ == '__main__':`"
         )
-    place = os.path.realpath(root if root is not None else current.root)
-    target = os.fspath(target) if isinstance(target, PurePath) else target
-    named = isinstance(target, str)
-    if named and not os.path.isfile(f"{place}/{paths.BUILD_FILE}"):
-        raise Mistake(f"there is no {paths.BUILD_FILE} in {place} to find '{target}' in; pass a handle instead")
+    if isinstance(target, str) and not os.path.isfile(f"{root}/{paths.BUILD_FILE}"):
+        raise Mistake(f"there is no {paths.BUILD_FILE} in {root} to find '{target}' in; pass a handle instead")
     if callable(target):
         raise Mistake(f"ensue.run takes a handle, not the function {target!r}; call it first, with its arguments")
-    if not all(isinstance(key, Handle | str) for key in feed or ()):
+    if not all(isinstance(key, Handle | str) for key in feed):
         raise Mistake("the keys of feed are handles or names of tasks")
-    if named and target in (feed := feed or {}):
-        return feed[target]
-    goal = None if named else target if isinstance(target, Handle) else gather(target)
-    sent = payload.send(goal, dict(feed or {})) if feed or not named else b""
-    given = {name: str(value) for name, value in (params or {}).items()}
-    answer = _ask(place, ((target,) if named else (), given, sent, named), quiet)
-    if "error" in answer:
-        if not answer["failed"]:
-            raise Mistake(answer["error"])
-        raise TaskFailed(answer["error"], answer["mistake"], answer.get("shown", False))
-    found = {name: _load(place, *result) for name, result in answer["results"].items()}
-    several = named and (len(found) != 1 or "*" in target or "?" in target)
-    return found if several else next(iter(found.values()))
 
 
-def _ask(root: str, question: tuple[Any, ...], quiet: bool) -> dict[str, Any]:
+def _question(target: Any, feed: Mapping[Any, Any], params: Mapping[str, object], root: str) -> _Question:
+    named = isinstance(target, str)
+    goal = None
+    if not named:
+        goal = target if isinstance(target, Handle) else gather(target)
+    project = Modules(root, read=lambda path: Path(path).read_bytes())
+
+    def is_project_file(path: str) -> bool:
+        return project.owns(path) or (not named and path.startswith(_script_folder() + os.sep))
+
+    sent = payload.send(goal, feed, params, script_state.watch(), is_project_file)
+    shown = {name: str(value) for name, value in params.items()}
+    return _Question((target,) if named else (), shown, sent, named)
+
+
+def _script_folder() -> str:
+    return os.path.dirname(os.path.abspath(getattr(sys.modules["__main__"], "__file__", "") or "_"))
+
+
+def _environment(root: str, named: bool) -> dict[str, str]:
+    """Return the engine's variables. The process that runs a script's functions must find the modules beside it."""
+    env = dict(os.environ)
+    if named:
+        return env
+    entries = dict.fromkeys(map(os.path.abspath, sys.path))
+    near = [entry for entry in entries if entry == _script_folder() or paths.under(entry, root)]
+    search = [entry for entry in near if entry != root and "site-packages" not in entry]
+    if search:
+        env["PYTHONPATH"] = os.pathsep.join(filter(None, [*search, env.get("PYTHONPATH")]))
+    return env
+
+
+def _ask(root: str, question: _Question, quiet: bool) -> dict[str, Any]:
     import signal
     import subprocess
 
-    # Modules beside the script must be found by the process that runs its functions.
-    beside = os.path.dirname(os.path.abspath(getattr(sys.modules["__main__"], "__file__", "") or "_"))
-    search = [
-        entry for entry in dict.fromkeys(map(os.path.abspath, sys.path)) if entry == beside or paths.under(entry, root)
-    ]
-    search = [entry for entry in search if entry != root and "site-packages" not in entry and not question[3]]
-    env = dict(os.environ)
-    if search:
-        env["PYTHONPATH"] = os.pathsep.join([*search, *filter(None, [env.get("PYTHONPATH")])])
-    relay = not quiet and sys.stderr is not sys.__stderr__  # a notebook shows only what goes through sys.stderr
+    relay = not quiet and sys.stderr is not sys.__stderr__  # A notebook shows only what goes through sys.stderr.
     reader, writer = os.pipe()
     with open(reader, "rb") as answers:
         engine = subprocess.Popen(
             [sys.executable, "-P", "-c", "from ensue.cli.called import main; main()", str(writer), str(os.getpid())],
             cwd=root,
-            env=env,
+            env=_environment(root, question.named),
             stdin=subprocess.PIPE,
             stderr=subprocess.PIPE if relay else None,
             pass_fds=[writer],
@@ -93,7 +130,7 @@ def _ask(root: str, question: tuple[Any, ...], quiet: bool) -> dict[str, Any]:
         os.close(writer)
         assert engine.stdin
         try:
-            engine.stdin.write(marshal.dumps((question, quiet)))
+            engine.stdin.write(marshal.dumps((tuple(question), quiet)))
             engine.stdin.flush()
             for line in engine.stderr or ():
                 sys.stderr.write(line.decode(errors="replace"))
@@ -104,14 +141,19 @@ def _ask(root: str, question: tuple[Any, ...], quiet: bool) -> dict[str, Any]:
         finally:
             with contextlib.suppress(OSError):
                 engine.communicate()
-    return marshal.loads(data) if data else {"error": "Ensue's process was killed", "failed": True, "mistake": False}
+    if not data:
+        return {"error": "Ensue's process was killed", "failed": True, "mistake": False}
+    return dict(marshal.loads(data))
 
 
 def _load(root: str, tag: str, item: Any) -> Any:
-    if tag in ("path", "paths"):
-        start = Path() if os.getcwd() == root else Path(root)
-        return start / item if tag == "path" else {leaf: start / path for leaf, path in item.items()}
-    sys.path.append(root)  # for the project's own classes
+    """Return a result: a path, several by name, or a stored value in a file or as bytes."""
+    start = Path() if os.getcwd() == root else Path(root)
+    if tag == "path":
+        return start / item
+    if tag == "paths":
+        return {leaf: start / path for leaf, path in item.items()}
+    sys.path.append(root)  # The value may hold the project's own classes.
     try:
         return values.load(item) if tag == "file" else values.unpack(item)
     finally:

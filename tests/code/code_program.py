@@ -6,8 +6,8 @@ import sys
 import textwrap
 import traceback
 
-import ensue.fingerprint.code.fingerprinter  # noqa: F401  Imported once, before any fork.
-from ensue.fingerprint.code import Fingerprinter, Modules
+from ensue.fingerprint.code import Modules
+from ensue.fingerprint.code.fingerprinter import Fingerprinter
 
 
 def read(path):

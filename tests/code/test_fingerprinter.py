@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from ensue.fingerprint.code import Fingerprinter, resolve
+from ensue.fingerprint.code import resolve
+from ensue.fingerprint.code.fingerprinter import Fingerprinter
 
 from .code_program import changed, code_of, in_child, split, write
 from .test_edits import PROGRAMS

@@ -284,7 +284,14 @@ class Execution:
             imported = Imported(None, report._replace(phases={**report.phases, "task": {}}))
             planner.learn(imported)
         moved += imported.moved
-        return imported.library + imported.own * planner.code(self._node.spec.action)[2]
+        # Code that an argument or a pickle brings along can see the import as the function's own can.
+        results = [
+            need.source.record.entry.value for need in self._world.graph.needed(self._node) if need.source.record
+        ]
+        refs = [*self._node.spec.refs, *(ref for value in results if value for ref in value.refs)]
+        refs += [key[2:] for key in report.phases.get("task", ()) if key[0] == "c"]
+        actions = [self._node.spec.action, *("=" + ref for ref in refs)]
+        return imported.library + imported.own * any(planner.code(action)[2] for action in actions)
 
     def _failed(self, record: Record, error: str, report: Report, moved: bool) -> None:
         node, entry = self._node, record.entry

@@ -226,7 +226,10 @@ class Planner:
         """Have a fork of the host do a small job that needs the project's code."""
         caller = environment.callers()
         job = job._replace(env=environment.base(caller), traced=self.traced, caller=caller)
-        report = self._pool.call(job, self.host(self.traced).host)
+        imported = self.host(self.traced)
+        report = self._pool.call(
+            job._replace(source=self.source()) if imported.report.reply.get("unforkable") else job, imported.host
+        )
         if "done" not in report.reply:
             raise Mistake(
                 f"cannot load the project's code: {report.reply.get('error') or report.ending or report.exit}"

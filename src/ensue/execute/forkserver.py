@@ -1,18 +1,12 @@
 """The process that imports the build file, writes the plan, and is forked for each function.
 
-It is a fresh interpreter, with a task's variables and a fixed hash seed. `job.source` tells it:
-
-    params    the parameters given
-    made      the paths that tasks make, which `glob` leaves out
-    payload   a pickle of handles or a feed, from `ensue.run`; may be empty
-    named     whether to import the build file
-    plan      where to write the plan; empty if the plan is known
+It is a fresh interpreter, with a task's variables and a fixed hash seed. A function that cannot be forked from the
+shared one gets one of its own, which imports the build file and then runs it.
 """
 
 from __future__ import annotations
 
 import _signal as signal  # type: ignore[import-not-found]
-import atexit
 import gc
 import marshal
 import os
@@ -20,85 +14,109 @@ import sys
 from typing import Any, NoReturn
 
 from ensue import paths, values
-from ensue.execute import failure, function, launcher
+from ensue.execute import failure, forks, function, launcher, shutdown
 from ensue.execute.channel import Channel
+from ensue.execute.imported import SEED_REFS, ImportedProject
 from ensue.execute.job import Job, Site
-from ensue.execute.python_hooks import PythonHooks
+from ensue.execute.messages import Reply, Source
+from ensue.execute.python_hooks import LIBRARY, PLAN, TASK, PythonHooks
 from ensue.formats import frames
 from ensue.graph import freeze, layout
 from ensue.graph.context import current
-from ensue.graph.handle import Handle
-from ensue.graph.params import Quoted
 
 
-def _declare(hooks: PythonHooks, source: dict[str, Any]) -> tuple[list[Handle], Handle | None]:
-    current.given, current.made = source["params"], set(source["made"]).__contains__
-    for name in source.get("quoted", ()):
-        current.given[name] = Quoted(current.given[name])
-    sys.path.insert(0, current.root)
-    if source["named"]:
-        hooks.modules.run_main(paths.BUILD_FILE)
-    handles, goal = list(current.handles), None
-    if source["payload"]:
-        from ensue.graph import payload
-
-        handles, goal = payload.receive(source["payload"], handles)
-    handles = freeze.lowered(handles)
-    for handle in handles:
-        handle.planned = True
-    return handles, goal
-
-
-def _write_plan(hooks: PythonHooks, handles: list[Handle], goal: Handle | None, path: str, reply: str) -> NoReturn:
-    """Fingerprinting may import modules, which no task may inherit, so this runs in a fork."""
-    answer: dict[str, Any] = {}
+def main() -> None:
+    job, site, reply_path, end = _take_job()
+    own_env = dict(os.environ)  # A wrapper such as `conda run` may have changed it.
+    sys.argv = [paths.BUILD_FILE]
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(line_buffering=True, errors="backslashreplace")  # type: ignore[union-attr]
+    os.chdir(site.root)
+    hooks, source = PythonHooks(site, job), Source(**job.source)
+    gc.disable()  # A build file makes many objects and few cycles.
     try:
-        specs, blobs = freeze.specs_of(handles)
-        actions = [spec.action for spec in specs if not spec.command] + [
-            "=" + ref for spec in specs for ref in spec.refs
-        ]
-        hooks.enter("plan")
-        hooks.during = lambda phase, action: action()  # type: ignore[method-assign]
-        codes = function.fingerprints(hooks, list(dict.fromkeys(actions))) if actions else {}
-        hooks.tell("kplan")
-        more: dict[str, Any] = {"codes": codes, "goal": goal.ident if goal is not None else ""}
-        more["params"] = {name: one.text for name, one in current.params.items()}
-        more["param_data"] = {name: one.data for name, one in current.params.items()}
-        hooks.quietly(lambda: layout.write_plan(path, specs, blobs, more))
+        project = ImportedProject(hooks, source)
     except BaseException as error:
-        answer = failure.describe(error, current.root)
-    finally:
-        function.flush()
-        frames.replace(reply, frames.frame(answer | hooks.findings()))
-        os._exit(0)
+        _reply(reply_path, failure.describe(error, site.root), hooks)
+        os._exit(2)
+    if job.kind != "host":
+        gc.enable()
+        function.run(project, job._replace(env=own_env), reply_path)
+    _finish_import(project, source.plan, reply_path)
+    gc.enable()
+    hooks.enter(LIBRARY)
+    _serve(project, Channel(end), job.traced)
 
 
-def _serve(hooks: PythonHooks, requests: Channel, traced: bool) -> NoReturn:
-    """Fork a launcher for each worker that asks."""
-    if traced:
-        from ensue.trace.syscalls import allow_tracer
+def _take_job() -> tuple[Job, Site, str, int]:
+    """Return the job, its site, the path for the reply, and the descriptor on which workers ask for launchers."""
+    job_path, end, (caller, variables, secrets) = marshal.loads(bytes.fromhex(os.environ.pop("ENSUE_HOST")))
+    with open(job_path, "rb") as file:
+        fields, place, reply_path, _ = marshal.load(file)
+    os.unlink(job_path)
+    if end:
+        os.set_inheritable(end, False)
+    job = Job._make(fields)._replace(caller=caller, variables=variables, secrets=secrets)
+    return job, Site._make(place), reply_path, end
 
-    def start(request: Any) -> int:
-        if request[3]:  # an earlier task needed these, and loading them costs more than a small task does
-            import cloudpickle  # type: ignore[import-untyped]  # noqa: F401
 
-            from ensue.values import objects, pickles, standard  # noqa: F401
+def _reply(path: str, reply: Reply, hooks: PythonHooks) -> None:
+    shutdown.flush()
+    frames.replace(path, frames.frame(reply | hooks.findings()))
+
+
+def _finish_import(project: ImportedProject, plan_path: str, reply_path: str) -> None:
+    """Write the plan if one is wanted, and say what the import observed."""
+    hooks = project.hooks
+    forkable = hooks.quietly(project.fork_safety.is_safe)
+    reply: Reply = {"unforkable": not forkable}
+    if not plan_path:
+        _reply(reply_path, reply, hooks)
+    elif not forkable:
+        _reply(reply_path, reply | _write_plan(project, plan_path), hooks)
+    else:
+        # Fingerprinting may import modules, which no task may inherit.
         pid = os.fork()
         if not pid:
-            channel.close()
-            os.setpgid(0, 0)
-            job, hooks.site = Job._make(request[0]), Site._make(request[1])
-            _reopen(shared)
-            hooks.audit(job)
-            function.run(hooks, job, request[2])
-        return pid
+            try:
+                _reply(reply_path, reply | _write_plan(project, plan_path), hooks)
+            finally:
+                os._exit(0)
+        os.waitpid(pid, 0)
+        hooks.findings()  # The fork has reported them.
 
-    shared = hooks.quietly(_open_files)
-    hooks.phase = "task"
-    values.unpack(b"".join(values.pack((0, "", None)).chunks))  # loads its modules once, for all tasks
-    atexit._clear()
-    gc.collect(1)
-    gc.freeze()
+
+def _write_plan(project: ImportedProject, path: str) -> Reply:
+    """Return what went wrong, if anything did."""
+    hooks = project.hooks
+    try:
+        specs, blobs = freeze.specs_of(project.handles)
+        actions = [spec.action for spec in specs if not spec.command]
+        if actions:
+            actions += ["=" + ref for spec in specs for ref in spec.refs] + ["=" + ref for ref in SEED_REFS]
+        hooks.enter(PLAN)
+        sections = {
+            "codes": function.fingerprints(project, list(dict.fromkeys(actions))) if actions else {},
+            "params": {name: one.text for name, one in current.params.items()},
+            "param_data": {name: one.data for name, one in current.params.items()},
+            "goal": "" if project.goal is None else project.goal.ident,
+        }
+        hooks.tell("k" + PLAN)
+        hooks.quietly(lambda: layout.write_plan(path, specs, blobs, sections))
+    except BaseException as error:
+        return failure.describe(error, current.root)
+    return {}
+
+
+def _serve(project: ImportedProject, requests: Channel, traced: bool) -> NoReturn:
+    """Fork a launcher for each worker that asks."""
+    hooks = project.hooks
+    if traced:
+        from ensue.trace.syscalls import allow_tracer
+    positions = forks.ReadPositions(project.shutdown.inherited)
+    hooks.phase = TASK
+    values.unpack(b"".join(values.pack((0, "", None)).chunks))  # This loads its modules once, for all tasks.
+    forks.prepare()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     hooks.tell("r")
     while (worker := requests.receive()) is not None:
@@ -109,65 +127,33 @@ def _serve(hooks: PythonHooks, requests: Channel, traced: bool) -> NoReturn:
             os.dup2(output, 2)
             if traced:
                 allow_tracer(worker)
-            (channel := Channel(end)).send(os.getpid())
-            launcher.serve(channel, traced, start)
+            _launch(project, Channel(end), positions, traced)
         os.close(end)
         os.close(output)
     os._exit(0)
 
 
-def _open_files() -> list[tuple[int, int]]:
-    """Return the files that the import left open for reading, with their positions."""
-    import fcntl
+def _launch(project: ImportedProject, channel: Channel, positions: forks.ReadPositions, traced: bool) -> NoReturn:
+    """Be one worker's launcher: fork a process for each of its jobs."""
+    hooks = project.hooks
 
-    numbers = [int(name) for name in os.listdir("/dev/fd") if os.path.isfile(f"/dev/fd/{name}")]
-    return [(n, os.lseek(n, 0, os.SEEK_CUR)) for n in numbers if not fcntl.fcntl(n, fcntl.F_GETFL) & os.O_ACCMODE]
+    def start(request: Any) -> int:
+        fields, place, reply_path, needs_pickles = request
+        job = Job._make(fields)
+        if needs_pickles:  # An earlier task did, and loading these costs more than a small task does.
+            import cloudpickle  # type: ignore[import-untyped]  # noqa: F401
 
+            from ensue.values import objects, pickles, standard  # noqa: F401
+        project.thread_counts.prepare(job.env, hooks.quietly)
+        pid = os.fork()
+        if not pid:
+            channel.close()
+            os.setpgid(0, 0)
+            hooks.site = Site._make(place)
+            positions.reopen()
+            hooks.audit(job)
+            function.run(project, job, reply_path)
+        return pid
 
-def _reopen(files: list[tuple[int, int]]) -> None:
-    """Forks share a file's position, so one task's read would move another's."""
-    for number, position in files:
-        own = os.open(f"/dev/fd/{number}", os.O_RDONLY)
-        os.lseek(own, position, os.SEEK_SET)
-        os.dup2(own, number, inheritable=False)
-        os.close(own)
-
-
-def main() -> None:
-    job_path, end, (caller, variables, secrets) = marshal.loads(bytes.fromhex(os.environ.pop("ENSUE_HOST")))
-    with open(job_path, "rb") as file:
-        fields, place, reply, _ = marshal.load(file)
-    os.unlink(job_path)
-    job, site = Job._make(fields)._replace(caller=caller, variables=variables, secrets=secrets), Site._make(place)
-    own = dict(os.environ)  # a wrapper such as `conda run` may have changed it
-    sys.argv = [paths.BUILD_FILE]
-    for stream in (sys.stdout, sys.stderr):
-        stream.reconfigure(line_buffering=True, errors="backslashreplace")  # type: ignore[union-attr]
-    if end:
-        os.set_inheritable(end, False)
-    os.chdir(site.root)
-    hooks = PythonHooks(site, job)
-    gc.disable()  # a build file makes many objects and few cycles
-    try:
-        handles, goal = _declare(hooks, job.source)
-        os.chdir(site.root)
-        hooks.imported()
-    except BaseException as error:
-        answer = failure.describe(error, site.root)
-        function.flush()
-        frames.replace(reply, frames.frame(answer | hooks.findings()))
-        os._exit(2)
-    function.flush()
-    if job.kind != "host":
-        gc.enable()
-        function.run(hooks, job._replace(env=own), reply)
-    if not job.source["plan"]:
-        frames.replace(reply, frames.frame(hooks.findings()))
-    elif pid := os.fork():
-        os.waitpid(pid, 0)
-        hooks.findings()
-    else:
-        _write_plan(hooks, handles, goal, job.source["plan"], reply)
-    gc.enable()
-    hooks.enter("library")
-    _serve(hooks, Channel(end), job.traced)
+    channel.send(os.getpid())
+    launcher.serve(channel, traced, start)

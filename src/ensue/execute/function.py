@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import _signal as signal  # type: ignore[import-not-found]
-import atexit
-import contextlib
 import marshal
 import os
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
 from ensue import paths, values
 from ensue.errors import EnsueError, Unstorable
-from ensue.execute import failure
+from ensue.execute import failure, shutdown
+from ensue.execute.imported import SEED_REFS, ImportedProject
 from ensue.execute.job import Job, received, text_of
-from ensue.execute.python_hooks import PythonHooks
+from ensue.execute.messages import Reply
+from ensue.execute.python_hooks import CODE, PythonHooks
+from ensue.fingerprint.code import resolve
 from ensue.fingerprint.digest import blake3, of_bytes
 from ensue.formats import frames
 from ensue.graph import freeze
@@ -26,8 +28,61 @@ from ensue.graph.function import Changes, Task, task_named
 from ensue.graph.handle import Handle, HiddenHandle
 from ensue.records import SMALL_VALUE, Value
 
+_WORTH_THREADS = 1 << 24  # Bytes to hash.
+
+
+def run(project: ImportedProject, job: Job, reply_path: str) -> NoReturn:
+    """Do a job, write its reply, and end the process."""
+    status = 1
+    try:
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        project.enter_task(job)
+        reply, status = _attempt(project, job, reply_path)
+        shutdown.run_exit_handlers()
+        reply["pickles"] = "ensue.values.pickles" in sys.modules
+        data = frames.frame(reply | project.hooks.findings())
+        descriptor = frames.create(reply_path)
+        frames.write_all(descriptor, data)
+        os.close(descriptor)
+    except OSError as error:
+        status = 1
+        print(f"cannot save the result: {error}", file=sys.stderr)
+    finally:
+        project.shutdown.exit(status)
+
+
+def _attempt(project: ImportedProject, job: Job, reply_path: str) -> tuple[Reply, int]:
+    """Return the reply and the exit status."""
+    pid = os.getpid()
+    try:
+        if job.kind == "code":
+            reply: Reply = {"codes": fingerprints(project, job.action)}
+        elif job.kind == "show":
+            reply = {"shown": text_of(job)}
+        else:
+            reply = _call(project, job, reply_path)
+        reply["done"], status = True, 0
+    except SystemExit as leaving:
+        status = _status_of(leaving)
+        if os.getpid() == pid:  # Only a process that the function has forked may end like this and succeed.
+            status = status or 1
+        reply = {"error": f"it called sys.exit({leaving.code!r}) and so returned nothing", "mistake": False}
+    except BaseException as error:
+        reply, status = failure.describe(error, current.root), 1
+    if os.getpid() != pid:
+        project.shutdown.exit(status)
+    return reply, status
+
+
+def _status_of(leaving: SystemExit) -> int:
+    if leaving.code is None or isinstance(leaving.code, int):
+        return leaving.code or 0
+    print(leaving.code, file=sys.stderr)
+    return 1
+
 
 def task_of(action: str | bytes) -> Task[..., Any]:
+    """Return the task function with this token, or in this pickle."""
     if isinstance(action, str):
         return task_named(action)
     import pickle
@@ -35,57 +90,82 @@ def task_of(action: str | bytes) -> Task[..., Any]:
     return pickle.loads(action)  # type: ignore[no-any-return]
 
 
-def fingerprints(hooks: PythonHooks, wanted: list[str | bytes]) -> dict[str | bytes, tuple[Any, ...]]:
-    """Fingerprint task functions, and project code named as "=module:name"."""
-    from ensue.fingerprint.code import Fingerprinter, resolve
+def fingerprints(project: ImportedProject, wanted: list[str | bytes]) -> dict[str | bytes, tuple[Any, ...]]:
+    """Fingerprint task functions, and project code named as "=module:name".
 
-    printer = Fingerprinter(hooks.modules)
+    Each gets its parts, the digests of the modules that those cover, and whether reads at import count for it.
+    """
+    from ensue.fingerprint.code.fingerprinter import Fingerprinter
+
+    modules = project.hooks.modules
+    fingerprinter = Fingerprinter(modules, project.unseeded)
+    settings = project.library_settings()
     found: dict[str | bytes, tuple[Any, ...]] = {}
     for action in wanted:
-        try:
-            named = isinstance(action, str) and action.startswith("=")
-            target = resolve(str(action)[1:]) if named else task_of(action).__wrapped__
-        except Exception:
-            found[action] = ({"the code": "missing"}, {}, False)  # its task says why, if it ever runs
+        ref = action[1:] if isinstance(action, str) and action.startswith("=") else None
+        if ref in SEED_REFS:
+            found[action] = ({ref: project.seed_digest(SEED_REFS[ref])}, {}, False)
             continue
-        code = printer.of(target)
-        covered = {path.removeprefix(current.root + "/"): of_bytes(hooks.modules.source(path)) for path in code.covered}
-        params = {f"parameter {name}": one.digest for name, one in current.params.items() if code.sees_params}
-        found[action] = ({**code.parts, **params}, covered, code.sees_import)
+        try:
+            target = task_of(action).__wrapped__ if ref is None else resolve(ref)
+        except Exception:
+            found[action] = ({"the code": "missing"}, {}, False)  # Its task says why, if it ever runs.
+            continue
+        code = fingerprinter.of(target)
+        parts = code.parts | settings
+        if code.sees_params:
+            parts |= {f"parameter {name}": one.digest for name, one in current.params.items()}
+        covered = {path.removeprefix(current.root + "/"): of_bytes(modules.source(path)) for path in code.covered}
+        found[action] = (parts, covered, code.sees_import)
     return found
 
 
-def _call(hooks: PythonHooks, job: Job, reply: str) -> dict[str, Any]:
-    def on_event(event: str, args: tuple[Any, ...]) -> None:
-        if event == "pickle.find_class":
-            unpickled.add(f"{args[0]}:{args[1]}")
-
-    unpickled: set[str] = set()
+def _call(project: ImportedProject, job: Job, reply_path: str) -> Reply:
+    hooks = project.hooks
     task = task_of(job.action)
-    sys.addaudithook(on_event)
+    unpickled = hooks.note_unpickled()
+    hooks.watch_lookups()
+    project.watch_generators()
     arguments = {name: build(node, lambda leaf: received(job, leaf)) for name, node in job.tree.items()}
     arguments |= {name: Changes(*lists) for name, lists in job.changes.items()}
     known = len(current.handles)
-    os.chdir(job.cwd)
-    result = task.invoke(arguments)
-    os.chdir(current.root)
-    if job.cwd != ".":
-        result = _from_root(result, job.cwd)
+    result = _invoke(task, arguments, job)
+    project.note_draws()
     for ref in hooks.project_refs(tuple(unpickled)):
-        hooks.note("c=" + ref, None)
+        hooks.note(CODE + ref, None)
     if result is None and job.outputs:
         return {}
+    value_path = reply_path + ".value"
+    return {"value": tuple(_stored(result, known, hooks, value_path)), "file": value_path}
+
+
+def _invoke(task: Task[..., Any], arguments: dict[str, Any], job: Job) -> Any:
+    pid = os.getpid()
+    os.chdir(job.cwd)
+    try:
+        result = task.invoke(arguments)
+    except SystemExit as leaving:
+        # A program's `main` often ends so. That is a success where no result is expected.
+        if leaving.code not in (None, 0) or not (job.outputs or task.traits.get("void")):
+            raise
+        result = None
+    if os.getpid() != pid:  # The function has forked, and its copy has returned too.
+        sys.exit(0)
+    os.chdir(current.root)
+    return result if job.cwd == "." else _from_root(result, job.cwd)
+
+
+def _stored(result: Any, known: int, hooks: PythonHooks, path: str) -> Value:
+    """Describe a result, and write it to `path` unless it is small. `known` handles were there before the call."""
     try:
         packed = values.pack(result)
     except HiddenHandle:
         data = _extension(result, known)
-        value, chunks = Value(of_bytes(data), "", 0, None, False, grows=True), [data]
+        return _keep(Value(of_bytes(data), "", 0, None, False, grows=True), [data], path)
     except Unstorable as error:
         raise EnsueError(f"its result cannot be stored: {error}. Return plain data, or write a file") from None
-    else:
-        value = Value(packed.digest, "", 0, None, packed.plain, packed.paths, hooks.project_refs(packed.refs))
-        chunks = list(packed.chunks)  # type: ignore[arg-type]
-    return {"value": tuple(_keep(value, chunks, reply + ".value")), "file": reply + ".value"}
+    value = Value(packed.digest, "", 0, None, packed.plain, packed.paths, hooks.project_refs(packed.refs))
+    return _keep(value, packed.chunks, path)
 
 
 def _from_root(value: Any, cwd: str, depth: int = 0) -> Any:
@@ -108,55 +188,14 @@ def _extension(result: Any, known: int) -> bytes:
     return marshal.dumps((goal.ident, [tuple(spec) for spec in specs], longer, blobs), 2)
 
 
-def _keep(value: Value, chunks: list[bytes], path: str) -> Value:
+def _keep(value: Value, chunks: Sequence[bytes | memoryview], path: str) -> Value:
     size = sum(memoryview(chunk).nbytes for chunk in chunks)
     if size <= SMALL_VALUE:
-        return value._replace(blob=of_bytes(data := b"".join(chunks)), size=size, data=data)
-    hasher = blake3(max_threads=blake3.AUTO if size > 1 << 24 else 1)
+        data = b"".join(chunks)
+        return value._replace(blob=of_bytes(data), size=size, data=data)
+    hasher = blake3(max_threads=blake3.AUTO if size > _WORTH_THREADS else 1)
     with open(path, "wb") as file:
         for chunk in chunks:
             hasher.update(chunk)
             file.write(chunk)
     return value._replace(blob=hasher.hexdigest(), size=size)
-
-
-def run(hooks: PythonHooks, job: Job, reply_path: str) -> NoReturn:
-    status, pid = 1, os.getpid()
-    try:
-        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        hooks.enter_task(job)
-        if tempfile := sys.modules.get("tempfile"):
-            tempfile.tempdir = None  # type: ignore[attr-defined]
-        try:
-            if job.kind == "code":
-                reply: dict[str, Any] = {"codes": fingerprints(hooks, job.action)}
-            elif job.kind == "show":
-                reply = {"shown": text_of(job)}
-            else:
-                reply = _call(hooks, job, reply_path)
-            status, reply["done"] = 0, True
-        except SystemExit as leaving:
-            if os.getpid() != pid:
-                os._exit(leaving.code if isinstance(leaving.code, int) else 0)
-            reply = {"error": f"it called sys.exit({leaving.code!r}) and so returned nothing", "mistake": False}
-        except BaseException as error:
-            reply = failure.describe(error, current.root)
-        # As at the end of a script: wait for threads, then run exit handlers.
-        if threading := sys.modules.get("threading"):
-            threading._shutdown()
-        atexit._run_exitfuncs()
-        reply["pickles"] = "ensue.values.pickles" in sys.modules
-        data = frames.frame(reply | hooks.findings())
-        frames.write_all(frames.create(reply_path), data)
-    except OSError as error:
-        status = 1
-        print(f"cannot save the result: {error}", file=sys.stderr)
-    finally:
-        flush()
-        os._exit(status)
-
-
-def flush() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        with contextlib.suppress(Exception):
-            stream.flush()

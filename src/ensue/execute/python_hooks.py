@@ -1,66 +1,83 @@
-"""Observes from inside the interpreter what no tracer can tell apart: whose import a read belongs to, and variables.
+"""Observes from inside the interpreter what no tracer can tell: whose import a read belongs to, variables, and code.
 
-While the build file is imported, each observation falls in a phase:
+Each observation falls in a phase. While the build file is imported, that is one of the first three:
 
     library   made while a library loads: counts for the plan and for every function
     plan      the project's source: counts for the plan; functions count code by their fingerprints
     import    made by the project's code: counts for the plan, and for functions that may see its effect
+    task      made by a task, and counts for it
 """
 
 from __future__ import annotations
 
+import builtins
+import contextlib
 import functools
 import inspect
 import linecache
 import os
 import sys
-from collections.abc import Callable
-from typing import Any, cast
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar, cast
 
+from ensue import paths
 from ensue.execute.environ import EnvironWatcher
 from ensue.execute.job import Job, Site
+from ensue.execute.messages import Reply
+from ensue.fingerprint.certificate import variable_state
 from ensue.fingerprint.code import Modules
 from ensue.fingerprint.digest import of_bytes
+from ensue.formats import frames
 from ensue.graph.context import current
 
-# Generators whose state a fork would either copy to every task or, for `random`, throw away.
-_RANDOM = {"random": ("getstate", "setstate"), "numpy.random": ("get_state", "set_state")}
+T = TypeVar("T")
+
+LIBRARY, PLAN, IMPORT, TASK = "library", "plan", "import", "task"
+CODE = "c="  # With "module:qualname" after it, the key of an observation of project code.
+_VARIABLE = "v"
+_PICKLERS = ("pickle", "cloudpickle", "dill")  # What these look up is seen name by name: see `note_unpickled`.
 
 
 class PythonHooks:
-    def __init__(self, site: Site, job: Job) -> None:
+    """The hooks of one interpreter. They stay for as long as it lives."""
+
+    def __init__(self, site: Site, job: Job, phase: str = IMPORT) -> None:
         self.site = site
-        self.phase = "library"
+        self.temporary = os.environ.get("TMPDIR", "/tmp")
+        self.phase = TASK if phase == TASK else LIBRARY
         self.observed: dict[str, dict[str, Any]] = {}
-        self.covered: dict[str, str] = {}
-        self.modules = Modules(site.root, self._read_source)
+        self.covered: dict[str, str] = {}  # The digests of the source files that the task's fingerprint accounts for.
+        self.on_load: list[Callable[[str], None]] = []  # Each is told the name of every module that is loaded.
+        # The processes that a task starts append their observations to this file.
+        self.children_notes = ""
+        self._task_pid = 0
+        self.modules = Modules(site.root, self._read_source, self.quietly)
         self.environ = EnvironWatcher(job.caller, self.note, self.modules.owns)
         self._hook = cast(Any, sys.modules["_ensue_hook"])
-        self._seeds = {name: self._random_state(name) for name in _RANDOM if name in sys.modules}
-        self._seeded: dict[str, Any] = {}
         self._auditor: Any = None
         if not job.traced:
             from ensue.trace.audit import Auditor
 
             self._auditor = Auditor()
             self._hook.tell = self._auditor.tell
-            self._temporary = os.environ["TMPDIR"]
             self.audit(job)
         current.hosted, current.root = True, site.root
-        current.quietly, current.project_refs = self.quietly, self.project_refs
+        current.quietly, current.project_refs = self._quietly_if_noted, self.project_refs
         self.modules.install()
         self._watch_imports()
         self._excuse_tracebacks()
-        self.enter("import")
+        self.enter(phase)
 
     def audit(self, job: Job) -> None:
+        """Where nothing is traced, start recording a job through Python's audit hooks."""
         if self._auditor:
             from ensue.execute.guard import Observer
 
             self._auditor.recorder = None
-            self._auditor.recorder, self._guard = Observer(self.site, self._temporary).start(job, [])
+            self._auditor.recorder, self._guard = Observer(self.site, self.temporary).start(job, [])
 
     def tell(self, text: str) -> None:
+        """Send a message to the recorder: see `Recorder.mark`."""
         self._hook.tell(text)
 
     def enter(self, phase: str) -> None:
@@ -69,20 +86,38 @@ class PythonHooks:
             self.tell("b" + phase)
 
     def note(self, key: str, state: str | None) -> None:
-        self.observed.setdefault(self.phase, {}).setdefault(key, state)
+        seen = self.observed.setdefault(self.phase, {})
+        if key in seen:
+            return
+        seen[key] = state
+        if self._is_child():
+            with contextlib.suppress(OSError):  # The task has ended, and its folder is gone.
+                descriptor = os.open(self.children_notes, frames.APPEND, 0o600)
+                os.write(descriptor, frames.frame((key, state)))
+                os.close(descriptor)
 
-    def quietly(self, action: Callable[[], Any]) -> Any:
+    def _is_child(self) -> bool:
+        return bool(self.children_notes) and os.getpid() != self._task_pid
+
+    def quietly(self, action: Callable[[], T]) -> T:
+        """Do something whose files do not count."""
         self.tell("q")
         try:
             return action()
         finally:
             self.tell("u")
 
-    def during(self, phase: str, action: Callable[[], Any]) -> Any:
+    def _quietly_if_noted(self, action: Callable[[], T]) -> T:
+        """`glob` and its like keep their own notes, which a task's child process cannot hand back."""
+        return action() if current.running and self._is_child() else self.quietly(action)
+
+    @contextlib.contextmanager
+    def _during(self, phase: str) -> Iterator[None]:
         before = self.phase
-        self.enter(phase if before != "task" else before)
+        if before in (LIBRARY, IMPORT):
+            self.enter(phase)
         try:
-            return action()
+            yield
         finally:
             self.enter(before)
 
@@ -91,47 +126,87 @@ class PythonHooks:
             with open(path, "rb") as file:
                 return file.read()
 
-        source: bytes
-        if path not in self.covered or of_bytes(source := self.quietly(read)) != self.covered[path]:
-            source = self.during("plan", read)
-        return source
+        if path in self.covered:
+            source = self.quietly(read)
+            if of_bytes(source) == self.covered[path]:
+                return source
+        with self._during(PLAN):
+            return read()
 
-    def _is_project(self, spec: Any) -> bool:
+    def is_project_module(self, spec: Any) -> bool:
+        if spec is None:
+            return False
         places = [spec.origin] if spec.origin else [f"{one}/_.py" for one in spec.submodule_search_locations or ()]
         return any(self.modules.owns(place) for place in places if place.startswith("/"))
 
     def project_refs(self, refs: tuple[str, ...]) -> tuple[str, ...]:
-        specs = ((ref, getattr(sys.modules.get(ref.partition(":")[0]), "__spec__", None)) for ref in refs)
-        return tuple(ref for ref, spec in specs if spec and self._is_project(spec))
+        """Of some names like "module:qualname", return those of the project's code or of the script's."""
+        return tuple(ref for ref in refs if self._is_project_name(ref.partition(":")[0]))
+
+    def _is_project_name(self, module: str) -> bool:
+        return module == "__main__" or self.is_project_module(getattr(sys.modules.get(module), "__spec__", None))
 
     def _watch_imports(self) -> None:
         bootstrap: Any = sys.modules["_frozen_importlib"]
-        find, load, owns = bootstrap._find_spec, bootstrap._load_unlocked, self.modules.owns
-        busy: list[str] = []
-
-        def owns_quietly(path: str) -> bool:
-            if busy or path in self.modules._owned:  # finding editable installs imports modules, and lists folders
-                return self.modules._owned.get(path, False)
-            busy.append(path)
-            try:
-                return bool(self.quietly(lambda: owns(path)))
-            finally:
-                busy.pop()
+        find, load = bootstrap._find_spec, bootstrap._load_unlocked
 
         def find_spec(*args: Any) -> Any:
             spec = find(*args)
-            if self.phase != "task":
-                self.tell("kplan" if spec and self._is_project(spec) else "klibrary")
+            if self.phase != TASK:
+                self.tell("k" + (PLAN if self.is_project_module(spec) else LIBRARY))
             return spec
 
         def load_module(spec: Any) -> Any:
-            module = self.during("import" if self._is_project(spec) else "library", lambda: load(spec))
-            if spec.name in _RANDOM:
-                self._seeds[spec.name] = self._random_state(spec.name)
+            with self._during(IMPORT if self.is_project_module(spec) else LIBRARY):
+                module = load(spec)
+            for listener in self.on_load:
+                listener(spec.name)
             return module
 
-        self.modules.owns = owns_quietly  # type: ignore[method-assign,assignment]
         bootstrap._find_spec, bootstrap._load_unlocked = find_spec, load_module
+
+    def watch_lookups(self) -> None:
+        """Note the project's modules that a library imports by name, as for a class that a data file names.
+
+        No fingerprint can foresee those. One that is not loaded yet needs no note, since its file will be read.
+        """
+        bootstrap: Any = sys.modules["_frozen_importlib"]
+        import_statement, import_by_name = builtins.__import__, bootstrap._gcd_import
+
+        def note_module(name: str) -> None:
+            if name != "__main__" and name in sys.modules and self._is_project_name(name):
+                self.note(f"{CODE}{name}:", None)
+
+        def gcd_import(name: str, package: Any = None, level: int = 0) -> Any:
+            if not level:
+                note_module(name)
+            return import_by_name(name, package, level)
+
+        def noting(name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0) -> Any:
+            # C code, such as pickle's, passes an empty list.
+            if not level and fromlist != [] and name in sys.modules and self._is_project_name(name):
+                caller = sys._getframe(1)
+                if self._is_library_code(caller.f_code.co_filename, str(caller.f_globals.get("__name__"))):
+                    note_module(name)
+            return import_statement(name, globals, locals, fromlist, level)
+
+        builtins.__import__, bootstrap._gcd_import = noting, gcd_import
+
+    def _is_library_code(self, path: str, module: str) -> bool:
+        if module == "__main__" or any(part in _PICKLERS for part in module.split(".")):
+            return False
+        return not self.modules.owns(path) and not path.startswith(paths.PACKAGE + "/")
+
+    def note_unpickled(self) -> set[str]:
+        """Return a set that collects the names that pickle looks up from now on, as "module:qualname"."""
+        names: set[str] = set()
+
+        def on_event(event: str, args: tuple[Any, ...]) -> None:
+            if event == "pickle.find_class":
+                names.add(f"{args[0]}:{args[1]}")
+
+        sys.addaudithook(on_event)
+        return names
 
     def _excuse_tracebacks(self) -> None:
         """A warning or a look at the stack reads the project's source, which must not make its comments count."""
@@ -145,11 +220,14 @@ class PythonHooks:
 
             return call
 
-        @functools.wraps(source_lines := inspect.getsourcelines)
+        source_lines = inspect.getsourcelines
+
+        @functools.wraps(source_lines)
         def counted(target: Any) -> Any:
             found = source_lines(target)
-            if self.phase == "task" and (path := inspect.getsourcefile(inspect.unwrap(target))) in self.modules.sources:
-                open(str(path), "rb").close()  # the task asked for the text itself
+            path = inspect.getsourcefile(inspect.unwrap(target))
+            if self.phase == TASK and path in self.modules.sources:
+                open(str(path), "rb").close()  # The task asked for the text itself.
             return found
 
         for name in ("updatecache", "checkcache"):
@@ -158,41 +236,31 @@ class PythonHooks:
             setattr(inspect, name, muted(getattr(inspect, name), lambda _: True))
         inspect.getsourcelines = counted  # type: ignore[assignment]
 
-    @staticmethod
-    def _random_state(name: str) -> str:
-        state = getattr(sys.modules[name], _RANDOM[name][0])()
-        return repr([list(part) if hasattr(part, "__len__") else part for part in state])
-
-    def imported(self) -> None:
-        self.tell("klibrary")
-        if "jax" in sys.modules:  # its warning is for forks that go on to use it: see `findings`
-            sys.modules["warnings"].filterwarnings("ignore", r"os\.fork\(\) was called", module=r"ensue\.execute")
-        self._seeded = {
-            name: getattr(sys.modules[name], _RANDOM[name][0])()
-            for name, first in self._seeds.items()
-            if self._random_state(name) != first
-        }
-
     def enter_task(self, job: Job) -> None:
-        self.enter("task")
+        self.enter(TASK)
         self.covered = {os.path.join(self.site.root, path): digest for path, digest in job.covered.items()}
         self.environ.enter_task(job.env, job.caller, job.secrets)
         current.running, current.cache_dir, current.secrets = True, self.site.cache_dir, job.secrets
-        for name in self._seeds:  # a seed set at import holds in every task; without one, each draws its own numbers
-            if name in self._seeded:
-                getattr(sys.modules[name], _RANDOM[name][1])(self._seeded[name])
-            elif name != "random":
-                sys.modules[name].seed()
+        self.children_notes, self._task_pid = f"{job.env.get('TMPDIR', self.temporary)}/ensue-notes", os.getpid()
 
-    def findings(self) -> dict[str, Any]:
+    def _take_children_notes(self) -> None:
+        for key, state in frames.read(self.children_notes):
+            if not key.startswith(_VARIABLE) or self._is_callers_variable(key.removeprefix(_VARIABLE), state):
+                self.note(key, state)
+
+    def _is_callers_variable(self, name: str, state: str | None) -> bool:
+        """A child process cannot tell the caller's variables from those that the task or its pool has set."""
+        return name not in self.environ.exempt and state == variable_state(self.environ.caller.get(name))
+
+    def findings(self) -> Reply:
         """Return the part of a reply that says what was observed."""
+        if self.children_notes:
+            self._take_children_notes()
         for key, state in current.observed.items():
-            self.observed.setdefault("task" if current.running else "plan", {})[key] = state
+            self.observed.setdefault(TASK if current.running else PLAN, {})[key] = state
         current.observed = {}
-        found: dict[str, Any] = {"observed": self.observed}
+        found: Reply = {"observed": self.observed}
         self.observed = {}
-        # XLA's thread pools do not survive a fork: whoever uses them next waits for ever.
-        found["unforkable"] = bool(getattr(sys.modules.get("jax._src.xla_bridge"), "_backends", None))
         if self._auditor:
             recorder, self._auditor.recorder = self._auditor.recorder, None
             os.chdir(self.site.root)

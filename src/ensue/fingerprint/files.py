@@ -47,12 +47,21 @@ def entries_of(folder: str) -> tuple[str, ...] | None:
         return None
 
 
+def _package_of(metadata_folder: str) -> str:
+    """`Ruamel.Yaml-0.18.dist-info/` gives `ruamel_yaml`."""
+    name = metadata_folder.rpartition(".")[0].partition("-")[0].lower()
+    return "_".join(filter(None, name.replace(".", "_").split("_")))
+
+
 def module_entries(entries: tuple[str, ...] | None, name: str) -> tuple[str, ...]:
     """Return those entries of a folder that could change the import of `name`, or that end like `*name`."""
     from bisect import bisect_left
 
     if not entries:
         return ()
+    if name.startswith("*-info:"):  # The metadata of one installed package, whose name follows in its normal form.
+        found = (entry for entry in module_entries(entries, "*-info") if entry[:1].lower() == name[7:8])
+        return tuple(entry for entry in found if _package_of(entry) == name.removeprefix("*-info:"))
     if name.startswith("*"):
         return tuple(entry for entry in entries if entry.rstrip("/").endswith(name[1:]))
     near = entries[bisect_left(entries, name) : bisect_left(entries, name + "0")]

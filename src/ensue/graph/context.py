@@ -30,6 +30,7 @@ class Context:
         self.lowerings: list[Lowering] = []
         self.transforms: dict[tuple[str, str, str], Any] = {}
         self.sources: dict[tuple[str, int], tuple[str, str]] = {}  # of code from `ensue.run`: see graph.payload
+        self.script: Any = None  # in a script or notebook, its `graph.script_state.ScriptState`
         self.given: dict[str, Any] = {}  # parameters, from the command line and the settings
         self.params: dict[str, Any] = {}  # those that were asked for, each as a `graph.params.Parameter`
         self.made: Callable[[str], bool] = lambda path: False

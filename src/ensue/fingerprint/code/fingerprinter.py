@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from types import FunctionType
 
 from ensue.fingerprint.code.effects import Effects
@@ -15,8 +16,9 @@ __all__ = ["Code", "Fingerprinter"]
 class Fingerprinter:
     """Make one when the build file has run. It imports nothing, and takes objects not to change while it lives."""
 
-    def __init__(self, modules: Modules) -> None:
-        self._scopes = Scopes(modules)
+    def __init__(self, modules: Modules, unseeded: Sequence[object] = ()) -> None:
+        """`unseeded` are the random generators that each task seeds afresh, so that their states do not count."""
+        self._scopes = Scopes(modules, unseeded)
         self._effects = Effects(self._scopes)
         self._common: list[Node] | None = None
         self._known: dict[Node, Code] = {}

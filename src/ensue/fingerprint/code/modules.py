@@ -22,7 +22,15 @@ _COMPILED = (".pyc", ".so", ".pyd", ".dylib")
 
 
 class Modules:
-    def __init__(self, root: str, read: Callable[[str], bytes]) -> None:
+    """The project's source files. `read` gives a file's bytes, and `quietly` runs what must not be observed."""
+
+    def __init__(
+        self,
+        root: str,
+        read: Callable[[str], bytes],
+        quietly: Callable[[Callable[[], list[str]]], list[str]] = lambda action: action(),
+    ) -> None:
+        self._quietly = quietly
         self.root = os.path.abspath(root)
         self.read = read
         # The bytes that ran, by path. A fingerprint describes these, whatever was saved since.
@@ -54,6 +62,8 @@ class Modules:
 
     def run_main(self, path: str) -> ModuleType:
         path = os.path.abspath(path)
+        if MAIN in sys.modules:
+            return sys.modules[MAIN]
         module = sys.modules[MAIN] = ModuleType(MAIN)
         module.__file__ = path
         module.__package__ = ""
@@ -84,8 +94,14 @@ class Modules:
         if not _INSTALLED.isdisjoint(path.split(os.sep)):
             return False
         if self._editable is None:
-            self._editable = _editable_folders()
+            self._editable = []  # Finding them imports modules, and each import asks who owns it.
+            self._editable = self._quietly(_editable_folders)
         return any(_is_source_under(folder, path) for folder in self._editable)
+
+
+def is_installed(path: str) -> bool:
+    """Whether a file belongs to Python, to Ensue or to an installed package, and so is not one that people edit."""
+    return path.startswith((_ENSUE, _STDLIB)) or not _INSTALLED.isdisjoint(path.split(os.sep))
 
 
 def _is_source_under(folder: str, path: str) -> bool:
@@ -97,7 +113,7 @@ def _is_source_under(folder: str, path: str) -> bool:
 
 def _may_be_stale(path: str) -> bool:
     """Whether a library that people edit, as on `PYTHONPATH`, has bytecode that is not newer than its source."""
-    if path.startswith((_ENSUE, _STDLIB)) or not _INSTALLED.isdisjoint(path.split(os.sep)):
+    if is_installed(path):
         return False
     from importlib.util import cache_from_source
 

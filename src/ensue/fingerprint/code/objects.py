@@ -95,6 +95,8 @@ class Walk:
         if id(value) in self._tokens:
             return self._tokens[id(value)][0]
         cls = type(value)
+        if id(value) in self.scopes.unseeded:
+            return f"unseeded {cls.__name__} {type(getattr(value, '_bit_generator', None)).__name__}"
         if issubclass(cls, types.ModuleType):
             if self.scopes.is_project_module(value):
                 return self._edge(value)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import sys
+from collections.abc import Sequence
 from functools import cached_property
 from importlib.machinery import ModuleSpec, PathFinder
 from types import FunctionType, ModuleType
@@ -68,8 +69,11 @@ class Origin(NamedTuple):
 
 
 class Scopes:
-    def __init__(self, modules: Modules) -> None:
+    """Finds the project's modules, and tells its objects from those of libraries."""
+
+    def __init__(self, modules: Modules, unseeded: Sequence[object]) -> None:
         self.modules = modules
+        self.unseeded = set(map(id, unseeded))
         self._live: dict[int, Scope] = {}
         self.unfound: set[str] = set()  # Names that `named` looked for and that nothing provides.
         self._late: dict[str, Scope | None] = {}

@@ -1,0 +1,124 @@
+"""Imports the build file, and holds what each task that runs in that interpreter, or in a fork of it, starts from."""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+from typing import TYPE_CHECKING, Any
+
+from ensue import paths, values
+from ensue.execute import child_processes
+from ensue.execute.forks import ForkSafety
+from ensue.execute.job import Job
+from ensue.execute.messages import Source
+from ensue.execute.python_hooks import CODE, LIBRARY, PythonHooks
+from ensue.execute.shutdown import Shutdown
+from ensue.execute.thread_counts import ThreadCounts
+from ensue.fingerprint.digest import of_data
+from ensue.graph import freeze, generators
+from ensue.graph.context import current
+from ensue.graph.generators import Generators
+from ensue.graph.handle import Handle
+
+if TYPE_CHECKING:
+    from ensue.graph.payload import Receiver
+
+# The state of a global random generator counts like project code of this name, for the tasks that draw from it.
+SEED_REFS = {f"{module}:<seed>": module for module in generators.GLOBALS}
+
+
+class ImportedProject:
+    """An interpreter that has imported the build file. Making one does that, and raises what the import raises."""
+
+    def __init__(self, hooks: PythonHooks, source: Source) -> None:
+        self.hooks = hooks
+        self.fork_safety = ForkSafety(hooks.modules.owns)
+        self.thread_counts = ThreadCounts()
+        self._generators = Generators()
+        hooks.on_load += [self._generators.module_loaded, self.thread_counts.module_loaded]
+        self._generators.start_collecting()
+        self._receiver = child_processes.take_parameters(source)
+        self.handles, self.goal = self._declare(source)
+        os.chdir(current.root)
+        hooks.tell("k" + LIBRARY)
+        self.unseeded = self._generators.stop_collecting()
+        self._seeds = self._generators.seeded_states()
+        self.thread_counts.imported()
+        _forget_jax_traces()
+        self._inheritance = hooks.quietly(lambda: child_processes.save(hooks, source, self.handles))
+        self.shutdown = hooks.quietly(lambda: Shutdown(hooks.modules.owns))
+
+    def _declare(self, source: Source) -> tuple[list[Handle], Handle | None]:
+        receiver: Receiver | None = self._receiver
+        sys.path.insert(0, current.root)
+        if receiver:
+            receiver.before_build_file()
+        handles, goal = [], None
+        if source.named:
+            self.hooks.modules.run_main(paths.BUILD_FILE)
+            handles = list(current.handles)
+        if receiver:
+            from ensue.graph.payload import graph_of
+
+            sent, goal, feed = receiver.after_build_file()
+            receiver.set_seeds()
+            handles = graph_of(handles, sent, feed)
+        handles = freeze.lowered(handles)
+        for handle in handles:
+            handle.planned = True
+        return handles, goal
+
+    def seed_digest(self, module: str) -> str:
+        return of_data(self._seeds.get(module))
+
+    def library_settings(self) -> dict[str, str]:
+        """Return digests of what a script has set in modules that count by their files, where no fingerprint looks."""
+        settings = self._receiver.settings.items() if self._receiver else ()
+        outside = [(place, one) for place, one in settings if not self.hooks.project_refs((place.module,))]
+        return {f"global {place}": values.digest_of(setting.value) for place, setting in outside}
+
+    def enter_task(self, job: Job) -> None:
+        """Turn this process, which is a fork unless it imported for this job alone, into the job's."""
+        self.hooks.enter_task(job)
+        child_processes.announce(self._inheritance, self.hooks.children_notes)
+        self.thread_counts.apply()
+        self._generators.enter_task(self._seeds, self.unseeded)
+        if "tempfile" in sys.modules:
+            sys.modules["tempfile"].tempdir = None  # type: ignore[attr-defined]
+
+    def watch_generators(self) -> None:
+        """Note the ways of using a seed that leave the generator's state as it was."""
+        for module in self._seeds:
+            self._note_calls(module, generators.GLOBALS[module][0])
+        if generators.TORCH in self._seeds:
+            self._note_calls(generators.TORCH, "initial_seed")
+        # `random` is seeded anew in a fork, and the others are not.
+        os.register_at_fork(before=lambda: self._note_seeds([generators.NUMPY, generators.TORCH]))
+
+    def _note_calls(self, module: str, name: str) -> None:
+        function = getattr(sys.modules[module], name)
+
+        @functools.wraps(function)
+        def call(*args: Any, **options: Any) -> Any:
+            self._note_seeds([module])
+            return function(*args, **options)
+
+        setattr(sys.modules[module], name, call)
+
+    def note_draws(self) -> None:
+        self._note_seeds(self._generators.drawn_from())
+
+    def _note_seeds(self, modules: list[str]) -> None:
+        for ref, module in SEED_REFS.items():
+            if module in modules:
+                self.hooks.note(CODE + ref, None)
+
+
+def _forget_jax_traces() -> None:
+    """A task that found a function already traced would never open the files that the function reads."""
+    jax = sys.modules.get("jax")
+    if jax is not None and hasattr(jax, "clear_caches"):
+        jax.clear_caches()
+        # Its warning is for forks that go on to use a backend, and `ForkSafety` prevents those.
+        sys.modules["warnings"].filterwarnings("ignore", r"os\.fork\(\) was called", module=r"ensue\.execute")

@@ -1,0 +1,33 @@
+"""What a Python process of Ensue's is told to import, and what it replies. Both travel as dicts of builtins."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypedDict
+
+
+class Source(NamedTuple):
+    """What to import: the keys of `Job.source`."""
+
+    params: dict[str, Any]  # The parameters that were given.
+    made: list[str]  # The paths that tasks make, which `glob` leaves out.
+    payload: bytes  # What `ensue.run` sent, if anything: see `graph.payload`.
+    named: bool  # Whether to import the build file.
+    plan: str  # Where to write the plan. It is empty if the plan is known.
+    quoted: Sequence[str] = ()  # The parameters whose text comes from a file, and so is not a number or a boolean.
+
+
+class Reply(TypedDict, total=False):
+    """The keys of `Report.reply`. Each is there only where it applies."""
+
+    done: bool  # The job succeeded.
+    error: str  # Why it did not.
+    mistake: bool  # The error is a `Mistake`.
+    value: tuple[Any, ...]  # The fields of a function's `records.Value`.
+    file: str  # Where the value's bytes are, unless they are in it.
+    codes: dict[str | bytes, tuple[Any, ...]]  # For a "code" job: see `function.fingerprints`.
+    shown: tuple[bool, str]  # For a "show" job: see `job.text_of`.
+    observed: dict[str, dict[str, Any]]  # What only the interpreter could observe, by phase.
+    audit: tuple[Any, ...]  # Where nothing is traced, what Python's audit hooks saw.
+    pickles: bool  # The task loaded the code for pickled values, so later ones probably will.
+    unforkable: bool  # The import left something that a fork would lose, so each task must import by itself.

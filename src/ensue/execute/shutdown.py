@@ -1,0 +1,93 @@
+"""Ends a task's process as a script ends, but without the cost of taking the interpreter apart where that is safe."""
+
+from __future__ import annotations
+
+import _io
+import atexit
+import contextlib
+import ctypes
+import gc
+import os
+import sys
+from collections.abc import Callable, Iterable
+from types import BuiltinFunctionType, FunctionType, ModuleType
+from typing import Any, NoReturn
+
+from ensue.execute.forks import open_files
+from ensue.graph.context import current
+
+_flush_c_streams = ctypes.CDLL(None).fflush
+
+
+class Shutdown:
+    """Make one when the build file has been imported. It flushes what the import wrote, or each fork would again."""
+
+    def __init__(self, is_project_file: Callable[[str], bool]) -> None:
+        self._is_project_file = is_project_file
+        self.inherited = open_files()
+        has_writers = any(file.is_writable and file.is_regular for file in self.inherited)
+        self._streams = _streams() if has_writers else []
+        flush(self._streams)
+
+    def exit(self, status: int) -> NoReturn:
+        """Write out what is still in a buffer, and end the process."""
+        try:
+            flush(self._streams)
+            opened = [file for file in open_files() if file.is_writable and file not in self.inherited]
+            if any(file.is_regular for file in opened):
+                # A flush is not enough for gzip, zip or HDF5 files. Only a real exit closes them, in the right order.
+                self._release_globals()
+                ctypes.pythonapi.Py_Exit(status)
+            if opened:
+                flush(_streams())
+        finally:
+            os._exit(status)
+
+    def _release_globals(self) -> None:
+        """Let go of the project's objects while libraries still work. Ensue's references would keep them for longer."""
+        namespaces = [getattr(task.__wrapped__, "__globals__", {}) for task in current.tasks.values()]
+        namespaces += [vars(module) for module in list(sys.modules.values()) if type(module) is ModuleType]
+        for namespace in {id(one): one for one in namespaces}.values():
+            if namespace.get("__name__") == "__main__" or self._is_project_file(namespace.get("__file__") or "<"):
+                _release(namespace)
+        gc.unfreeze()
+        gc.collect()
+
+
+def _release(namespace: dict[str, Any]) -> None:
+    """Drop the newest first, since their finalizers may need the older ones."""
+    for name in reversed(list(namespace)):
+        kind = type(namespace[name])
+        if issubclass(kind, type) and namespace[name].__module__ == namespace["__name__"]:
+            for attribute in [key for key, value in vars(namespace[name]).items() if _may_hold_files(key, type(value))]:
+                with contextlib.suppress(AttributeError, TypeError):
+                    setattr(namespace[name], attribute, None)
+        elif _may_hold_files(name, kind):
+            namespace[name] = None
+
+
+def _may_hold_files(name: str, kind: type) -> bool:
+    is_code = issubclass(kind, type | ModuleType | FunctionType | BuiltinFunctionType | classmethod | staticmethod)
+    return not (is_code or name.startswith("__") or issubclass(kind, str | int | float | property | os.PathLike))
+
+
+def run_exit_handlers() -> None:
+    """Wait for threads, and then call what `atexit` holds."""
+    if "threading" in sys.modules:
+        sys.modules["threading"]._shutdown()
+    atexit._run_exitfuncs()
+
+
+def flush(streams: Iterable[Any] = ()) -> None:
+    """Flush some files, the standard streams and all that C's stdio holds."""
+    for stream in (*streams, sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
+        if stream is not None:
+            with contextlib.suppress(Exception):
+                stream.flush()
+    _flush_c_streams(None)
+
+
+def _streams() -> list[Any]:
+    """Find Python's buffered files. The collector does not list the objects that a fork has inherited."""
+    kinds = (_io.TextIOWrapper, _io.BufferedWriter, _io.BufferedRandom)
+    return [item for item in gc.get_objects() if issubclass(type(item), kinds)]
