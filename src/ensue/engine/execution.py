@@ -173,7 +173,7 @@ class Execution:
             if is_file(state) and not harvest.consumed.isdisjoint((state, MISSING)):
                 bundle.outputs[path] = UNKNOWN
         value = None
-        if not error and node.spec.command and not node.spec.outputs:
+        if not error and node.spec.command and not node.spec.outputs and "value" not in report.reply:
             value = session.results.text_value(bundle, report.stdout, f"{paths.STATE}/tmp/{session.run}-text")
         elif not error and "value" in report.reply:
             value = session.results.add_value(bundle, Value._make(report.reply["value"]), report.reply["file"])

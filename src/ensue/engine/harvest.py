@@ -111,7 +111,8 @@ class Harvest:
         tokens = dict(report.phases.get("task", {}))
         for path in report.rescued.keys() & report.moved.values():  # It was only moved out of the way.
             tokens.pop("r" + path, None)
-        tokens |= {"r" + path: report.written[path] for path in report.appended if report.written[path] != MISSING}
+        appended = report.appended & report.written.keys()
+        tokens |= {"r" + path: report.written[path] for path in appended if report.written[path] != MISSING}
         aliases = self._aliases(report)
         written = (
             {_through(path, aliases): before for path, before in report.written.items()} if aliases else report.written

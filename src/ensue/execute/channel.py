@@ -11,10 +11,13 @@ if TYPE_CHECKING:
     from collections.abc import Iterable, Sequence
     from typing import Any
 
-_ROOM = CMSG_SPACE(4 * 8)
+_HEADER = 8  # bytes, which give the size of the message
+_ROOM_FOR_DESCRIPTORS = CMSG_SPACE(4 * 8)
 
 
 class Channel:
+    """One end of a socket pair. A message is anything that `marshal` takes, but None, and may carry descriptors."""
+
     def __init__(self, end: socket | int) -> None:
         self.socket = socket(fileno=end) if isinstance(end, int) else end
         self.descriptors: list[int] = []  # those that came with the last message
@@ -24,7 +27,7 @@ class Channel:
 
     def send(self, message: Any, descriptors: Sequence[int] = ()) -> None:
         body = marshal.dumps(message)
-        data = len(body).to_bytes(8, "little") + body
+        data = len(body).to_bytes(_HEADER, "little") + body
         if descriptors:
             numbers = b"".join(one.to_bytes(4, "little") for one in descriptors)
             data = data[self.socket.sendmsg([data], [(SOL_SOCKET, SCM_RIGHTS, numbers)]) :]
@@ -34,16 +37,19 @@ class Channel:
     def receive(self) -> Any:
         """Return the next message, or None once the other end is gone."""
         try:
-            head, extra, _, _ = self.socket.recvmsg(8, _ROOM, MSG_WAITALL)
+            head, extra, _, _ = self.socket.recvmsg(_HEADER, _ROOM_FOR_DESCRIPTORS, MSG_WAITALL)
             self.descriptors = [one for _, _, data in extra for one in memoryview(data).cast("i")]
             for descriptor in self.descriptors:
                 os.set_inheritable(descriptor, False)
             size, body = int.from_bytes(head, "little"), b""
-            while len(body) < size and (piece := self.socket.recv(size - len(body), MSG_WAITALL)):
+            while len(body) < size:
+                piece = self.socket.recv(size - len(body), MSG_WAITALL)
+                if not piece:
+                    return None
                 body += piece
         except ConnectionError:
             return None
-        return marshal.loads(body) if body and len(body) == size else None
+        return marshal.loads(body) if body else None
 
     def close(self) -> None:
         self.socket.close()
@@ -55,9 +61,10 @@ def pair() -> tuple[Channel, Channel]:
 
 
 def close_all_but(kept: Iterable[int]) -> None:
-    """After a fork: a descriptor left open here would keep its other end from ever seeing the end of it."""
+    """Call this after a fork: a descriptor left open here would keep its other end from ever seeing it closed."""
     start = 3
-    for descriptor in sorted({*kept, max(map(int, os.listdir("/dev/fd"))) + 1}):
+    highest = max(map(int, os.listdir("/dev/fd")))
+    for descriptor in sorted({*kept, highest + 1}):
         if descriptor > start:
             os.closerange(start, descriptor)
         start = max(start, descriptor + 1)

@@ -43,6 +43,7 @@ class Job(NamedTuple):
     source: dict[str, Any] = {}  # what a host imports: see `execute.forkserver`
     epoch: str = ""  # changes whenever a task may have written outside the project
     spin: bool = False  # a core is idle
+    merged: bool = False  # one pipe for both streams: their order is exact, and standard error gets no log of its own
 
 
 class Report(NamedTuple):

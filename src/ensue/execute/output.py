@@ -1,53 +1,162 @@
-"""Carries what a task prints to its log, with secrets masked before they touch the disk."""
+"""Carries what a task prints to its log, and to its result if it has no other."""
 
 from __future__ import annotations
 
 import contextlib
 import fcntl
 import os
+import select
+from typing import Any
 
+from ensue.execute.masking import Masker
 from ensue.formats import frames
 
-_SET_PIPE_SIZE = 1031
-_MOST_AT_ONCE = 256  # reads, so that a task that never stops printing can still be stopped
+STDERR_SUFFIX = ".stderr"
+LARGE_RESULT = 1 << 20  # More than this goes to a file as it arrives.
+
+_F_SETPIPE_SZ = 1031
+_PIPE_SIZE = 1 << 20
+_READ_SIZE = 1 << 16
 
 
-class Pipe:
-    """A pipe that outlives tasks. Nothing of one task is left to write to it when the next starts."""
+class _LazyFile:
+    """A file that exists only once something has been written to it."""
 
-    def __init__(self) -> None:
-        self.reader, self.writer = os.pipe()
-        os.set_blocking(self.reader, False)
-        with contextlib.suppress(OSError):
-            fcntl.fcntl(self.writer, _SET_PIPE_SIZE, 1 << 20)
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._descriptor: int | None = None
+        self.used = False
 
-    def drain(self) -> bytes:
-        pieces: list[bytes] = []
-        with contextlib.suppress(BlockingIOError):
-            while len(pieces) < _MOST_AT_ONCE:
-                pieces.append(os.read(self.reader, 1 << 16))
-        return b"".join(pieces)
+    def write(self, data: bytes) -> None:
+        if not data or not self._path:
+            return
+        with contextlib.suppress(OSError):  # A full disk must not block the task.
+            if self._descriptor is None:
+                self._descriptor = frames.create(self._path)
+                self.used = True
+            frames.write_all(self._descriptor, data)
+
+    def close(self) -> None:
+        if self._descriptor is not None:
+            os.close(self._descriptor)
+        self._descriptor, self._path = None, ""
 
 
 class Log:
-    def __init__(self, path: str, secrets: list[str]) -> None:
-        self._path = path
-        self._secrets = sorted({os.fsencode(secret) for secret in secrets if secret}, key=len, reverse=True)
-        self._held = b""
-        self._file = -1
-        self.used = False
+    """Both streams of one task in one file, and its standard error alone in a second one beside it.
 
-    def write(self, data: bytes, last: bool = False) -> None:
-        data, self._held = self._held + data, b""
-        for secret in self._secrets:
-            data = data.replace(secret, b"***")
-        if not last:  # the end may be the start of a secret
-            cut = max((n for s in self._secrets for n in range(1, len(s)) if data.endswith(s[:n])), default=0)
-            data, self._held = data[: len(data) - cut], data[len(data) - cut :]
-        if data and self._path:
-            with contextlib.suppress(OSError):  # a full disk must not block the task
-                if not self.used:
-                    self._file, self.used = frames.create(self._path), True
-                frames.write_all(self._file, data)
-        if last and self.used:
-            os.close(self._file)
+    Secrets are masked before they touch the disk. Each stream is masked by itself, since the other may interrupt it.
+    """
+
+    def __init__(self, path: str, secrets: list[str]) -> None:
+        self._both = _LazyFile(path)
+        self._errors = _LazyFile(path + STDERR_SUFFIX if path else "")
+        self._secrets = tuple(secrets)
+        self._maskers: dict[bool, Masker] = {}
+        if path:
+            with contextlib.suppress(OSError):
+                os.unlink(path + STDERR_SUFFIX)
+
+    @property
+    def used(self) -> bool:
+        return self._both.used
+
+    def write(self, data: bytes, is_stderr: bool = False, last: bool = False) -> None:
+        if is_stderr not in self._maskers:
+            self._maskers[is_stderr] = Masker(self._secrets)
+        masked = self._maskers[is_stderr].feed(data, last)
+        self._both.write(masked)
+        if is_stderr:
+            self._errors.write(masked)
+
+    def note(self, text: str) -> None:
+        """Add a line of Ensue's own, which a hit does not replay."""
+        self._both.write(Masker(self._secrets).feed(os.fsencode(f"ensue: {text}\n"), last=True))
+
+    def close(self) -> None:
+        for is_stderr in self._maskers:
+            self.write(b"", is_stderr, last=True)
+        self._both.close()
+        self._errors.close()
+
+
+class Capture:
+    """The standard output of a command without outputs, which is its result."""
+
+    def __init__(self, spill_path: str) -> None:
+        self._spill_path = spill_path
+        self._small = bytearray()
+        self._large: Any = None
+
+    def write(self, data: bytes) -> None:
+        if self._large:
+            self._large.write(data)
+            return
+        self._small += data
+        if len(self._small) > LARGE_RESULT:
+            from ensue.execute.large_text import LargeText
+
+            self._large = LargeText(self._spill_path)
+            self._large.write(bytes(self._small))
+            self._small.clear()
+
+    def finish(self) -> tuple[bytes, dict[str, Any]]:
+        """Return the bytes if they are few, and otherwise a reply that names a stored value, as a function's does."""
+        if self._large:
+            return b"", {"value": tuple(self._large.finish()), "file": self._spill_path}
+        return bytes(self._small), {}
+
+
+class Streams:
+    """The pipes for standard output and standard error of one worker's tasks.
+
+    They outlive the tasks. Nothing of one task is left to write to them when the next starts.
+    """
+
+    def __init__(self) -> None:
+        self.log = Log("", [])
+        self.capture: Capture | None = None
+        self._stdout_reader, self.stdout = _pipe()
+        self._stderr_reader, self.stderr = _pipe()
+        self._readers = [self._stdout_reader, self._stderr_reader]
+        # When both pipes hold something, epoll tells which was written first. `poll` does not.
+        self._order = select.epoll() if hasattr(select, "epoll") else None
+        if self._order:
+            for reader in self._readers:
+                self._order.register(reader, select.EPOLLIN)
+
+    def descriptors(self) -> list[int]:
+        """Call `drain` whenever one of these is readable."""
+        return [self._order.fileno()] if self._order else self._readers
+
+    def begin(self, log: Log, capture: Capture | None) -> None:
+        self.log, self.capture = log, capture
+        for writer in (self.stdout, self.stderr):
+            os.set_blocking(writer, True)  # An earlier task may have changed it.
+
+    def drain(self, _: int = 0) -> None:
+        """Move at most one pipeful of each stream, so that a task that never stops printing can still be stopped."""
+        ready = [reader for reader, _ in self._order.poll(0, 2)] if self._order else self._readers
+        for reader in ready:
+            data = _read_available(reader)
+            self.log.write(data, reader == self._stderr_reader)
+            if self.capture and reader == self._stdout_reader:
+                self.capture.write(data)
+
+
+def _pipe() -> tuple[int, int]:
+    reader, writer = os.pipe()
+    os.set_blocking(reader, False)
+    with contextlib.suppress(OSError):
+        fcntl.fcntl(writer, _F_SETPIPE_SZ, _PIPE_SIZE)
+    return reader, writer
+
+
+def _read_available(reader: int) -> bytes:
+    pieces = []
+    with contextlib.suppress(BlockingIOError):
+        for _ in range(_PIPE_SIZE // _READ_SIZE):
+            pieces.append(os.read(reader, _READ_SIZE))
+            if len(pieces[-1]) < _READ_SIZE:
+                break
+    return b"".join(pieces)

@@ -1,6 +1,6 @@
 """Starts a task's first process, follows all that it starts, keeps their output, and ends them when told to.
 
-While a task runs, a timer's signal handler drains the pipes, watches the clock and listens to the engine.
+While a task runs, one event loop serves the tracer, drains the pipes, listens to the engine and watches the clock.
 """
 
 from __future__ import annotations
@@ -9,48 +9,61 @@ import _signal as signal  # type: ignore[import-not-found]
 import contextlib
 import os
 import select
-import sys
 import time
+from collections.abc import Callable
 from typing import Any
 
-from ensue.execute import channel as channels
-from ensue.execute import launcher
+from ensue.errors import EnsueError
+from ensue.execute import command, leftovers
 from ensue.execute.channel import Channel
-from ensue.execute.output import Log, Pipe
+from ensue.execute.job import Job
+from ensue.execute.launcher import NOT_STARTED, Launcher
+from ensue.execute.launchers import Kind, Launchers
+from ensue.execute.leftovers import Leftovers
+from ensue.execute.output import Capture, Log, Streams
+from ensue.trace import syscalls
+from ensue.trace.affinity import PINNED_SECONDS
 from ensue.trace.recorder import Recorder
+from ensue.trace.tracer import Tracer
 
-TICK = 0.02
-_LINGER = 0.25  # for children that outlive the task, such as the `tee` of a process substitution, to finish
-_LEASHED = 0.25  # seconds; by then a compiler or an interpreter has opened most of its files
 _NEVER = float("inf")
+_LOOK_FOR_READY = 0.002  # seconds between looks for the file with which an untraced host says that it is ready
+_SAY_WHY_AFTER = 1.0  # seconds of waiting for what a task has left behind
 
 
 class Supervisor:
     """The processes of one worker. Call `begin`, then `run`, then `end`, for each task."""
 
     def __init__(self, engine: Channel, grace: float, host_end: int | None, seat: int) -> None:
-        self._engine, self._grace, self._host_end, self._seat = engine, grace, host_end, seat
-        self.hosts: dict[bool, Channel] = {}  # By whether they are traced.
-        self.ending = ""  # Why Ensue ended the task, if it did.
+        """`grace` is the time between SIGTERM and SIGKILL. Workers with neighbouring `seat`s prefer different cores."""
+        self.ending = ""  # why Ensue ended the task, if it did
         self.orphaned = False  # The engine has died.
-        self._output, self._stdout = Pipe(), Pipe()
-        self._launchers: dict[tuple[bool, bool], tuple[int, Channel]] = {}
-        self._tracer: Any = None
-        self._log = Log("", [])
-        self._captured: list[bytes] = []
-        self._group = 0
-        self._free_at = 0.0
-        self._stop_at, self._kill_at = _NEVER, _NEVER
-        self._ticking = False
-        self._listener = select.poll()
-        self._listener.register(engine, select.POLLIN)
-        signal.signal(signal.SIGALRM, self._tick)
+        self._engine, self._grace, self._seat = engine, grace, seat
+        self._streams = Streams()
+        self._launchers = Launchers(self._streams, host_end)
+        self.hosts = self._launchers.hosts
+        self._tracer: Tracer | None = None
+        self._group = 0  # the process group of an untraced task
+        self._merged = False
+        self._outputs: list[str] = []
+        self._stop_at = self._kill_at = _NEVER
+        self._poll = select.poll()
+        self._handlers: dict[int, Callable[[int], None]] = {}
+        self._watch(engine.fileno(), self._on_order)
+        for descriptor in self._streams.descriptors():
+            self._watch(descriptor, self._streams.drain)
+        # The tracer reads this signal from a descriptor. It is blocked now so that every later thread blocks it too.
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
 
-    def begin(self, log: Log, timeout: float) -> None:
-        now = time.monotonic()
-        self._log, self._captured = log, []
-        self.ending, self._stop_at, self._kill_at = "", now + timeout if timeout else _NEVER, _NEVER
-        self._free_at = now + _LEASHED
+    def begin(self, job: Job, log: Log, spill_path: str) -> None:
+        """`spill_path` is where a command's standard output goes if that is its result, and is large."""
+        self._streams.begin(log, Capture(spill_path) if job.kind == "command" and not job.outputs else None)
+        self._merged = job.merged
+        self._outputs = [path for path, _ in job.outputs]
+        self.ending = ""
+        self._stop_at = time.monotonic() + job.timeout if job.timeout else _NEVER
+        self._kill_at = _NEVER
 
     def run(
         self, request: Any, forked: bool, traced: bool, recorder: Recorder, cwd: str, spin: bool, ready: str
@@ -59,123 +72,189 @@ class Supervisor:
 
         An untraced host stays alive, and counts as done once the file `ready` exists.
         """
-        pid, channel = self._launcher(forked, traced)
-        os.set_blocking(self._output.writer, True)  # an earlier task may have changed it
-        if traced:
-            self._tracer.leash.hold(pid, self._seat)
-        channel.send(request)
-        signal.setitimer(signal.ITIMER_REAL, TICK, TICK)
-        if traced:
-            try:
-                return self._tracer.follow(pid, recorder, cwd, self._linger, spin) or 0
-            finally:
-                self._tracer.leash.drop()
-        return self._wait(channel, ready)
+        launcher = self._launcher(Kind(forked, traced))
 
-    def end(self) -> bytes:
-        """Finish the log, and return what the task printed as its result."""
-        signal.setitimer(signal.ITIMER_REAL, 0, 0)
-        self._drain(last=True)
-        return b"".join(self._captured)
+        def attempt(request: Any) -> tuple[int, str]:
+            if traced:
+                status = self._run_traced(launcher, request, recorder, cwd, spin)
+            else:
+                status = self._run_untraced(launcher, request, recorder, ready)
+            if forked or status != NOT_STARTED or self.ending:
+                return status, ""
+            launcher.ask_for_error()
+            return status, self._receive(launcher)
+
+        status, error = attempt(request)
+        if error:
+            # bash has its own ways with a script that lacks a `#!` line, and its own messages and exit statuses.
+            status, error = attempt(command.through_bash(request, recorder))
+        self.ending = self.ending or error
+        return status
+
+    def end(self) -> tuple[bytes, dict[str, Any]]:
+        """Finish the log, and return what the task printed as its result: see `Capture.finish`."""
+        streams = self._streams
+        streams.drain()
+        streams.log.close()
+        try:
+            return streams.capture.finish() if streams.capture else (b"", {})
+        except EnsueError as error:
+            self.ending = self.ending or str(error)
+            return b"", {}
 
     def keep_host(self, traced: bool) -> None:
-        """Stay with a host that has finished its import, until the engine lets go of it."""
-        self._log = Log("", [])
-        if traced:  # the host's own threads still stop for the tracer
-            import fcntl
-
-            signal.signal(signal.SIGIO, lambda *_: sys.exit())
-            # Python holds a signal that comes just before a wait until the wait ends, so each must end soon.
-            signal.signal(signal.SIGALRM, lambda *_: None)
-            signal.setitimer(signal.ITIMER_REAL, 0.5, 0.5)
-            fcntl.fcntl(self._engine, fcntl.F_SETOWN, os.getpid())
-            fcntl.fcntl(self._engine, fcntl.F_SETFL, os.O_ASYNC)
-            if not self._listener.poll(0):
-                with contextlib.suppress(ChildProcessError):
-                    self._tracer.follow(0, None, "", lambda: None)
-        self._engine.receive()
+        """Stay with a host that has finished its import, and serve its threads, until the engine lets go of it."""
+        self._streams.begin(Log("", []), None)
+        self._stop_at = self._kill_at = _NEVER
+        self.ending = ""
+        with contextlib.suppress(ChildProcessError):
+            self._serve(lambda: self.orphaned)
+        while not self.orphaned:
+            self.orphaned = self._engine.receive() is None
 
     def close(self) -> None:
         self._signal(signal.SIGKILL)
-
-    def _wait(self, channel: Channel, ready: str) -> int:
-        self._group = channel.receive() or 0
-        while ready and not select.select([channel], [], [], 0.002)[0]:
-            if os.path.exists(ready):
-                return 0
-        status = channel.receive()
-        self._signal(signal.SIGKILL)
-        self._group = 0
-        if status is None:
-            raise ChildProcessError("the process that starts tasks has died")
-        return int(status)
-
-    def _launcher(self, forked: bool, traced: bool) -> tuple[int, Channel]:
-        if (forked, traced) not in self._launchers:
-            if traced:
-                from ensue.trace import syscalls, tracer
-
-                self._tracer = self._tracer or tracer.Tracer()
-            mine, theirs = channels.pair()
-            if forked:
-                self.hosts[traced].send(os.getpid(), [theirs.fileno(), self._output.writer])
-            elif not os.fork():
-                os.dup2(self._output.writer, 1)
-                os.dup2(self._output.writer, 2)
-                channels.close_all_but([theirs.fileno(), self._stdout.writer, self._host_end or 0])
-                if traced:
-                    syscalls.install_filter()
-                theirs.send(os.getpid())
-                launcher.serve(theirs, traced, launcher.spawner(self._stdout.writer))
-            theirs.close()
-            if (pid := mine.receive()) is None:
-                raise ChildProcessError("the process that imported the build file has died")
-            if traced:
-                tracer.seize(pid)
-            self._launchers[forked, traced] = pid, mine
-        return self._launchers[forked, traced]
 
     def give_up(self, why: str) -> None:
         """End the task and the launchers, after something went wrong on this side."""
         self.ending = why
         self._signal(signal.SIGKILL)
-        for pid, channel in self._launchers.values():
-            channel.close()
-            with contextlib.suppress(OSError):
-                os.kill(pid, signal.SIGKILL)
-        self._launchers.clear()
+        for launcher in self._launchers.made.values():
+            self._unwatch(launcher.channel.fileno())
+            self._unwatch(launcher.listener)
+        self._launchers.kill()
         with contextlib.suppress(ChildProcessError):
             while True:
-                pid, status = os.waitpid(-1, 0x40000000 if self._tracer else 0)
+                pid, status = os.waitpid(-1, syscalls.WAIT_FOR_THREADS if self._tracer else 0)
                 if os.WIFSTOPPED(status):
                     os.kill(pid, signal.SIGKILL)
-        self._tracer, self._group = None, 0
+        if self._tracer:
+            self._tracer.end()
+            self._tracer.live.clear()
+        self._group = 0
 
-    def _linger(self) -> None:
+    def _launcher(self, kind: Kind) -> Launcher:
+        if kind in self._launchers.made:
+            return self._launchers.made[kind]
+        if kind.traced and not self._tracer:
+            self._tracer = Tracer()
+            self._watch(self._tracer.events, self._tracer.on_events)
+            self._watch(self._tracer.background.finished, self._tracer.background.on_finished)
+        launcher = self._launchers.make(kind)
+        if self._tracer and launcher.listener is not None:
+            self._tracer.notified = True
+            self._watch(launcher.listener, self._tracer.on_notification)
+        return launcher
+
+    def _run_traced(self, launcher: Launcher, request: Any, recorder: Recorder, cwd: str, spin: bool) -> int:
+        tracer = self._tracer
+        assert tracer
+        tracer.begin(launcher.pid, recorder, cwd, spin)
+        if launcher.listener is None:
+            tracer.affinity.pin(launcher.pid, self._seat)
+        launcher.start(request, self._merged)
+        while tracer.affinity.pinned and tracer.status is None:
+            self._serve(lambda: tracer.status is not None, PINNED_SECONDS)
+            if tracer.status is None:
+                tracer.affinity.release()
+        self._serve(lambda: tracer.status is not None)
+        if not tracer.done:
+            self._outwait(recorder, lambda: list(tracer.live), lambda: tracer.done)
+            self._serve(lambda: tracer.done)
+        tracer.end()
+        return tracer.status or 0
+
+    def _run_untraced(self, launcher: Launcher, request: Any, recorder: Recorder, ready: str) -> int:
+        launcher.start(request, self._merged)
+        self._group = group = launcher.channel.receive() or 0
+        while ready and not select.select([launcher.channel], [], [], 0)[0]:
+            if os.path.exists(ready):
+                return 0
+            self._serve(lambda: False, _LOOK_FOR_READY)
+        status: int = self._receive(launcher)
+        if group and leftovers.members_of(group):
+            self._outwait(recorder, lambda: leftovers.members_of(group), lambda: False)
+        self._signal(signal.SIGKILL)
+        self._group = 0
+        return status
+
+    def _outwait(self, recorder: Recorder, members: Callable[[], list[int]], gone: Callable[[], bool]) -> None:
+        """Wait for what the task has left behind while that may still be part of its work. Then have it killed."""
+        left, said_why = Leftovers(recorder.observations.scope, self._outputs), False
+        dispatcher = self._tracer.dispatcher if self._tracer else None
+        while True:
+            self._serve(gone, leftovers.LOOK_EVERY)
+            pids = members()
+            if not pids:
+                return
+            if self.ending:  # It has been told to stop, and gets its time of grace.
+                continue
+            if not left.worth_waiting_for(pids, dispatcher.namespaces if dispatcher else None):
+                break
+            if left.writers and left.waited > _SAY_WHY_AFTER and not said_why:
+                self._streams.log.note(f"waiting for {left.writers[0].program}, which writes {left.writers[0].path}")
+                said_why = True
+        self._kill_at = time.monotonic()
+        self._signal(signal.SIGKILL)
+        for writer in left.writers:
+            if writer.is_output:
+                self.ending = (
+                    f"it left {writer.program} running with {writer.path} open for writing, and that was ended after "
+                    f"{leftovers.IDLE_LIMIT:g} s without progress; make the command wait for it, or redirect its output"
+                )
+
+    def _receive(self, launcher: Launcher) -> Any:
+        messages = []
+        self._watch(launcher.channel.fileno(), lambda _: messages.append(launcher.channel.receive()))
+        self._serve(lambda: bool(messages))
+        self._unwatch(launcher.channel.fileno())
+        if messages[0] is None:
+            raise ChildProcessError("the process that starts tasks has died")
+        return messages[0]
+
+    def _serve(self, finished: Callable[[], bool], seconds: float = _NEVER) -> None:
+        """Run the event loop until a condition holds, or for some time. It turns once for each traced system call."""
+        poll, handlers = self._poll.poll, self._handlers
+        until = time.monotonic() + seconds
+        while not finished():
+            timeout = None
+            if until != _NEVER or self._stop_at != _NEVER or self._kill_at != _NEVER:
+                now = time.monotonic()
+                self._keep_time(now)
+                if now >= until:
+                    return
+                timeout = min(min(until, self._stop_at, self._kill_at) - now, 3600) * 1000
+            for descriptor, events in poll(timeout):
+                if events & select.POLLIN:
+                    handlers[descriptor](descriptor)
+                elif descriptor == self._engine.fileno():
+                    self._on_order(descriptor)
+                else:  # No process is left under this listener's filter, and reading from it would block.
+                    self._unwatch(descriptor)
+
+    def _keep_time(self, now: float) -> None:
+        if now >= self._stop_at:
+            self._stop("timeout")
+        if now >= self._kill_at:
+            self._kill_at = now + leftovers.LOOK_EVERY  # A process may be born just as its parent is killed.
+            self._signal(signal.SIGKILL)
+
+    def _on_order(self, descriptor: int) -> None:
+        """Take "stop" or "kill" from the engine. Its death counts as "stop"."""
+        order = self._engine.receive()
+        if order is None:
+            self.orphaned = True
+            self._unwatch(descriptor)
+        self._stop("stopped")
+        if order == "kill":
+            self._kill_at = time.monotonic()
+
+    def _stop(self, why: str) -> None:
+        self._stop_at = _NEVER
         if not self.ending:
-            self._kill_at = time.monotonic() + _LINGER
-
-    def _tick(self, *_: object) -> None:
-        if self._ticking:
-            return
-        self._ticking = True
-        try:
-            self._drain()
-            now, order = time.monotonic(), ""
-            if self._tracer and now >= self._free_at:
-                self._tracer.leash.let_go()
-            if not self.orphaned and self._listener.poll(0):
-                order = self._engine.receive()
-                self.orphaned = order is None
-            if not self.ending and (order or self.orphaned or now >= self._stop_at):
-                self.ending = "timeout" if now >= self._stop_at else "stopped"
-                self._kill_at = min(self._kill_at, now + self._grace)
-                self._signal(signal.SIGTERM)
-            if order == "kill" or now >= self._kill_at:
-                self._kill_at = now
-                self._signal(signal.SIGKILL)
-        finally:
-            self._ticking = False
+            self.ending = why
+            self._kill_at = min(self._kill_at, time.monotonic() + self._grace)
+            self._signal(signal.SIGTERM)
 
     def _signal(self, number: int) -> None:
         if self._group:
@@ -184,8 +263,11 @@ class Supervisor:
         elif self._tracer:
             self._tracer.signal(number)
 
-    def _drain(self, last: bool = False) -> None:
-        result = self._stdout.drain()
-        if result:
-            self._captured.append(result)
-        self._log.write(result + self._output.drain(), last)
+    def _watch(self, descriptor: int, handler: Callable[[int], None]) -> None:
+        self._handlers[descriptor] = handler
+        self._poll.register(descriptor, select.POLLIN)
+
+    def _unwatch(self, descriptor: int | None) -> None:
+        if descriptor in self._handlers:
+            del self._handlers[descriptor]
+            self._poll.unregister(descriptor)

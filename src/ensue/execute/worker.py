@@ -63,8 +63,9 @@ class Worker:
 
     def _run(self, job: Job) -> Report:
         started, supervisor = time.monotonic(), self._supervisor
-        supervisor.begin(log := Log(job.log, [*job.secrets, *environment.credentials(job.env)]), job.timeout)
         self._count += 1
+        log = Log(job.log, [*job.secrets, *environment.credentials(job.env)])
+        supervisor.begin(job, log, f"{self._scratch}/{self._count}.value")
         cwd = self._site.root if job.cwd == "." else os.path.realpath(job.cwd)
         env = {**job.env, "TMPDIR": self._temporary, "PWD": cwd}
         env["PYTHONPATH"] = f"{HOOK}{os.pathsep}{env['PYTHONPATH']}" if env.get("PYTHONPATH") else HOOK
@@ -84,13 +85,13 @@ class Worker:
                 audit.replay(recorder, env["ENSUE_READS"])
         except (EnsueError, CannotRescue, OSError, ValueError) as error:  # the last: a value that has no text
             supervisor.give_up(str(error))
-        stdout = supervisor.end()
+        stdout, printed_value = supervisor.end()
         seconds = time.monotonic() - started
         if job.kind != "host":
             _empty(self._temporary)
         if self._supervisor.orphaned:
             guard.abandon()
-        reply = {} if job.kind == "command" else _take(reply_path)
+        reply = printed_value if job.kind == "command" else _take(reply_path)
         self._pickles |= job.traced and reply.get("pickles", False)
         recorder.finish()
         audited = reply.pop("audit", None)
@@ -127,7 +128,7 @@ class Worker:
                 spawn = command.wrapped(job, HOST, search, cwd, recorder)
             if not job.traced:
                 recorder.execute(0, spawn[0])
-            request = (*spawn, env, cwd, job.kind == "command" and not job.outputs)
+            request = (*spawn, env, cwd)
         ready = reply if job.kind == "host" else ""
         return self._supervisor.run(request, forked, job.traced, recorder, cwd, job.spin, ready)
 

@@ -32,9 +32,9 @@ class Scope:
         self._ignored = paths.matcher(patterns)
 
     def is_kernel(self, real: str) -> bool:
-        return (
-            (real + "/").startswith(_KERNEL) and not paths.under(real, self.root) and not paths.under(self.root, real)
-        )
+        if not (real + "/").startswith(_KERNEL) or real.startswith("/dev/shm/"):  # The latter holds plain files.
+            return False
+        return not paths.under(real, self.root) and not paths.under(self.root, real)
 
     def local(self, real: str) -> str | None:
         """Return the path relative to the project if it is a project file, else absolute; None if it does not count."""

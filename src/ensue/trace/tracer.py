@@ -1,293 +1,240 @@
-"""Follows a task's processes with ptrace, and tells a recorder each path before the call on it goes ahead.
+"""Follows a task's processes, and has each call that names a file recorded before it goes ahead.
 
-seccomp's own notifications would be cheaper, but they make a call fail with EINTR when a signal arrives, which changes
-what shell scripts compute. The tracer calls `waitpid(-1)`, so it needs a process to itself.
+ptrace always reports new processes, their ends and their signals. Calls arrive in one of two ways, as the launcher's
+filter decides: as seccomp notifications, or as ptrace stops, which cost more. docs/tracing.md says when each is used.
+
+The tracer calls `waitpid(-1)`, so it needs a process to itself. That process blocks SIGCHLD, and calls the `on_`
+methods from its event loop.
 """
 
 from __future__ import annotations
 
+import _signal as signal  # type: ignore[import-not-found]
 import contextlib
 import ctypes
 import os
 import struct
-import sys
-from _signal import SIGTRAP  # type: ignore[import-not-found]
 from collections.abc import Callable
+from fcntl import ioctl
 
-from ensue.trace import syscalls
-from ensue.trace.leash import Leash
+from ensue.trace import probe, restart, syscalls
+from ensue.trace.affinity import Affinity
+from ensue.trace.background import Background
+from ensue.trace.calltable import ARCH, CALLS
+from ensue.trace.decode import Reader, Registers
+from ensue.trace.dispatch import Dispatcher
 from ensue.trace.recorder import MARKER, Recorder
-from ensue.trace.syscalls import ARCH, NONE, TABLE, libc
+from ensue.trace.syscalls import PTRACE_CONT, libc
 
-_CONT, _SETOPTIONS, _GETEVENTMSG, _SEIZE, _LISTEN, _GET_SYSCALL_INFO = 7, 0x4200, 0x4201, 0x4206, 0x4208, 0x420E
-_FORKS, _SECCOMP, _EXITKILL = 0x0E, 0x80, 0x100000
-_SECCOMP_STOP = 7 << 16 | SIGTRAP << 8 | 0x7F
-_ALL = 0x40000000
+_EVENT_FORK, _EVENT_CLONE, _EVENT_STOP = 1, 3, 128
+_WAIT = syscalls.WAIT_FOR_THREADS | os.WNOHANG
 _SPINS = 300  # about 0.15 ms
-_SHORT = 256
-_LOOKS = ("open", "examine", "examine_link")
-_AT_FDCWD = -100 & 0xFFFFFFFF
-_NOFOLLOW = 0x100
-_WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
-_O_PATH = 0o10000000
-_INFO = struct.Struct("4xI16xQ6Q")
-_COMPILERS = ("cc", "++", "clang", "fortran", "rustc", "zig", "icx", "icpx", "ifx", "llc", "julia", "swift")
-_OWN_CWD = "/proc/self/cwd/"  # reproducible builds name their files so
-_ENCODING = sys.getfilesystemencoding()
+_EVENTS_AT_ONCE = 100  # so that a busy task's output is still read, and the task can still be stopped
+
+_NOTIF_RECV, _NOTIF_SEND = 0xC0502100, 0xC0182101
+_EMPTY_NOTIFICATION = bytes(80)
+_SENDER = struct.Struct("QI").unpack_from  # the notification's id, and the thread's
+_REGISTERS = struct.Struct("16xI12x6Q").unpack_from
+_REPLY = struct.Struct("Q12xI").pack
+_GO_AHEAD = 1
 
 
-def seize(pid: int) -> None:
-    if libc.ptrace(_SEIZE, pid, None, _FORKS | _SECCOMP | _EXITKILL):
-        raise OSError(ctypes.get_errno(), "ptrace is refused")
+def refusal() -> str:
+    """Return why nothing can be traced here, or nothing if tracing works."""
+    return probe.support().refusal
 
 
 class Tracer:
+    """The ptrace parent of one worker's launchers, and of the one task that runs under them at a time."""
+
     def __init__(self) -> None:
-        self.leash = Leash()
-        self.live: set[int] = set()
-        self._info = ctypes.create_string_buffer(88)
-        self._text = ctypes.create_string_buffer(_SHORT + 1)  # so it always ends in NUL
-        self._here = (ctypes.c_size_t * 2)(ctypes.addressof(self._text), _SHORT)
-        self._there = (ctypes.c_size_t * 2)()
-        self._message = ctypes.c_ulong()
-        self._cwd: str | None = None
+        self.events = syscalls.child_signal_descriptor()  # Call `on_events` when this is readable.
+        self.background = Background()
+        self.affinity = Affinity()
+        self.live: set[int] = set()  # the task's threads
+        self.status: int | None = None  # the wait status of the task's first process, once it has ended
+        self.done = False  # All of the task is gone, or it has marked itself as ready.
+        self.dispatcher: Dispatcher | None = None
+        self.notified = False  # Calls may arrive as notifications. Whoever registers a listener sets this.
+        self._launcher = 0
+        self._root = 0
+        self._spins = 0
+        self._ended: dict[int, int] = {}  # Threads may be reported as ended before they are reported as born.
+        self._answered: dict[int, Registers] = {}  # each thread's last notification
+        self._reader = Reader()
+        self._notification = bytearray(_EMPTY_NOTIFICATION)
+        self._info = ctypes.create_string_buffer(syscalls.SYSCALL_INFO_SIZE)
 
-    def follow(
-        self, launcher: int, recorder: Recorder | None, cwd: str, ended: Callable[[], None], spin: bool = False
-    ) -> int | None:
-        """Serve the process that the launcher starts next, until it and all that it started are gone.
+    def begin(self, launcher: int, recorder: Recorder, cwd: str, spin: bool) -> None:
+        """Take the process that the launcher starts next for a task.
 
-        Returns its wait status, or None once it marks itself as ready. `ended` is called if it leaves others behind.
-        With `spin`, a core is idle: looking for the next stop for a moment is then cheaper than being woken for it.
+        With `spin`, a core is idle. Looking for the next ptrace stop for a moment is then cheaper than being woken.
         """
-        self._cwd = cwd
-        live, root, told = self.live, 0, False
-        gone: dict[int, int] = {}
-        wait, ptrace, spins = os.waitpid, libc.ptrace, range(_SPINS * spin)
-        while True:
-            for _ in () if self.leash.held else spins:
-                pid, status = wait(-1, _ALL | 1)
-                if pid:
-                    break
-            else:
-                pid, status = wait(-1, _ALL)
-            if status == _SECCOMP_STOP:
-                if pid != launcher and recorder and self._call(pid, recorder):
-                    # Its later children must be free for other tracers to take.
-                    self.leash.let_go()
-                    ptrace(_SETOPTIONS, pid, None, _SECCOMP | _EXITKILL)
-                    ptrace(_CONT, pid, None, None)
-                    return None
-                ptrace(_CONT, pid, None, None)
-                continue
-            if status & 0xFF != 0x7F:
-                if pid == launcher:
-                    raise ChildProcessError("the process that starts tasks has died")
-                live.discard(pid)
-                self.leash.died(pid)
-                gone[pid] = status
-            elif 1 <= (event := status >> 16) <= 3:
-                ptrace(_GETEVENTMSG, pid, None, ctypes.byref(self._message))
-                born = self._message.value
-                self.leash.born(born, pid, is_thread=event == 3)
-                ptrace(_CONT, pid, None, None)
-                root = born if pid == launcher else root
-                if born not in gone or (born != root and _exists(born)):
-                    live.add(born)
-            elif event == 128:  # a new process, or one stopped by job control, which must stay stopped
-                self.leash.born(pid)
-                ptrace(_CONT if status >> 8 & 0xFF == SIGTRAP else _LISTEN, pid, None, None)
-            else:
-                ptrace(_CONT, pid, None, status >> 8 & 0xFF)
-            if root in gone:
-                if not live:
-                    return gone[root]
-                if not told:
-                    told = True
-                    ended()
-                # A thread that calls exec takes its leader's id, and its own ends unreported.
-                live.difference_update([one for one in live if not _exists(one)])
-                if not live:
-                    return gone[root]
+        self.dispatcher = Dispatcher(recorder, cwd, self._reader, self.affinity)
+        self.status, self.done = None, False
+        self._launcher, self._root = launcher, 0
+        self._spins = _SPINS if spin else 0
+        self._ended.clear()
+        self._answered.clear()
+
+    def end(self) -> None:
+        """Record nothing more. Processes that stay, as a host does, are still served."""
+        self.dispatcher = None
+        self._spins = 0
+        self.affinity.end()
+        self.background.stop()
 
     def signal(self, number: int) -> None:
         for pid in list(self.live):
             with contextlib.suppress(OSError):
-                if number == 9 or _leads(pid):
+                if number == signal.SIGKILL or _is_first_thread(pid):
                     os.kill(pid, number)
 
-    def _call(self, pid: int, recorder: Recorder) -> bool:
-        if libc.ptrace(_GET_SYSCALL_INFO, pid, 88, self._info) <= 0:
-            return False  # killed meanwhile
-        args = _INFO.unpack_from(self._info)
-        call = TABLE.get(args[1])
-        if call is None or args[0] != ARCH:
-            recorder.troubles.add("foreign")
-            return False
-        (action, at, where, flags_at), number, args = call, args[1], args[2:]
+    def on_notification(self, listener: int) -> None:
+        notification = self._notification
+        notification[:] = _EMPTY_NOTIFICATION
         try:
-            # Most calls are on the same few system files, task after task. This is the tracer's hottest code.
-            address, asked = args[where], None
-            if action in _LOOKS and address & 4095 <= 4096 - _SHORT:
-                self._there[0], self._there[1] = address, _SHORT
-                if libc.process_vm_readv(pid, self._here, 1, self._there, 1, 0) == _SHORT:
-                    asked = number, flags_at != NONE and args[flags_at], self._text.value
-                    if asked in recorder.repeated and (at == NONE or args[at] & 0xFFFFFFFF == _AT_FDCWD):
-                        return False
-                    if asked in recorder.familiar:
-                        if pid not in recorder.muted:
-                            recorder.met[asked] = None
-                        return False
-            if where == NONE:
-                self._without_path(pid, action, args[0], recorder)
-                return False
-            short = asked[2].decode(_ENCODING, "surrogateescape") if asked and len(asked[2]) < _SHORT else None
-            path = self._absolute(pid, args, at, self._string(pid, address) if short is None else short)
-            recorder.asked = asked if short and short[0] == "/" and path is short else None
-            if path.startswith(MARKER):
-                return recorder.mark(pid, path[len(MARKER) :])
-            if not path or (pid in recorder.muted and action != "execute"):
-                return False
-            if path.endswith("/status"):  # in /proc, it shows the task's cores
-                recorder.asked = None
-                self.leash.let_go()
-            elif asked and short and self._cwd and (at == NONE or args[at] & 0xFFFFFFFF == _AT_FDCWD):
-                if action != "open" or not args[flags_at] & _WRITING:
-                    recorder.repeated.add(asked)
-            if action == "examine":
-                recorder.look("s", path, flags_at == NONE or not args[flags_at] & _NOFOLLOW)
-            elif action == "examine_link":
-                recorder.look("s", path, False)
-            elif action == "open":
-                self._open(recorder, path, args[flags_at])
-            elif action == "open2":
-                self._open(recorder, path, int.from_bytes(self._read(pid, args[flags_at], 8), sys.byteorder))
-            elif action == "execute":
-                recorder.execute(pid, path)
-                if any(word in path.rpartition("/")[2] for word in _COMPILERS) and self._is_native(
-                    pid, args[where + 1]
-                ):
-                    recorder.native()
-            elif action == "move":
-                self._moved(recorder)
-                recorder.look("s", path, True)
-            elif action in ("rename", "link"):
-                second = self._absolute(
-                    pid, args, NONE if at == NONE else 2, self._string(pid, args[1 if at == NONE else 3])
-                )
-                getattr(recorder, action)(path, second)
+            ioctl(listener, _NOTIF_RECV, notification)
+        except OSError:
+            return  # A signal has taken the thread out of its call.
+        ident, pid = _SENDER(notification)
+        self._answered[pid] = registers = _REGISTERS(notification)
+        dispatcher = self.dispatcher
+        if dispatcher and pid != self._launcher:
+            if dispatcher.may_block:
+                self._in_background(dispatcher, pid, registers, lambda: _reply(listener, ident))
+                return
+            dispatcher.handle(pid, registers)
+        _reply(listener, ident)
+
+    def on_events(self, _: int) -> None:
+        with contextlib.suppress(BlockingIOError):
+            os.read(self.events, 128)
+        spins = 0
+        for _ in range(_EVENTS_AT_ONCE):
+            pid, status = os.waitpid(-1, _WAIT)
+            while not pid and spins:
+                pid, status = os.waitpid(-1, _WAIT)
+                spins -= 1
+            if not pid:
+                return
+            if status == syscalls.SECCOMP_STOP:
+                self._on_call(pid)
+                spins = 0 if self.affinity.pinned else self._spins
+            elif os.WIFSTOPPED(status):
+                self._on_stop(pid, status >> 16, os.WSTOPSIG(status))
             else:
-                getattr(recorder, action)(path)
-        except PermissionError:
-            recorder.troubles.add("sealed")
-        except (FileNotFoundError, ProcessLookupError):
-            pass  # a bad descriptor, or the process was killed: the call does nothing
-        return False
+                self._on_exit(pid, status)
+        os.kill(os.getpid(), signal.SIGCHLD)  # There may be more, whose signal has been used up.
 
-    def _moved(self, recorder: Recorder) -> None:
-        """From now on a relative path means what its process's folder makes it mean."""
-        self._cwd = None
-        recorder.repeated.clear()
+    def _on_call(self, pid: int) -> None:
+        dispatcher, info = self.dispatcher, self._info
+        if (
+            dispatcher
+            and pid != self._launcher
+            and libc.ptrace(syscalls.PTRACE_GET_SYSCALL_INFO, pid, len(info), info) > 0
+        ):
+            registers = syscalls.CALL_IN_SYSCALL_INFO.unpack_from(info)
+            if registers[0] not in CALLS or syscalls.SYSCALL_INFO_ARCH.unpack_from(info)[0] != ARCH:
+                dispatcher.recorder.troubles.add("foreign")
+            elif dispatcher.may_block:
+                self._in_background(dispatcher, pid, registers, lambda: libc.ptrace(PTRACE_CONT, pid, None, None))
+                return
+            else:
+                dispatcher.handle(pid, registers)
+            if dispatcher.ready:
+                self._on_ready(pid)
+        libc.ptrace(PTRACE_CONT, pid, None, None)
 
-    def _without_path(self, pid: int, action: str, descriptor: int, recorder: Recorder) -> None:
-        if action == "move":
-            self._moved(recorder)
-        elif action == "cores":
-            self.leash.let_go()
-        elif action == "debug":
-            recorder.troubles.add("debugger")
-        elif pid not in recorder.muted:
-            recorder.listed(pid, os.readlink(f"/proc/{pid}/fd/{descriptor & 0xFFFFFFFF}"))
+    def _on_ready(self, pid: int) -> None:
+        """A host has finished its import. Its later children must be free for the tracers of other workers to take."""
+        self.affinity.release()
+        libc.ptrace(syscalls.PTRACE_SETOPTIONS, pid, None, syscalls.TRACE_SECCOMP | syscalls.KILL_ON_EXIT)
+        self.status, self.done, self.dispatcher = 0, True, None
 
-    @staticmethod
-    def _open(recorder: Recorder, path: str, flags: int) -> None:
-        follow = not flags & os.O_NOFOLLOW
-        if flags & (_O_PATH | os.O_DIRECTORY):
-            recorder.look("s", path, follow)
-            if not os.access(path, os.R_OK) and os.path.isdir(path):  # refused, so no listing will follow
-                recorder.listed(0, os.path.realpath(path))
-        elif flags & _WRITING:
-            recorder.asked = None
-            recorder.write(path, flags)
+    def _in_background(self, dispatcher: Dispatcher, pid: int, call: Registers, resume: Callable[[], object]) -> None:
+        def translate() -> Callable[[], None]:
+            translation = dispatcher.translate(pid, call)
+
+            def finish() -> None:
+                dispatcher.apply(pid, translation)
+                if dispatcher.ready and dispatcher is self.dispatcher:
+                    self._on_ready(pid)
+                resume()
+
+            return finish
+
+        self.background.start(translate)
+
+    def _on_stop(self, pid: int, event: int, number: int) -> None:
+        if _EVENT_FORK <= event <= _EVENT_CLONE:
+            self._on_birth(pid, event)
+        elif event == _EVENT_STOP:  # This is a new thread, or one that job control has stopped and that must stay so.
+            self.affinity.born(pid)
+            libc.ptrace(PTRACE_CONT if number == signal.SIGTRAP else syscalls.PTRACE_LISTEN, pid, None, None)
         else:
-            recorder.look("r", path, follow)
+            if self.notified:
+                self._on_signal(pid)
+            libc.ptrace(PTRACE_CONT, pid, None, number)
 
-    def _read(self, pid: int, address: int, size: int) -> bytes:
-        self._there[0], self._there[1] = address, size
-        count = libc.process_vm_readv(pid, self._here, 1, self._there, 1, 0)
-        if count < 0 and ctypes.get_errno() == 1:
-            raise PermissionError
-        return self._text[: max(count, 0)]  # type: ignore[return-value]
+    def _on_birth(self, parent: int, event: int) -> None:
+        message = ctypes.c_ulong()
+        libc.ptrace(syscalls.PTRACE_GETEVENTMSG, parent, None, ctypes.byref(message))
+        born = message.value
+        self.affinity.born(born, parent, is_thread=event == _EVENT_CLONE)
+        libc.ptrace(PTRACE_CONT, parent, None, None)
+        if parent == self._launcher:
+            self._root = born
+            self.status = self._ended.get(born)
+        # Ids are used again, so one that has ended may be alive once more.
+        if born and (born not in self._ended or (born != self._root and _exists(born))):
+            self.live.add(born)
+        self._check_done()
 
-    def _is_native(self, pid: int, argv: int) -> bool:
-        while address := int.from_bytes(self._read(pid, argv, 8), sys.byteorder):
-            if "=native" in self._string(pid, address):
-                return True
-            argv += 8
-        return False
+    def _on_signal(self, pid: int) -> None:
+        registers = restart.interrupted_call(pid)
+        if registers is None:
+            return
+        dispatcher = self.dispatcher
+        if registers == self._answered.get(pid) and dispatcher and not dispatcher.may_block:  # It may have gone ahead.
+            request = restart.request_of(pid, registers)
+            if request and restart.waits_for_a_fifo(pid, request):
+                return
+            if request and request.name and request.name.text.startswith(MARKER):
+                # A marker that arrived twice could mute the thread for good. Recording too much is the safe error.
+                dispatcher.recorder.muted.pop(pid, None)
+        restart.repeat(pid)
 
-    def _string(self, pid: int, address: int) -> str:
-        data = b""
-        while True:
-            # A read must not cross into the next page, which may not be mapped.
-            piece = self._read(pid, address, min(4096 - (address & 4095), _SHORT))
-            text, end, _ = piece.partition(b"\0")
-            data += text
-            if end:
-                break
-            if not piece or len(data) > 4096:
-                return ""
-            address += len(piece)
-        return data.decode(_ENCODING, "surrogateescape")
+    def _on_exit(self, pid: int, status: int) -> None:
+        if pid == self._launcher:
+            raise ChildProcessError("the process that starts tasks has died")
+        self.live.discard(pid)
+        self.affinity.died(pid)
+        self._answered.pop(pid, None)
+        self._ended[pid] = status
+        if pid == self._root and self.status is None:
+            self.status = status
+        self._check_done()
 
-    def _absolute(self, pid: int, args: tuple[int, ...], at: int, path: str) -> str:
-        """Return the absolute path that a call names, or nothing if the call will fail on it."""
-        if path.startswith(_OWN_CWD):
-            return os.readlink(f"/proc/{pid}/cwd") + path[len(_OWN_CWD) - 1 :]
-        if not path or path[0] == "/":
-            return path
-        if at == NONE or args[at] & 0xFFFFFFFF == _AT_FDCWD:
-            return f"{self._cwd or os.readlink(f'/proc/{pid}/cwd')}/{path}"
-        return f"{os.readlink(f'/proc/{pid}/fd/{args[at] & 0xFFFFFFFF}')}/{path}"
+    def _check_done(self) -> None:
+        if self.status is not None:
+            # A thread that calls exec takes the id of its process, and its own id ends unreported.
+            self.live = set(filter(_exists, self.live))
+            self.done = self.done or not self.live
+
+
+def _reply(listener: int, ident: int) -> None:
+    try:
+        ioctl(listener, _NOTIF_SEND, _REPLY(ident, _GO_AHEAD))
+    except OSError:
+        pass  # The thread was killed meanwhile.
 
 
 def _exists(pid: int) -> bool:
     return os.path.exists(f"/proc/{pid}")
 
 
-def _leads(pid: int) -> bool:
-    """Tell a process from a thread, so that each process is asked to stop just once."""
+def _is_first_thread(pid: int) -> bool:
+    """Tell a process from its other threads, so that each process is asked to stop just once."""
     with open(f"/proc/{pid}/status", "rb") as status:
         return b"\nTgid:\t%d\n" % pid in status.read()
-
-
-def refusal() -> str:
-    """Trace a child that examines one path. Return why that failed, or nothing if it worked."""
-    if not ARCH or sys.platform != "linux":
-        return f"there is no tracer for {sys.platform} on {os.uname().machine}"
-    gate, opener = os.pipe()
-    pid = os.fork()
-    if not pid:
-        try:
-            os.close(opener)
-            if os.read(gate, 1):
-                syscalls.install_filter()
-                os.access("/canary", os.F_OK)
-        finally:
-            os._exit(0)
-    tracer, reason = Tracer(), "seccomp is refused, or system calls cannot be seen"
-    try:
-        seize(pid)
-        os.write(opener, b"!")
-    except OSError as error:
-        reason = str(error.strerror)
-    os.close(opener)
-    os.close(gate)
-    while (status := os.waitpid(pid, 0)[1]) & 0xFF == 0x7F:
-        if status == _SECCOMP_STOP and libc.ptrace(_GET_SYSCALL_INFO, pid, 88, tracer._info) > 0:
-            _, number, *args = _INFO.unpack_from(tracer._info)
-            with contextlib.suppress(OSError):
-                if tracer._string(pid, args[TABLE[number][2]]) == "/canary":
-                    reason = ""
-        libc.ptrace(_CONT, pid, None, None)
-    return reason

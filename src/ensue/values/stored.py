@@ -10,7 +10,7 @@ from ensue.errors import EnsueError, Unstorable
 from ensue.values import kinds
 from ensue.values.decode import decode
 from ensue.values.encode import Encoder, digest_of_root
-from ensue.values.wire import Blob, allowance
+from ensue.values.wire import COUNT, SCALARS, Blob, allowance
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -63,6 +63,15 @@ def _chunks(mode: bytes, root: bytes, pieces: Mapping[bytes, bytes | Blob]) -> l
         at += _size(piece)
     header = _HEADER.pack(MAGIC, VERSION, mode, len(root), len(pieces))
     return [chunk for chunk in (header, root, b"".join(table), *body) if len(chunk)]
+
+
+def long_text_header(blob_digest: bytes, size: int) -> tuple[str, bytes]:
+    """Return the digest of a long text and what `pack` puts before its bytes, for a writer that streams them."""
+    root = COUNT.pack(b"K", 2) + (SCALARS[str]("str") or b"") + b"#" + blob_digest
+    start = _HEADER.size + len(root) + _ENTRY.size
+    padding = -start % 64
+    entry = _ENTRY.pack(blob_digest, start + padding, size)
+    return digest_of_root(root), _HEADER.pack(MAGIC, VERSION, b"D", len(root), 1) + root + entry + bytes(padding)
 
 
 def unpack(data: bytes) -> Any:

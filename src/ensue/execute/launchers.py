@@ -1,0 +1,76 @@
+"""Makes and keeps one worker's launchers: one for each way of starting a task that it has met."""
+
+from __future__ import annotations
+
+import _signal as signal  # type: ignore[import-not-found]
+import contextlib
+import os
+from typing import NamedTuple
+
+from ensue.execute import channel as channels
+from ensue.execute import launcher
+from ensue.execute.channel import Channel
+from ensue.execute.launcher import Launcher
+from ensue.execute.output import Streams
+from ensue.trace import probe, seccomp, syscalls
+
+
+class Kind(NamedTuple):
+    forked: bool  # It is a fork of a host, and forks functions. Otherwise it spawns programs.
+    traced: bool
+    hides_readlink: bool = False  # See `trace.compilers`.
+
+
+class Launchers:
+    """`host_end` is given only to the worker that starts a host, whose launcher hands it on."""
+
+    def __init__(self, streams: Streams, host_end: int | None) -> None:
+        self.hosts: dict[bool, Channel] = {}  # by whether they are traced
+        self.made: dict[Kind, Launcher] = {}
+        self._streams = streams
+        self._host_end = host_end
+
+    def make(self, kind: Kind) -> Launcher:
+        filters = self._filters(kind) if kind.traced else (b"", b"")
+        mine, theirs = channels.pair()
+        if kind.forked:
+            self.hosts[kind.traced].send(os.getpid(), [theirs.fileno(), self._streams.stdout])
+        elif not os.fork():
+            self._become_launcher(theirs, kind.traced)
+        theirs.close()
+        made = self.made[kind] = launcher.connect(mine, self._streams.stderr, *filters)
+        if kind.traced:
+            syscalls.seize(made.pid)
+        return made
+
+    def _filters(self, kind: Kind) -> tuple[bytes, bytes]:
+        """Return the filter that notifies, and the one that stops for ptrace if the first is empty or refused.
+
+        A host must use ptrace. All functions are its forks, and a filter's notifications go to a single listener, but
+        each fork needs its own worker's. A fork can add a filter that notifies, which then goes before the host's.
+        """
+        fstat_offset = probe.support().fstat_offset
+        notifying = stopping = b""
+        if probe.notifications_help() and self._host_end is None:
+            notifying = seccomp.program(True, fstat_offset, readlink=not kind.hides_readlink)
+        if not kind.forked:
+            stopping = seccomp.program(False, fstat_offset, readlink=not kind.hides_readlink)
+        return notifying, stopping
+
+    def _become_launcher(self, channel: Channel, traced: bool) -> None:
+        try:
+            os.dup2(self._streams.stdout, 1)
+            channels.close_all_but([channel.fileno(), self._host_end or 0])
+            channel.send(os.getpid())
+            launcher.serve(channel, traced, launcher.Spawner().start)
+        finally:
+            os._exit(1)
+
+    def kill(self) -> None:
+        for one in self.made.values():
+            one.channel.close()
+            with contextlib.suppress(OSError):
+                os.kill(one.pid, signal.SIGKILL)
+            if one.listener is not None:
+                os.close(one.listener)
+        self.made.clear()
