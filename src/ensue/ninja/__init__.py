@@ -1,0 +1,16 @@
+"""Ninja's file formats, command line, output and tools. Nothing here decides what to build, or runs a command.
+
+    options                           the command line
+    parser, lexer, variables, dyndep  build files, into the records of `manifest`
+    targets                           which edges the named targets need
+    tools, compdb, clean              the `-t` tools
+    status, progress, terminal        what a build prints
+    buildlog, showincludes            what Ninja itself has built, and the output of `deps = msvc`
+
+Messages, their prefix `ninja:` and exit statuses are those of Ninja, because editors and CI parse them.
+
+CMake starts Ninja for each of its checks, so these modules import little. That is why their records are plain classes
+and not dataclasses or named tuples.
+"""
+
+VERSION = "1.13.1"  # the release of Ninja whose behaviour this follows
