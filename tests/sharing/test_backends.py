@@ -1,5 +1,6 @@
 """The same stories on every kind of shared cache."""
 
+import contextlib
 import os
 import shutil
 import socket
@@ -20,7 +21,7 @@ def s3(tmp_path_factory):
     command = [shutil.which("minio"), "server", "--quiet", "--address", f"127.0.0.1:{port}", folder / "data"]
 
     def ready():
-        with socket.socket() as probe:
+        with socket.socket() as probe, contextlib.suppress(ConnectionError):  # It resets connections while it starts.
             if probe.connect_ex(("127.0.0.1", port)) == 0:
                 probe.sendall(b"GET /minio/health/cluster HTTP/1.1\r\nHost: 127.0.0.1\r\n\r\n")
                 return b" 200 " in probe.recv(100)
