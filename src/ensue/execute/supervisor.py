@@ -23,6 +23,7 @@ from ensue.execute.leftovers import Leftovers
 from ensue.execute.output import Capture, Log, Streams
 from ensue.trace import syscalls
 from ensue.trace.affinity import PINNED_SECONDS
+from ensue.trace.compilers import Compilers
 from ensue.trace.recorder import Recorder
 from ensue.trace.tracer import Tracer
 
@@ -43,6 +44,7 @@ class Supervisor:
         self._launchers = Launchers(self._streams, host_end)
         self.hosts = self._launchers.hosts
         self._tracer: Tracer | None = None
+        self._compilers, self._epoch = Compilers(), ""
         self._group = 0  # the process group of an untraced task
         self._merged = False
         self._outputs: list[str] = []
@@ -59,6 +61,8 @@ class Supervisor:
     def begin(self, job: Job, log: Log, spill_path: str) -> None:
         """`spill_path` is where a command's standard output goes if that is its result, and is large."""
         self._streams.begin(log, Capture(spill_path) if job.kind == "command" and not job.outputs else None)
+        if job.epoch != self._epoch:
+            self._compilers, self._epoch = Compilers(), job.epoch
         self._merged = job.merged
         self._outputs = [path for path, _ in job.outputs]
         self.ending = ""
@@ -72,7 +76,11 @@ class Supervisor:
 
         An untraced host stays alive, and counts as done once the file `ready` exists.
         """
-        launcher = self._launcher(Kind(forked, traced))
+        hides_readlink = False
+        if traced and not forked:
+            program, argv, _, env, _ = request
+            hides_readlink = self._compilers.may_hide_readlink(program, argv, env)
+        launcher = self._launcher(Kind(forked, traced, hides_readlink))
 
         def attempt(request: Any) -> tuple[int, str]:
             if traced:
@@ -89,6 +97,8 @@ class Supervisor:
             # bash has its own ways with a script that lacks a `#!` line, and its own messages and exit statuses.
             status, error = attempt(command.through_bash(request, recorder))
         self.ending = self.ending or error
+        if hides_readlink:
+            self._compilers.note_links(recorder)
         return status
 
     def end(self) -> tuple[bytes, dict[str, Any]]:
@@ -144,20 +154,23 @@ class Supervisor:
         if self._tracer and launcher.listener is not None:
             self._tracer.notified = True
             self._watch(launcher.listener, self._tracer.on_notification)
+            # `poll` is cheaper if the descriptor that is ready comes first, and it keeps the order of registration.
+            for descriptor, handler in list(self._handlers.items()):
+                if descriptor != launcher.listener:
+                    self._unwatch(descriptor)
+                    self._watch(descriptor, handler)
         return launcher
 
     def _run_traced(self, launcher: Launcher, request: Any, recorder: Recorder, cwd: str, spin: bool) -> int:
         tracer = self._tracer
         assert tracer
-        tracer.begin(launcher.pid, recorder, cwd, spin)
+        tracer.begin(launcher.pid, recorder, cwd)
         if launcher.listener is None:
-            tracer.affinity.pin(launcher.pid, self._seat)
+            tracer.expect_stops(self._seat, spin)
         launcher.start(request, self._merged)
-        while tracer.affinity.pinned and tracer.status is None:
-            self._serve(lambda: tracer.status is not None, PINNED_SECONDS)
-            if tracer.status is None:
-                tracer.affinity.release()
-        self._serve(lambda: tracer.status is not None)
+        while tracer.status is None:
+            self._serve(lambda: tracer.status is not None, PINNED_SECONDS if tracer.affinity.pinned else _NEVER)
+            tracer.affinity.release()
         if not tracer.done:
             self._outwait(recorder, lambda: list(tracer.live), lambda: tracer.done)
             self._serve(lambda: tracer.done)

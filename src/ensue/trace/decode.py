@@ -16,6 +16,7 @@ Registers = tuple[int, ...]  # the call's number, then its six arguments
 
 PIECE = 256  # Nearly every path is shorter, so one read is enough.
 _PAGE = 4096
+_MOST_OPEN = 64
 _ENCODING = sys.getfilesystemencoding()
 _COMPILERS = ("cc", "++", "clang", "fortran", "rustc", "zig", "icx", "icpx", "ifx", "llc", "julia", "swift")
 _ON_DESCRIPTORS = ("execute", "link", "touch", "chmod", "list")
@@ -55,16 +56,39 @@ class Reader:
     def __init__(self, may_block: bool = False) -> None:
         """With `may_block`, other threads run during a read: a page may have to come from the task's FUSE server."""
         self._read = (ctypes.CDLL(None, use_errno=True) if may_block else libc).process_vm_readv
-        self._buffer = ctypes.create_string_buffer(PIECE + 1)  # so it always ends in NUL
+        self._buffer = ctypes.create_string_buffer(PIECE)
         self._here = (ctypes.c_size_t * 2)(ctypes.addressof(self._buffer), PIECE)
-        self._there = (ctypes.c_size_t * 2)(0, PIECE)
+        self._files: dict[int, int] = {}  # thread -> a descriptor of its /proc/PID/mem
 
     def short_text(self, pid: int, address: int) -> bytes | None:
-        """Return the start of a string, or None if that takes more than one read. It is whole if shorter than PIECE."""
-        self._there[0] = address
-        if self._read(pid, self._here, 1, self._there, 1, 0) == PIECE:
-            return self._buffer.value
+        """Return the start of a string, or None if the quick way fails. It is whole if it is shorter than PIECE.
+
+        This reads through a descriptor that stays open, so call `forget` when the thread ends or runs another program.
+        """
+        try:
+            descriptor = self._files.get(pid) or self._open(pid)
+            data = os.pread(descriptor, PIECE, address)
+        except (OSError, OverflowError):
+            return None
+        if len(data) == PIECE:
+            return data.partition(b"\0")[0]
+        if not data:  # Another thread has run a program, and has taken over this id.
+            self.forget(pid)
         return None
+
+    def _open(self, pid: int) -> int:
+        if len(self._files) >= _MOST_OPEN:
+            self.forget_all()
+        self._files[pid] = os.open(f"/proc/{pid}/mem", os.O_RDONLY)
+        return self._files[pid]
+
+    def forget(self, pid: int) -> None:
+        if pid in self._files:
+            os.close(self._files.pop(pid))
+
+    def forget_all(self) -> None:
+        for pid in list(self._files):
+            self.forget(pid)
 
     def data(self, pid: int, address: int, size: int) -> bytes:
         """Return up to PIECE bytes, or fewer where the memory is not mapped."""
@@ -92,6 +116,8 @@ class Reader:
 def decode(reader: Reader, pid: int, registers: Registers, known_path: bytes | None = None) -> Request | None:
     """Return what a call asks for, or None if it reaches no file. `known_path` is a result of `short_text`."""
     call = CALLS[registers[0]]
+    if call.action == "execute":
+        reader.forget(pid)
     if call.action in ("bind", "mount", "fsopen", "fsconfig", "seccomp"):
         return _decode_special(reader, pid, call, registers)
     if not call.path and not call.folder:

@@ -7,7 +7,7 @@ import ctypes
 import os
 import struct
 
-# PyDLL keeps the interpreter lock, which saves a third of the cost of each call. Nothing that blocks may go through it.
+# PyDLL keeps the interpreter lock, which saves a third of the cost of each call. No other thread runs meanwhile.
 libc = ctypes.PyDLL(None, use_errno=True)
 
 PTRACE_POKEUSER = 6

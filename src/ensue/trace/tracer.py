@@ -14,6 +14,7 @@ import contextlib
 import ctypes
 import os
 import struct
+import time
 from collections.abc import Callable
 from fcntl import ioctl
 
@@ -29,7 +30,9 @@ from ensue.trace.syscalls import PTRACE_CONT, libc
 _EVENT_FORK, _EVENT_CLONE, _EVENT_STOP = 1, 3, 128
 _WAIT = syscalls.WAIT_FOR_THREADS | os.WNOHANG
 _SPINS = 300  # about 0.15 ms
-_EVENTS_AT_ONCE = 100  # so that a busy task's output is still read, and the task can still be stopped
+# The event loop gets its turn after this much, so that a busy task's output is read and the task can be stopped.
+_EVENTS_AT_ONCE = 100
+_BURST_SECONDS = 0.002
 
 _NOTIF_RECV, _NOTIF_SEND = 0xC0502100, 0xC0182101
 _EMPTY_NOTIFICATION = bytes(80)
@@ -58,29 +61,37 @@ class Tracer:
         self.notified = False  # Calls may arrive as notifications. Whoever registers a listener sets this.
         self._launcher = 0
         self._root = 0
+        self._expects_stops = False
         self._spins = 0
         self._ended: dict[int, int] = {}  # Threads may be reported as ended before they are reported as born.
         self._answered: dict[int, Registers] = {}  # each thread's last notification
         self._reader = Reader()
         self._notification = bytearray(_EMPTY_NOTIFICATION)
         self._info = ctypes.create_string_buffer(syscalls.SYSCALL_INFO_SIZE)
+        signal.signal(signal.SIGALRM, lambda *_: None)  # It only ends a wait: see `_serve_burst`.
 
-    def begin(self, launcher: int, recorder: Recorder, cwd: str, spin: bool) -> None:
-        """Take the process that the launcher starts next for a task.
-
-        With `spin`, a core is idle. Looking for the next ptrace stop for a moment is then cheaper than being woken.
-        """
+    def begin(self, launcher: int, recorder: Recorder, cwd: str) -> None:
+        """Take the process that the launcher starts next for a task."""
         self.dispatcher = Dispatcher(recorder, cwd, self._reader, self.affinity)
         self.status, self.done = None, False
         self._launcher, self._root = launcher, 0
-        self._spins = _SPINS if spin else 0
         self._ended.clear()
         self._answered.clear()
+
+    def expect_stops(self, seat: int, spin: bool) -> None:
+        """Prepare for a task whose calls arrive as ptrace stops.
+
+        With `spin`, a core is idle. Looking for the next stop for a moment is then cheaper than being woken for it.
+        """
+        self._expects_stops = True
+        self._spins = _SPINS if spin else 0
+        self.affinity.pin(self._launcher, seat)
 
     def end(self) -> None:
         """Record nothing more. Processes that stay, as a host does, are still served."""
         self.dispatcher = None
-        self._spins = 0
+        self._expects_stops = False
+        self._reader.forget_all()
         self.affinity.end()
         self.background.stop()
 
@@ -110,22 +121,44 @@ class Tracer:
     def on_events(self, _: int) -> None:
         with contextlib.suppress(BlockingIOError):
             os.read(self.events, 128)
-        spins = 0
         for _ in range(_EVENTS_AT_ONCE):
             pid, status = os.waitpid(-1, _WAIT)
-            while not pid and spins:
-                pid, status = os.waitpid(-1, _WAIT)
-                spins -= 1
             if not pid:
                 return
-            if status == syscalls.SECCOMP_STOP:
-                self._on_call(pid)
-                spins = 0 if self.affinity.pinned else self._spins
-            elif os.WIFSTOPPED(status):
-                self._on_stop(pid, status >> 16, os.WSTOPSIG(status))
-            else:
-                self._on_exit(pid, status)
-        os.kill(os.getpid(), signal.SIGCHLD)  # There may be more, whose signal has been used up.
+            self._on_event(pid, status)
+            if status == syscalls.SECCOMP_STOP and self._expects_stops:
+                self._serve_burst()
+                break
+        os.kill(os.getpid(), signal.SIGCHLD)  # There may be more events, whose signal has been used up.
+
+    def _serve_burst(self) -> None:
+        """Calls come in bursts. For a moment, wait for them directly, which costs a third less than the event loop."""
+        found = ctypes.c_int()
+        pointer, until = ctypes.byref(found), time.monotonic() + _BURST_SECONDS
+        signal.setitimer(signal.ITIMER_REAL, _BURST_SECONDS, _BURST_SECONDS)
+        try:
+            while (
+                self.status is None and self.dispatcher and not self.dispatcher.may_block and time.monotonic() < until
+            ):
+                pid = 0
+                for _ in range(0 if self.affinity.pinned else self._spins):
+                    pid, status = os.waitpid(-1, _WAIT)
+                    if pid:
+                        break
+                if not pid:  # Unlike `os.waitpid`, this returns when the timer's signal arrives.
+                    pid, status = libc.waitpid(-1, pointer, syscalls.WAIT_FOR_THREADS), found.value
+                if pid > 0:
+                    self._on_event(pid, status)
+        finally:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+
+    def _on_event(self, pid: int, status: int) -> None:
+        if status == syscalls.SECCOMP_STOP:
+            self._on_call(pid)
+        elif os.WIFSTOPPED(status):
+            self._on_stop(pid, status >> 16, os.WSTOPSIG(status))
+        else:
+            self._on_exit(pid, status)
 
     def _on_call(self, pid: int) -> None:
         dispatcher, info = self.dispatcher, self._info
@@ -211,6 +244,7 @@ class Tracer:
         self.live.discard(pid)
         self.affinity.died(pid)
         self._answered.pop(pid, None)
+        self._reader.forget(pid)
         self._ended[pid] = status
         if pid == self._root and self.status is None:
             self.status = status
