@@ -38,6 +38,12 @@ def test_a_read_by_way_of_proc(bench, text):
         assert "rd/a" in seen(bench.run(text))
 
 
+def test_a_name_that_led_nowhere_may_become_a_link_into_the_project(bench):
+    bench.write("a")
+    bench.run("cat $TMPDIR/link || true")
+    assert "ra" in seen(bench.run("ln -s $PWD/a $TMPDIR/link; cat $TMPDIR/link"))
+
+
 def test_a_write_by_way_of_proc(bench):
     bench.write("a", "mine")
     assert "a" in bench.run("exec 5< a; echo new > /dev/fd/5").written

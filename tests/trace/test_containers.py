@@ -122,6 +122,27 @@ def test_another_programs_own_files_make_the_trace_partial(bench, way_in):
     assert report.stdout == b"x\n" and report.troubles == ["sealed"]
 
 
+def test_a_function_in_a_container_follows_its_files_and_modules(project):
+    needs("bwrap")
+    project.write("data/a", "one")
+    project.write("helper.py", "END = '.'")
+    project.declare("""
+        @task(wrap="bwrap --dev-bind / / --bind data /mnt")
+        def read():
+            import helper
+            return open("/mnt/a").read() + helper.END
+
+        read()
+    """)
+    assert project.value("read") == "one."
+    project.write("unrelated.py", "")
+    assert project.build("read").rested
+    project.write("data/a", "two")
+    assert project.value("read") == "two."
+    project.write("helper.py", "END = '!'")
+    assert project.value("read") == "two!"
+
+
 def test_a_second_checkout_with_other_data_gets_its_own_result(project, container):
     project.write("data/a", "one")
     project.declare(f"sh({container + ' /bin/cat /link/a > {o}'!r}, o=out('build/o'))")

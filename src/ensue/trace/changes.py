@@ -75,7 +75,7 @@ class Changes:
             self._seen.look("s", path, False)
         else:
             self._change(real, None)
-            self._seen.forget_paths()
+            self._seen.forget_paths(real)
 
     def remove(self, path: str) -> None:
         real, stat = self._reach(path, False, "remove")
@@ -84,7 +84,7 @@ class Changes:
             return
         self._change(real, stat)
         if modes.S_ISLNK(stat.st_mode):
-            self._seen.forget_paths()
+            self._seen.forget_paths(real)
 
     def rename(self, source: str, target: str, exchange: bool = False, keep_target: bool = False) -> None:
         for path in (source, target) if exchange else (source,):
@@ -100,6 +100,8 @@ class Changes:
             if exchange and replaced:
                 moves += _moves(new, replaced, old, stat)
             self._move(moves)
+            self._seen.forget_paths(old)
+            self._seen.forget_paths(new)
 
     def _move(self, moves: list[Move]) -> None:
         # In an exchange each path is also a source, so all are read before any is changed.
@@ -109,7 +111,6 @@ class Changes:
         for _, _, new, replaced in moves:
             self._change(new, replaced)
             self._set_origin(new, origins.get(new))
-        self._seen.forget_paths()
 
     def link(self, source: str, target: str, follow: bool = False) -> None:
         old, stat = self._reach(source, follow, "read")
@@ -123,7 +124,7 @@ class Changes:
             return
         self._set_origin(new, self._origin(old))
         self._change(new, None)
-        self._seen.forget_paths()
+        self._seen.forget_paths(new)
 
     def _origin(self, real: str) -> str | None:
         """Note that a file is about to get another name. Return the name that it had before the task, if it had one."""

@@ -45,8 +45,9 @@ class Dispatcher:
         if look:
             path = self._reader.short_text(pid, registers[look[0]])
             raw = look[1](registers), path
-            if raw in self._seen.familiar:
-                if pid not in self.recorder.muted:
+            notes = self._seen.familiar.get(raw)
+            if notes is not None:
+                if notes and pid not in self.recorder.muted:
                     self._seen.met[raw] = None
                 return
             if raw in self._seen.repeated:

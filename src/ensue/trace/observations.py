@@ -23,6 +23,7 @@ Look = tuple[str, str, bool]  # "r" or "s", an absolute path, and whether a fina
 RawCall = tuple[object, "bytes | None"]  # the arguments of a system call that matter, and the bytes of its path
 
 _MOST_MERGED = 200
+_MOST_REMEMBERED = 50_000  # Temporary files bring new names without end.
 
 
 class Hooks(Protocol):
@@ -52,6 +53,11 @@ class Memory:
         self.merged: dict[tuple[RawCall, ...], dict[str, Any]] = {}  # the tokens of whole series of familiar calls
         self.interpreters: dict[int, str | None] = {}  # by the program's signature
 
+    def clear(self) -> None:
+        self.notes.clear()
+        self.familiar.clear()
+        self.merged.clear()
+
 
 class Observations:
     """The tokens of one task: of what it has read or examined, and of what it has changed."""
@@ -65,6 +71,8 @@ class Observations:
         self.written: dict[str, Any] = {}  # path -> its token before the first change
         self.read_back: set[str] = set()  # opened for reading after the first change
         self.unread: set[str] = set()  # appended to, with earlier bytes that the task has not read so far
+        if len(memory.notes) + len(memory.familiar) > _MOST_REMEMBERED:
+            memory.clear()
         self.familiar = memory.familiar
         self.met: dict[RawCall, None] = {}  # the familiar calls that the task has made
         self.repeated: set[RawCall] = set()  # its other calls that can say nothing new
@@ -142,8 +150,7 @@ class Observations:
         self._touched.add(local)
         if local[0] == "/":
             self.drop_familiar()
-            self._memory.familiar.clear()
-            self._memory.merged.clear()
+            self._memory.clear()
         signed, state = self.files.fresh(local)
         for seen in self.phases.values():
             for key in ("r" + local, "s" + local):
@@ -158,7 +165,7 @@ class Observations:
         except OSError:
             signed = signature.ABSENT
         known = self._memory.notes.get(look)
-        if known and known[0] == signed and not any(key[1:] in self._touched for key, _ in known[1]):
+        if known and known[0] == signed:
             return known[1], True
         process_links = self.resolver.process_links
         notes = self._notes(look)
@@ -166,8 +173,7 @@ class Observations:
             return notes, False
         if not all(key[1] == "/" and type(token) is int for key, token in notes):
             return notes, False
-        if not self.scope.is_kernel(path):  # /proc has new names without end.
-            self._memory.notes[look] = signed, notes
+        self._memory.notes[look] = signed, notes
         return notes, True
 
     def _notes(self, look: Look) -> Notes:
@@ -213,11 +219,13 @@ class Observations:
         local = self.scope.places.portable(real)
         if not paths.inside(local) or not self.hooks.before_use(local, how):
             return False
-        self.forget_paths()
+        self.forget_paths(real)
         return True
 
-    def forget_paths(self) -> None:
-        """Resolve every path anew, because a name on the way may now lead elsewhere."""
+    def forget_paths(self, changed: str) -> None:
+        """Resolve every path anew, because the name at a real path may now lead elsewhere."""
+        if not changed.startswith(self._inside):
+            self.drop_familiar()
         self.resolver.reset()
         self.forget_calls()
 
