@@ -1,4 +1,5 @@
 """Ten element-wise steps on a large array: Ensue against joblib.Memory and against a warm hand-written jax.jit.
+Then a loop that passes an op a new number in each round, against one that passes the same.
 
 python benchmarks/tensors.py [MEGABYTES [REPEATS]]
 """
@@ -45,6 +46,27 @@ program = jax.jit(lambda a: {CHAIN.format("a")})
 for _ in sys.stdin:
     np.save("jit.npy", program(np.load("x.npy")))
     print(flush=True)
+"""
+LOOP = """
+import jax
+import jax.numpy as jnp
+import numpy as np
+from ensue import param, tensor
+
+@tensor.op(keep=True)
+def epoch(layers, x, rate):
+    def loss(layers):
+        hidden = x
+        for w in layers:
+            hidden = jax.nn.gelu(jax.nn.standardize(hidden @ w))
+        return jnp.mean(hidden**2)
+
+    return [w - rate * slope for w, slope in zip(layers, jax.grad(loss)(layers))]
+
+random = np.random.default_rng(0)
+layers, x = list(random.random((8, 32, 32), "float32")), random.random((64, 32), "float32")
+for number in range(30):
+    layers = epoch(layers, x, 0.1 * param("decay", 1.0) ** number).options(name=f"epoch{number}")
 """
 
 
@@ -112,11 +134,21 @@ def measure(megabytes, repeats):
     return rows
 
 
+def loop_seconds(folder, decay):
+    """Time thirty epochs from an empty cache."""
+    os.chdir(tempfile.mkdtemp(dir=folder))
+    os.environ["ENSUE_CACHE_DIR"] = os.path.abspath("cache")
+    Path("ensuefile.py").write_text(LOOP)
+    return median_seconds(lambda: run(ENSUE, "run", f"decay={decay}"), 1)
+
+
 def main(megabytes=200, repeats=3):
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         os.environ["ENSUE_CACHE_DIR"] = f"{folder}/cache"
         rows = measure(megabytes, repeats)
+        loops = loop_seconds(folder, 0.9), loop_seconds(folder, 1.0)
+        rows.append(("Thirty small epochs, each with its own rate, s", "one rate", *loops))
     print(f"| Ten steps on {megabytes} MB | Against | Ensue | The other | Ratio |\n|---|---|---|---|---|")
     for case, rival, ours, theirs in rows:
         print(f"| {case} | {rival} | {ours:.4g} | {theirs:.4g} | {ours / theirs:.3f} |")

@@ -22,7 +22,7 @@ def split(csv: Path) -> dict:
     rows = pd.read_csv(csv).sample(frac=1, random_state=0)
     parts = {"train": rows[:1400], "test": rows[1400:]}
     return {
-        name: {"x": part.drop(columns="target").to_numpy("float32") / 16, "y": part.target.to_numpy("int32")}
+        name: {"x": part.drop(columns="target").to_numpy("float32") / 16, "y": part.target.to_numpy()}
         for name, part in parts.items()
     }
 

@@ -46,7 +46,11 @@ class Bench:
                 return results[handle.needs[node[1]].ident]
             return Path(node[1]) if node[0] == "path" else values.unpack(handle.arguments.blobs[node[1]])
 
-        result = handle.action.invoke({name: build(node, leaf) for name, node in handle.arguments.tree.items()})
+        x64 = jax.config.jax_enable_x64
+        try:
+            result = handle.action.invoke({name: build(node, leaf) for name, node in handle.arguments.tree.items()})
+        finally:
+            jax.config.update("jax_enable_x64", x64)  # A real task has a process of its own.
         if result is None and handle.arguments.outputs:
             return Path(handle.arguments.outputs[0][1])
         return values.unpack(b"".join(values.pack(result).chunks))

@@ -4,6 +4,7 @@ import re
 import shutil
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -167,6 +168,7 @@ def test_the_manual(project):
     assert_allclose(np.load(project / "build/dx.npy"), (np.cos(guess) * (1 - guess**2)) @ W.T, atol=1e-5)
     assert_allclose(np.load(project / "build/two.npy"), guess[:2], atol=1e-5)
     assert list(np.load(project / "build/slopes.npz")) == ["w", "x"]
+    assert_allclose(np.load(project / "build/w.npy"), jax.random.normal(jax.random.key(0), (3, 2)), atol=1e-6)
 
 
 def test_the_digits_example_learns_and_reuses_its_rounds(project):
@@ -175,3 +177,57 @@ def test_the_digits_example_learns_and_reuses_its_rounds(project):
     assert score["accuracy"] > 0.93 and score["agreement"] == 1
     build = project.build("round4", "rounds=4")
     assert build.ran == ["round4"], build.stderr
+
+
+def test_a_file_that_a_caching_helper_reads_counts_for_those_who_use_the_helper(project):
+    project.declare("""
+        import functools
+        import jax
+        import numpy as np
+        from ensue import tensor
+
+        @functools.cache
+        def remembered():
+            return float(open("a.txt").read())
+
+        @jax.jit
+        def jitted(x):
+            return x * float(open("b.txt").read())
+
+        @tensor.op
+        def scaled(x):
+            return jitted(x * remembered())
+
+        @task
+        def also():
+            return remembered()
+
+        @task
+        def unrelated():
+            return 1
+
+        scaled(np.float32([1])), also(), unrelated()
+    """)
+    project.write("a.txt", "2")
+    project.write("b.txt", "3")
+    project.build()
+    project.write("a.txt", "5")
+    assert project.build().ran == ["also", "scaled"]
+    project.write("b.txt", "7")
+    assert project.value("scaled") == [35]
+
+
+def test_an_executable_never_comes_from_jaxs_own_cache(project, tmp_path):
+    project.declare(CHAIN)
+    folder = tmp_path / "jax"
+    project.build(JAX_COMPILATION_CACHE_DIR=str(folder), JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0")
+    assert not list(folder.glob("*"))
+
+
+def test_new_values_of_a_feed_do_not_write_an_export_again(project):
+    project.declare(f"""{CHAIN}
+    tensor.export(predict(w, x), feeds={{"x": x}}, to=out("build/model.tflite"))
+    """)
+    assert "export" in project.build().ran
+    np.save(project / "data/x.npy", 2 * X)
+    assert "export" not in project.build().ran

@@ -1,7 +1,18 @@
 """Tensor programs as tasks, on JAX and XLA. docs/tensors.md is the manual.
 
-declare -> steps -> clusters -> lowering    the build file's ops become ordinary tasks, in the planning process
-tasks -> program -> stablehlo, executables  those tasks trace, compile and run
+While the plan is made, the build file's ops become ordinary tasks:
+
+    ops, declare, handles    what a build file calls
+    steps, stretches         the graph, and the part of it that a gradient or an export covers
+    inference, isolation     the early check of shapes
+    clusters, lowering       which steps share a task, and declaring those tasks
+
+Those tasks, in `tasks`, trace, compile and run:
+
+    program, widths, gradient, calls, sharding    evaluate steps on traced arrays
+    stablehlo, literals, executables              the traced program, and its compiled form
+    exports, agreement, tflite                    write it to a file, and check that file
+    trees, files, checkpoints, config             nested values, files of arrays, and JAX's settings
 """
 
 from ensue.errors import missing_extra

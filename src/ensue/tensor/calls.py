@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Sequence
@@ -17,7 +18,7 @@ from jax.extend.mlir.dialects import stablehlo
 from ensue.errors import EnsueError
 from ensue.tensor import trees
 from ensue.tensor.program import NotYet, shapes_only
-from ensue.tensor.stablehlo import context, with_module
+from ensue.tensor.stablehlo import context, with_signature
 
 _SPELLINGS = {"i1": "bool", "complex<f32>": "complex64", "complex<f64>": "complex128"}
 _STEMS = {"bf": "bfloat", "ui": "uint", "si": "int", "f": "float", "i": "int"}
@@ -50,6 +51,7 @@ class Call(NamedTuple):
 
 
 def _loaded(content: bytes, arrays: list[Any]) -> Exported | Callable[..., Any]:
+    """Tell the format from the first bytes: a JAX export is a flatbuffer, and StableHLO is text or MLIR bytecode."""
     if content[4:8] == b"TFL3":
         raise EnsueError("the file is a .tflite model; run it with ensue.models.run, or export .mlir or .jax")
     if b"\0" in content[:8] and not content.startswith(b"ML\xefR"):
@@ -68,11 +70,11 @@ def _loaded(content: bytes, arrays: list[Any]) -> Exported | Callable[..., Any]:
         return _wrapped(module, main, arrays)
 
 
-def _wrapped(module: Any, main: Any, arrays: list[Any]) -> Exported | Callable[..., Any]:
-    """Give a bare module the signature that `Exported.call` needs. Unknown lengths are settled by the arrays."""
+def _wrapped(module: Any, main: Any, arrays: list[Any]) -> Callable[..., Any]:
+    """Return a function that calls a bare module. Unknown lengths are settled by the arrays."""
     if len(arrays) != len(main.type.inputs):
         raise EnsueError(f"the program takes ({', '.join(map(str, main.type.inputs))}); pass as many arrays")
-    inputs = [_struct_of(kind) for kind in main.type.inputs]
+    inputs = [_shape_of(kind) for kind in main.type.inputs]
     for number, (wanted, array) in enumerate(zip(inputs, arrays, strict=True)):
         lengths = itertools.zip_longest(wanted.shape, array.shape, fillvalue=-1)
         fits = all(want == have or (want is None and have != -1) for want, have in lengths)
@@ -83,19 +85,18 @@ def _wrapped(module: Any, main: Any, arrays: list[Any]) -> Exported | Callable[.
         if shapes_only.get():
             raise NotYet
         module, main = _specialised(module, main, actual)
-    outputs = [_struct_of(kind) for kind in main.type.results]
-
-    def stand_in(*_: Any) -> Any:
-        made = tuple(jnp.zeros(*one) for one in outputs)
-        return made[0] if len(made) == 1 else made
+    outputs = [_shape_of(kind) for kind in main.type.results]
 
     if shapes_only.get():
-        return stand_in
-    with jax.enable_x64(True):
-        exporter = jax.export.export(jax.jit(stand_in, keep_unused=True), platforms=["cpu"])
-        exported = exporter(*trees.abstract(actual))
+        return lambda *_: _as_result([jnp.zeros(*one) for one in outputs])
     anywhere = (jax.export.DisabledSafetyCheck.platform(),)
-    return with_module(exported, module, disabled_safety_checks=anywhere, _get_vjp=_no_gradient)
+    exported = with_signature(module, actual, outputs, platforms=["cpu"])
+    exported = dataclasses.replace(exported, disabled_safety_checks=anywhere, _get_vjp=_no_gradient)
+    return lambda *arrays: _as_result(exported.call(*arrays))  # type: ignore[no-untyped-call]
+
+
+def _as_result(arrays: Sequence[Any]) -> Any:
+    return arrays[0] if len(arrays) == 1 else tuple(arrays)
 
 
 def _no_gradient(_: Exported) -> Exported:
@@ -103,6 +104,7 @@ def _no_gradient(_: Exported) -> Exported:
 
 
 def _specialised(module: Any, main: Any, shapes: list[trees.Shape]) -> tuple[Any, Any]:
+    """Return a module, and its main function, with these shapes in place of its unknown lengths."""
     if not all(type(length) is int for one in shapes for length in one.shape):
         raise EnsueError("StableHLO text cannot be called with an unknown batch size; call a .jax export instead")
     kinds = [
@@ -124,7 +126,8 @@ def _specialised(module: Any, main: Any, shapes: list[trees.Shape]) -> tuple[Any
     return module, ir.SymbolTable(module.operation)["main"]
 
 
-def _struct_of(kind: Any) -> trees.Shape:
+def _shape_of(kind: Any) -> trees.Shape:
+    """Return the shape of an MLIR tensor type, with None for an unknown length."""
     spelling = str(kind.element_type)
     stem = spelling.rstrip("0123456789")
     name = _SPELLINGS.get(spelling) or _STEMS.get(stem, stem) + spelling.removeprefix(stem)

@@ -15,7 +15,8 @@ from ensue.tensor.steps import Step
 MAX_OPS = 500  # XLA's compile time grows faster than a program's length
 _MAX_ASKED = 16  # every op has a program for when it is asked for; this keeps their total linear in the graph
 
-_ALONE = (Kind.HOST, Kind.EXPORT)
+_ALONE = (Kind.HOST, Kind.RESTORE, Kind.EXPORT)  # Each of these is a cluster by itself.
+_NEVER_INSIDE = (*_ALONE, Kind.SAVE)
 
 
 def clusters(steps: list[Step], needed: Collection[Step]) -> dict[Step, list[Step]]:
@@ -25,14 +26,16 @@ def clusters(steps: list[Step], needed: Collection[Step]) -> dict[Step, list[Ste
     users: dict[Step, set[Step]] = {step: set() for step in own}
     found: dict[Step, list[Step]] = {}
     for step in reversed(own):
-        ends = users[step]
-        asked = step.options.get("default", not ends and step not in covered)
-        if not ends and not (asked or step in needed or step.needs_own_task):
+        ends = users[step]  # the clusters that use it
+        runs_by_default = step.options.get("default", not ends and step not in covered)
+        must_be_stored = runs_by_default or step in needed or step.needs_own_task
+        if not ends and not must_be_stored:
             continue
-        end = next(iter(ends)) if len(ends) == 1 else step
-        apart = asked or step in needed or step.needs_own_task or step.kind in (*_ALONE, Kind.SAVE)
-        if apart or end is step or end.kind in _ALONE or len(found[end]) >= MAX_OPS:
-            end = step
+        end = step
+        if len(ends) == 1 and not must_be_stored and step.kind not in _NEVER_INSIDE:
+            (user,) = ends
+            if user.kind not in _ALONE and len(found[user]) < MAX_OPS:
+                end = user
         found.setdefault(end, []).append(step)
         for one in step.inputs:
             if one.own:
@@ -51,9 +54,12 @@ def asked_for(step: Step, stored: Collection[Step]) -> list[Step]:
     members: list[Step] = []
     seen, waiting = {step}, [(-step.position, step)]
     while waiting and len(members) < _MAX_ASKED:
-        members.append(member := heapq.heappop(waiting)[1])
-        for one in member.inputs if member.kind not in _ALONE else ():
-            if one.own and one not in seen and one not in stored and one.kind not in (*_ALONE, Kind.SAVE):
+        _, member = heapq.heappop(waiting)
+        members.append(member)
+        if member.kind in _ALONE:
+            continue
+        for one in member.inputs:
+            if one.own and one not in seen and one not in stored and one.kind not in _NEVER_INSIDE:
                 seen.add(one)
                 heapq.heappush(waiting, (-one.position, one))
     return members

@@ -6,9 +6,13 @@ import os
 from typing import Any
 
 import jax
+from jax.experimental.compilation_cache import compilation_cache
 
 # The settings that change what JAX traces, or where it runs.
 _CARRIED = (
+    "jax_enable_x64",
+    "jax_explicit_x64_dtypes",
+    "jax_high_dynamic_range_gumbel",
     "jax_default_matmul_precision",
     "jax_default_prng_impl",
     "jax_threefry_partitionable",
@@ -36,12 +40,17 @@ def apply(settings: dict[str, Any], wide: bool) -> None:
     os.putenv("XLA_PYTHON_CLIENT_PREALLOCATE", os.environ.get("XLA_PYTHON_CLIENT_PREALLOCATE", "false"))
     fixed = {
         # The mode is set for the process, and not in a scope, because callbacks run in other threads.
-        "jax_enable_x64": wide,
+        "jax_enable_x64": wide or settings["jax_enable_x64"],
         # Constants that JAX hoists out would be missing from the traced program.
         "jax_use_simplified_jaxpr_constants": False,
         # With calls made in this thread, a callback that uses JAX cannot deadlock.
         "jax_cpu_enable_async_dispatch": False,
+        # An executable that came from JAX's own cache is serialised without its code, and would spoil ours.
+        "jax_enable_compilation_cache": False,
     }
     for name, value in {**settings, **fixed}.items():
         if name in jax.config.values and jax.config.values[name] != value:
             jax.config.update(name, value)  # type: ignore[no-untyped-call]
+    # The build file may have used JAX. A helper that it traced must be traced again, for the files that it reads.
+    compilation_cache.reset_cache()
+    jax.clear_caches()  # type: ignore[no-untyped-call]

@@ -48,8 +48,14 @@ def _handles(tree: Any, what: str) -> Any:
     return tree
 
 
-def load(file: File) -> Handle:
-    """Stand for the array in a `.npy` file, or the dict of arrays in a `.npz` or `.safetensors` file."""
+def load(file: File, like: Any = None) -> Handle:
+    """Stand for the array in a `.npy` file, or the dict of arrays in a `.npz` or `.safetensors` file.
+
+    With `like`, a tree or a handle that gives one, stand for that tree with the file's arrays in place of its own.
+    """
+    if like is not None:
+        arguments = {"file": load(file), "like": like}
+        return TensorHandle(Kind.RESTORE, arguments, Traits(label="restore")).options(default=False)
     source = _source(file, "load")
     if isinstance(source, Handle):
         declared = extension.declaration_of(source)
@@ -78,11 +84,14 @@ def grad(hs: Any, wrt: Any, upstream: Any = None) -> Handle:
     return handle
 
 
-def export(fetches: Any, feeds: dict[str, Any], to: Output, batch: bool | list[str] = False) -> Handle:
+def export(
+    fetches: Any, feeds: dict[str, Any], to: Output, batch: bool | list[str] = False, tolerance: float = 1e-4
+) -> Handle:
     """Write the program between `feeds` and `fetches`; whatever else it reads is frozen into it. Stands for the file.
 
     The suffix chooses the format: `.tflite`, `.mlir`, or else a JAX export. With `batch`, the first axis of every feed,
-    or of those named, may have any length.
+    or of those named, may have any length. The file is run against JAX first, and refused if a result's relative error
+    is above `tolerance`.
     """
     if not isinstance(feeds, dict) or not all(isinstance(name, str) and name.isidentifier() for name in feeds):
         raise Mistake(f"feeds is {feeds!r}, but must be a dict from plain names to handles, such as {{'x': x}}")
@@ -93,8 +102,12 @@ def export(fetches: Any, feeds: dict[str, Any], to: Output, batch: bool | list[s
         batched = list(feeds) if batch else []
     if not isinstance(batched, list | tuple) or not all(name in feeds for name in batched):
         raise Mistake(f"batch is {batch!r}, but must be True or a list of the feeds' names: {', '.join(feeds)}")
+    if isinstance(tolerance, bool) or not isinstance(tolerance, int | float) or not tolerance > 0:
+        raise Mistake(f"tolerance is {tolerance!r}, but must be a number above 0, such as 0.001")
     of = _handles(fetches, "what tensor.export writes")
-    return _declared(Kind.EXPORT, to=_target(to, "export"), of=of, feeds=feeds, batch=list(batched))
+    return _declared(
+        Kind.EXPORT, to=_target(to, "export"), of=of, feeds=feeds, batch=list(batched), tolerance=float(tolerance)
+    )
 
 
 def call(file: File, *arrays: Any) -> Handle:

@@ -37,7 +37,17 @@ def execute(data: bytes, arrays: list[Any], settings: dict[str, Any]) -> list[An
         if compiled is None:
             compiled = _compiled(exported, devices)
             _keep(key, compiled)
-        return list(compiled(*map(jax.device_put, arrays, compiled.input_shardings[0])))
+        return list(compiled(*map(jax.device_put, _unshared(arrays), compiled.input_shardings[0])))
+
+
+def _unshared(arrays: list[Any]) -> list[Any]:
+    """Copy the arrays that a value holds more than once, and random keys, since each may be donated."""
+    seen: set[int] = set()
+    found = []
+    for array in arrays:
+        found.append(array.copy() if id(array) in seen or trees.is_key(array) else array)
+        seen.add(id(array))
+    return found
 
 
 def _shapes(avals: Any) -> list[trees.Shape]:

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from numpy.lib import format as npy
@@ -21,6 +22,7 @@ from ensue.tensor import trees
 from ensue.tensor.trees import Shape
 
 SUFFIXES = (".npy", ".npz", ".safetensors")
+SOLE_NAME = "arr_0"  # of an array that is saved by itself, as NumPy names it
 _MAX_HEADER = 100_000_000  # safetensors' own limit
 _SAFETENSORS_DTYPES = {
     "BOOL": np.dtype(bool),
@@ -126,19 +128,34 @@ def _safetensors_index(head: Head) -> dict[str, tuple[Shape, slice]]:
     return index
 
 
+def name_of(place: trees.Place) -> str:
+    """Return the name under which a file holds the leaf at a place."""
+    return trees.dotted(place) or SOLE_NAME
+
+
+def stored_shape(array: Any) -> Shape:
+    """Return the shape that a file holds an array in. Random keys are stored as their numbers."""
+    if trees.is_key(array):
+        array = jax.eval_shape(jax.random.key_data, *trees.abstract(array))
+    return Shape(tuple(array.shape), array.dtype)
+
+
 def contents(value: Any, path: Path) -> dict[str, Any]:
     """Return the arrays, or shapes, to write by name. Raises if this kind of file cannot hold them."""
     suffix = suffix_of(path)
-    listed = isinstance(value, list) and suffix == ".npy" and not trees.arrays(value)
-    found = trees.leaves(np.asarray(value) if listed else value, lambda leaf: leaf is not None)
+    if isinstance(value, list) and suffix == ".npy" and not trees.arrays(value):
+        value = np.asarray(value)
+    found = trees.leaves(value, _is_data)
+    if not found and trees.leaves(value, lambda leaf: leaf is not None):
+        raise EnsueError(f"the value for {path} holds no arrays or numbers; write other things in a task")
     if suffix == ".npy" and list(found) != [()]:
         raise EnsueError(f"{path} holds one array, but the value has {len(found)} parts; save one, or use .npz")
     named = {}
     for place, leaf in found.items():
-        name = trees.dotted(place) or "arr_0"
+        name = name_of(place)
         if name in named or name == "__metadata__":
             raise EnsueError(f"two things in {path} would be named {name}; change a key of the value")
-        named[name] = leaf if type(leaf) is Shape else numeric(leaf, f"{trees.dotted(place) or 'the value'} for {path}")
+        named[name] = _stored_form(leaf, f"{trees.dotted(place) or 'the value'} for {path}")
         dtype = named[name].dtype
         if dtype not in _SAFETENSORS_DTYPES.values() and (suffix == ".safetensors" or dtype != np.complex128):
             raise EnsueError(f"{path} cannot hold the dtype {dtype}; convert the array in an op")
@@ -147,12 +164,29 @@ def contents(value: Any, path: Path) -> dict[str, Any]:
     return named
 
 
+def _is_data(leaf: Any) -> bool:
+    """A model's activations and names are part of its code, and are not written. Anything else is, or is refused."""
+    if isinstance(leaf, str | type | np.dtype | None):
+        return False
+    return not callable(leaf) or trees.hides_arrays(leaf)
+
+
+def _stored_form(leaf: Any, what: str) -> Any:
+    if type(leaf) is Shape:
+        return stored_shape(leaf)
+    if isinstance(leaf, jax.Array) and trees.is_key(leaf):
+        leaf = jax.random.key_data(leaf)
+    if not hasattr(type(leaf), "__array__") and trees.hides_arrays(leaf):
+        raise EnsueError(f"{what} is a {type(leaf).__name__}, which hides its arrays; make it a dataclass or a pytree")
+    return numeric(leaf, what)
+
+
 def write(value: Any, path: Path) -> None:
     """Write a value so that equal values give equal bytes."""
     named, suffix = contents(value, path), suffix_of(path)
     with open(path, "wb") as file:
         if suffix == ".npy":
-            npy.write_array(file, named["arr_0"], allow_pickle=False)
+            npy.write_array(file, named[SOLE_NAME], allow_pickle=False)
         elif suffix == ".safetensors":
             _write_safetensors(named, file)
         else:
@@ -183,9 +217,8 @@ def as_input(value: Any) -> Any:
         if isinstance(leaf, Path) and leaf.suffix.lower() in SUFFIXES:
             return read(leaf)
         if hasattr(type(leaf), "__array__") and not isinstance(leaf, str | bytes | jnp.ndarray):
-            return numeric(
-                leaf, f"the {type(leaf).__name__} given to an op{f' as {trees.dotted(place)}' * bool(place)}"
-            )
+            what = f"the {type(leaf).__name__} given to an op"
+            return numeric(leaf, f"{what} as {trees.dotted(place)}" if place else what)
         return leaf
 
     return trees.mapped(convert, value)

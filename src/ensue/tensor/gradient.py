@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -10,11 +11,13 @@ import jax.numpy as jnp
 
 from ensue.errors import EnsueError
 from ensue.tensor import trees
-from ensue.tensor.program import Failure, Program, cause_of, culprit, evaluate
+from ensue.tensor.program import Failure, Notes, Program, add_notes, cause_of, culprit, evaluate, taking_notes
 from ensue.tensor.trees import Place, Slot
 
 
 class Gradient(NamedTuple):
+    """The action of `tensor.grad`."""
+
     program: Program
     wrt: Any  # with Slots for values of the program
     upstream: Any  # with Slots for its inputs; or None
@@ -46,8 +49,10 @@ class Gradient(NamedTuple):
     def _pulled_back(self, inputs: Sequence[Any]) -> Any:
         variables = self._variables()
         values = evaluate(self.program, inputs) if variables[-1] >= len(inputs) else list(inputs)
+        # A Python number can be varied only as an array, which must not be the one to widen the program.
+        dtype = jnp.float64 if any(map(trees.is_wide_float, trees.arrays(inputs))) else jnp.float32
         for number in variables:
-            values[number] = trees.mapped(lambda _, x: jnp.asarray(x) if type(x) is float else x, values[number])
+            values[number] = trees.mapped(lambda _, x: jnp.asarray(x, dtype) if type(x) is float else x, values[number])
         reals = {number: trees.leaves(values[number], trees.is_real) for number in variables}
         if not any(reals.values()):
             given = trees.described([values[number] for number in variables])
@@ -55,8 +60,9 @@ class Gradient(NamedTuple):
         # A variable that is computed from another is varied by adding to it, so that the other's gradient passes too.
         start = [[x if n < len(inputs) else jnp.zeros_like(x) for x in reals[n].values()] for n in variables]
         places: list[Place] = []
+        inner_notes: list[Notes] = []
 
-        def function(points: list[list[Any]]) -> list[Any]:
+        def function(points: list[list[Any]]) -> tuple[list[Any], list[Any]]:
             at = {n: dict(zip(reals[n], point, strict=True)) for n, point in zip(variables, points, strict=True)}
 
             def nudged(number: int, value: Any) -> Any:
@@ -65,14 +71,17 @@ class Gradient(NamedTuple):
                 return trees.mapped(lambda place, x: x + at[number][place] if place in at[number] else x, value)
 
             given = [trees.replaced(values[n], at[n]) if n in at else values[n] for n in range(len(inputs))]
-            result = trees.resolved(self.program.result, evaluate(self.program, given, nudged))
+            with taking_notes() as notes:
+                result = trees.resolved(self.program.result, evaluate(self.program, given, nudged))
+            inner_notes.append(notes)
             outputs = trees.leaves(result, trees.is_real)
             if not outputs:
                 raise Failure(f"tensor.grad was given {trees.described(result)}, but needs a floating-point result")
             places[:] = outputs
-            return list(outputs.values())
+            return list(outputs.values()), notes.fits
 
-        outputs, pull = jax.vjp(function, start)
+        outputs, pull, fits = jax.vjp(function, start, has_aux=True)
+        add_notes(dataclasses.replace(inner_notes[-1], fits=fits))
         (found,) = pull(self._cotangents(dict(zip(places, outputs, strict=True)), inputs))
         for number, gradients in zip(variables, found, strict=True):
             zeros = trees.filled(values[number], map(jnp.zeros_like, trees.arrays(values[number])))

@@ -23,6 +23,7 @@ class Kind(enum.StrEnum):
     PART = "part"  # handle[key]
     STOP = "stop"  # tensor.stop_gradient
     LOAD = "load"
+    RESTORE = "restore"  # tensor.load with like=
     SAVE = "save"
     GRAD = "grad"
     CALL = "call"

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from ensue import Handle, extension
-from ensue.tensor import config, stretches, tasks, trees
+from ensue.tensor import config, stretches, tasks
 from ensue.tensor.clusters import asked_for, clusters
 from ensue.tensor.exports import Export
 from ensue.tensor.handles import LONGEST_LABEL, Kind, TensorHandle, is_tensor_step
@@ -15,7 +15,7 @@ from ensue.tensor.ops import OpHandle
 from ensue.tensor.steps import UNKNOWN, Numbering, Step, StepGraph
 from ensue.tensor.trees import Slot
 
-_UNCOMPILED = (Kind.HOST, Kind.LOAD, Kind.SAVE, Kind.PART, Kind.STOP)
+_UNCOMPILED = (Kind.HOST, Kind.LOAD, Kind.RESTORE, Kind.SAVE, Kind.PART, Kind.STOP)
 _NAMES_SHOWN = 12
 
 
@@ -24,7 +24,9 @@ def lower(handles: list[Handle]) -> None:
     new = [one for one in ours if not one.lowered and not one.planned]
     if not new:
         return
-    graph = StepGraph(new, handles)
+    sent = [one.jax_settings for one in new if one.jax_settings]
+    settings = sent[0] if sent else config.current()
+    graph = StepGraph(new, handles, settings["jax_enable_x64"])
     _name(new)
     exports = {}
     for step in graph.steps:
@@ -33,8 +35,6 @@ def lower(handles: list[Handle]) -> None:
         elif step.kind is Kind.EXPORT:
             exports[step] = stretches.settle_export(step, graph)
     infer(graph)
-    sent = [one.jax_settings for one in new if one.jax_settings]
-    settings = sent[0] if sent else config.current()
     lowering = _Lowering(clusters(graph.steps, _used_by_tasks(handles, graph)), exports, settings)
     for step in graph.steps:
         if step.own:
@@ -66,7 +66,7 @@ def _name(handles: list[TensorHandle]) -> None:
     for handle, name in zip(loads + others, names, strict=True):
         _set_label(handle, name)
         # A name given in the decorator is shared by all calls, and is now part of the label.
-        if isinstance(handle, OpHandle) and extension.options_of(handle).get("name") == handle.op.settings.get("name"):
+        if isinstance(handle, OpHandle) and extension.options_of(handle).get("name") == handle.op.options.get("name"):
             handle.options(name=None)
 
 
@@ -121,17 +121,19 @@ class _Lowering:
         if all(one.kind in _UNCOMPILED and one.shard is None for one in members):
             return tasks.compute(program, inputs, to)
         outlines = [self._outline(one, step) for one in numbering.inputs]
-        constants = {one.name: _constants(one) for one in members if one.kind is Kind.OP}
+        # By the op's label, and not by the step's name, so that the rounds of a loop share one trace.
+        constants = {one.action.label: _constants(one) for one in members if one.kind is Kind.OP and one.action}
         traced = tasks.trace(program, outlines, self.jax_settings, step.options.get("gpus", 0), constants)
         return tasks.run(_as_part_of(step, traced, "trace"), inputs, self.jax_settings, to)
 
     def _export_task(self, step: Step) -> Handle:
-        export, to = self.exports[step], step.arguments["to"]
-        feeds = [self._outline(one, step) for one in step.inputs[: len(export.feeds)]]
-        frozen = [one.source for one in step.inputs[len(export.feeds) :]]
-        form = str(to).rpartition(".")[2].lower()
-        converted = tasks.convert(tasks.Sealed(export), feeds, frozen, form, self.jax_settings)
-        return tasks.write(_as_part_of(step, converted, "convert"), to)
+        export = self.exports[step]
+        feeds, frozen = step.inputs[: len(export.feeds)], [one.source for one in step.inputs[len(export.feeds) :]]
+        shapes = [self._outline(one, step) for one in feeds]
+        sealed = tasks.Sealed(export)
+        content = _as_part_of(step, tasks.convert(sealed, shapes, frozen, self.jax_settings), "convert")
+        checked = tasks.check(sealed, content, [one.source for one in feeds], frozen, self.jax_settings)
+        return tasks.write(content, _as_part_of(step, checked, "check"), step.arguments["to"])
 
     def _outline(self, step: Step, user: Step) -> Any:
         """Return an input's outline or, if it is not known yet, a task that finds it: new data is not traced anew."""
@@ -145,11 +147,10 @@ class _Lowering:
 
     def _details(self, step: Step) -> str:
         """Return the line that `why`, `graph` and `report` show for a step."""
-        result = "" if step.outline is UNKNOWN else trees.described(step.outline)
         if step not in self.clusters:
             inside = f"in the cluster {self.cluster_of[step].name}" if step in self.cluster_of else ""
-            return ", ".join(filter(None, (result, inside)))
-        text = result
+            return ", ".join(filter(None, (step.shapes, inside)))
+        text = step.shapes
         if self.reported[step]:
             last = [] if step.kind in (Kind.SAVE, Kind.EXPORT) else [step]
             text = f"cluster of {_listed(self.reported[step] + last, ' -> ')}"
@@ -170,7 +171,4 @@ def _as_part_of(step: Step, task: Handle, verb: str) -> Handle:
 def _listed(steps: list[Step], link: str) -> str:
     if len(steps) > _NAMES_SHOWN:
         return f"{_listed(steps[:1], link)}; {len(steps) - 4} more; {_listed(steps[-3:], link)}"
-    texts = []
-    for step in steps:
-        texts.append(step.name if step.outline is UNKNOWN else f"{step.name}{link}{trees.described(step.outline)}")
-    return "; ".join(texts)
+    return "; ".join(f"{step.name}{link}{step.shapes}" if step.shapes else step.name for step in steps)

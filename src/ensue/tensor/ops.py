@@ -37,6 +37,8 @@ def evaluating() -> Iterator[None]:
 
 
 class Op:
+    """What `@tensor.op` makes of a function."""
+
     __wrapped__: Function
 
     def __init__(
@@ -51,14 +53,14 @@ class Op:
             raise Mistake("shape= is for ops with host=True; the shapes of other ops are inferred")
         functools.update_wrapper(self, function, updated=())
         self.gradient, self.host, self.shape = gradient, bool(host), shape
-        self.settings = checked_options(options)
-        self.label = self.task.label
+        self.options = checked_options(options)
+        self.label: str = self.options.get("name") or self.task.label
 
     @functools.cached_property
     def task(self) -> Task[..., Any]:
-        return extension.task_function(self.__wrapped__, Traits(), name=self.settings.get("name"))
+        return extension.task_function(self.__wrapped__, Traits(), name=self.options.get("name"))
 
-    def bound(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> inspect.BoundArguments:
+    def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> inspect.BoundArguments:
         signature = inspect.signature(self.__wrapped__)
         try:
             return signature.bind(*args, **kwargs)
@@ -66,44 +68,42 @@ class Op:
             raise Mistake(f"this call does not fit {self.label}{signature}: {error}") from None
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        given = self.bound(args, kwargs).arguments
+        given = self._bind(args, kwargs).arguments
         if _evaluating.get() or any(isinstance(leaf, jax.core.Tracer) for leaf in (*args, *kwargs.values())):
             return self.apply(dict(given))
         kind = Kind.HOST if self.host else Kind.OP
-        return OpHandle(kind, self, given, Traits()).options(**self.settings)
+        return OpHandle(kind, self, given, Traits()).options(**self.options)
 
     def __repr__(self) -> str:
         return f"<tensor op {self.label}>"
 
     def __reduce__(self) -> Any:
-        """Go by name where one finds it, so that its code counts as any function's does."""
+        """An op that can be imported is pickled by its name, so that its code counts as any function's does."""
         module, name = getattr(self, "__module__", ""), getattr(self, "__qualname__", "")
         if module != "__main__" and getattr(sys.modules.get(module), name, None) is self:
             return name
-        return (
-            object.__new__,
-            (Op,),
-            {key: value for key, value in vars(self).items() if key not in ("task", "__doc__")},
-        )
+        state = {key: value for key, value in vars(self).items() if key not in ("task", "__doc__")}
+        return object.__new__, (Op,), state
 
     def __ensue_reach__(self, names: frozenset[str]) -> object:
-        return self.__wrapped__, self.gradient, self.host, self.shape, self.settings
+        """Tell the fingerprint of code what an op consists of."""
+        return self.__wrapped__, self.gradient, self.host, self.shape, self.options
 
-    def _spread(self, arguments: dict[str, Any]) -> inspect.BoundArguments:
+    def _with_defaults(self, arguments: dict[str, Any]) -> inspect.BoundArguments:
         bound = inspect.BoundArguments(inspect.signature(self.__wrapped__), arguments)
         bound.apply_defaults()
         return bound
 
     def _body(self, arguments: dict[str, Any]) -> Any:
-        bound = self._spread(dict(arguments))
+        bound = self._with_defaults(dict(arguments))
         with evaluating():
             return self.__wrapped__(*bound.args, **bound.kwargs)
 
     def _inputs(self, arguments: dict[str, Any]) -> list[Any]:
-        bound = self._spread(dict(arguments))
+        bound = self._with_defaults(dict(arguments))
         return [*bound.args, *bound.kwargs.values()]
 
-    def _consult(self, function: Function, first: tuple[Any, ...], inputs: list[Any]) -> Any:
+    def _call_with_inputs(self, function: Function, first: tuple[Any, ...], inputs: list[Any]) -> Any:
         """Call `gradient` or `shape` with all inputs or, if it takes fewer, with those that hold arrays."""
         try:
             inspect.signature(function).bind(*first, *inputs)
@@ -119,6 +119,7 @@ class Op:
         inputs = trees.arrays(arguments)
         if self.host and stored is None and not any(isinstance(one, jax.core.Tracer) for one in inputs):
             return self.on_host(arguments)
+        # JAX's custom gradients work on lists of arrays, so the result's outline is kept on the side.
         result = None
 
         def forward(inputs: list[Any], known: list[Any]) -> list[Any]:
@@ -127,7 +128,7 @@ class Op:
             if stored is not None:
                 result = trees.filled(stored, known)
             elif self.host:
-                result = _called_back(self.on_host, now, self._promised(now))
+                result = _called_back(self.on_host, now, self._declared_outline(now))
             else:
                 result = self._body(now)
             found, result = trees.arrays(result), trees.outline(result)
@@ -143,7 +144,7 @@ class Op:
         outputs = function(inputs, trees.arrays(stored))
         return trees.filled(result, outputs)
 
-    def _promised(self, arguments: dict[str, Any]) -> Any:
+    def _declared_outline(self, arguments: dict[str, Any]) -> Any:
         if self.shape is None:
             raise EnsueError(f"the host op '{self.label}' is called inside another op, so it needs shape=")
         return self.result_outline(arguments)
@@ -152,15 +153,15 @@ class Op:
         """Return what `shape` says of the result."""
         assert self.shape is not None
         return _outline_of(
-            self._consult(self.shape, (), self._inputs(trees.filled(arguments, trees.abstract(arguments))))
+            self._call_with_inputs(self.shape, (), self._inputs(trees.filled(arguments, trees.abstract(arguments))))
         )
 
     def on_host(self, arguments: dict[str, Any]) -> Any:
         result = files.as_input(self._body(arguments))
         if self.shape is None:
             return result
-        promised = self.result_outline(arguments)
-        expected = trees.leaves(promised, trees.is_array)
+        declared = self.result_outline(arguments)
+        expected = trees.leaves(declared, trees.is_array)
         # A Python number has no dtype of its own to disagree with.
         numbers = trees.leaves(result, lambda leaf: type(leaf) in (bool, int, float))
         typed = {at: np.asarray(numbers[at], expected[at].dtype) for at in numbers.keys() & expected.keys()}
@@ -169,9 +170,9 @@ class Op:
         if trees.outline(found) != expected:
             raise EnsueError(
                 f"the host op '{self.label}' returned {trees.described(result)}, but its shape function "
-                f"says {trees.described(promised)}; change one of them"
+                f"says {trees.described(declared)}; change one of them"
             )
-        return trees.replaced(promised, found)
+        return trees.replaced(declared, found)
 
     def _gradients(self, upstream: Any, arguments: dict[str, Any]) -> dict[Place, Any]:
         if self.gradient is None:
@@ -193,10 +194,14 @@ class Op:
         assert self.gradient is not None
         inputs = self._inputs(arguments)
         places = self._inputs(trees.mapped(lambda at, leaf: _Mark(at) if trees.is_real(leaf) else leaf, arguments))
-        returned = self._consult(self.gradient, (upstream,), inputs)
+        returned = self._call_with_inputs(self.gradient, (upstream,), inputs)
         holders = [marks for marks, one in zip(places, inputs, strict=True) if trees.arrays(one)]
         wanted = trees.leaves(arguments, trees.is_real)
-        for layout in places, holders, *holders[: len(holders) == 1]:
+        # It may return a gradient for each input, for each that holds arrays, or for the only one that does.
+        layouts = [places, holders]
+        if len(holders) == 1:
+            layouts.append(holders[0])
+        for layout in layouts:
             marks = trees.leaves(layout, lambda leaf: isinstance(leaf, _Mark))
             found = trees.leaves(returned, lambda _: True)
             if all(at in found or (at[:1] in found and found[at[:1]] is None) for at in marks):
@@ -225,6 +230,8 @@ class OpHandle(TensorHandle):
 
 
 class _Mark:
+    """Stands in the arguments for the array at a place, to find where the user's function puts its gradient."""
+
     def __init__(self, place: Place) -> None:
         self.place = place
 
@@ -240,21 +247,25 @@ def _called_back(function: Function, argument: Any, result: Any) -> Any:
     return trees.filled(result, found)
 
 
-def _outline_of(said: Any) -> Any:
+def _outline_of(described: Any) -> Any:
+    """Return the outline that the result of a `shape` function describes."""
+
     def is_pair(item: Any) -> bool:
         shaped = type(item) is tuple and len(item) == 2 and type(item[0]) in (tuple, list)
         return shaped and isinstance(item[1], str | type | np.dtype)
 
-    if is_pair(said):
-        return Shape(tuple(said[0]), np.dtype(said[1]))
-    if hasattr(said, "shape") and hasattr(said, "dtype"):
-        return Shape(tuple(said.shape), np.dtype(said.dtype))
-    if type(said) is dict:
-        return {key: _outline_of(item) for key, item in said.items()}
-    if isinstance(said, tuple | list):
-        items = [_outline_of(item) for item in said]
-        return type(said)(*items) if hasattr(said, "_fields") else type(said)(items)
-    raise EnsueError(f"a shape function gave {said!r}, but must give (shape, dtype), or a tuple or dict of such pairs")
+    if is_pair(described):
+        return Shape(tuple(described[0]), np.dtype(described[1]))
+    if hasattr(described, "shape") and hasattr(described, "dtype"):
+        return Shape(tuple(described.shape), np.dtype(described.dtype))
+    if type(described) is dict:
+        return {key: _outline_of(item) for key, item in described.items()}
+    if isinstance(described, tuple | list):
+        items = [_outline_of(item) for item in described]
+        return type(described)(*items) if hasattr(described, "_fields") else type(described)(items)
+    raise EnsueError(
+        f"a shape function gave {described!r}, but must give (shape, dtype), or a tuple or dict of such pairs"
+    )
 
 
 @overload

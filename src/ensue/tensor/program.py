@@ -1,11 +1,13 @@
-"""A stretch of the graph as data, and how to evaluate it on traced arrays."""
+"""A part of the graph as data, and how to evaluate it on traced arrays."""
 
 from __future__ import annotations
 
+import contextlib
+import dataclasses
 import os
 import traceback
 from bisect import bisect_left
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple, Protocol
 
@@ -13,16 +15,20 @@ import jax
 
 from ensue import extension
 from ensue.errors import EnsueError
-from ensue.tensor import sharding, trees
+from ensue.tensor import sharding, trees, widths
 from ensue.tensor.ops import Op, evaluating
 
 _LONGEST_CAUSE = 600
 
-# Set while only shapes are inferred, in the process that tasks are forked from: no backend may start there.
+# Set while only shapes are inferred. That happens in a fork, where no backend of JAX can be used.
 shapes_only: ContextVar[bool] = ContextVar("shapes_only", default=False)
+# Set while a program is traced for a file, to run in another runtime.
+exporting: ContextVar[bool] = ContextVar("exporting", default=False)
 
 
 class Action(Protocol):
+    """What one line of a program does."""
+
     @property
     def label(self) -> str: ...
 
@@ -33,9 +39,12 @@ class Action(Protocol):
 
 
 class Apply(NamedTuple):
+    """Calls an op."""
+
     op: Op
     arguments: dict[str, Any]  # with a Slot for each input
-    replays: bool = False  # it is a host op that has run, and the last input is its result
+    x64: bool = False  # The user has switched JAX's 64-bit mode on.
+    replays: bool = False  # It is a host op that has run, and the last input is its result.
 
     @property
     def label(self) -> str:
@@ -45,7 +54,9 @@ class Apply(NamedTuple):
         return trees.resolved(self.arguments, inputs)
 
     def __call__(self, inputs: Sequence[Any]) -> Any:
-        return self.op.apply(self.named(inputs), inputs[-1] if self.replays else None)
+        # An op may update its arguments, which other ops of the same program must not see.
+        arguments = {name: trees.copied(value) for name, value in self.named(inputs).items()}
+        return self.op.apply(arguments, inputs[-1] if self.replays else None)
 
 
 class Gather(NamedTuple):
@@ -62,9 +73,12 @@ class Gather(NamedTuple):
 
 
 class Line(NamedTuple):
+    """One step of a program."""
+
     action: Action
     inputs: tuple[int, ...]  # numbers of values: the program's inputs come first, then each line's result
     shard: sharding.Shard | None = None
+    name: str = ""  # only in an export: what to call its layers, if not by the action's label
 
 
 class Program(NamedTuple):
@@ -78,12 +92,41 @@ class Failure(EnsueError):
     """An op could not be traced. The message says which."""
 
 
-class NotConvertible(Exception):
-    """The converter, or the runtime that it converts for, lacks something."""
-
-
 class NotYet(Failure):
-    """The shapes cannot be had without a backend, so they wait for the task."""
+    """The shapes cannot be had while planning, so they wait for the task."""
+
+
+class NotConvertible(Exception):
+    """A format, its converter or its runtime lacks something, or gets it wrong."""
+
+
+@dataclasses.dataclass
+class Notes:
+    """What is learned about a program as it is traced."""
+
+    takes_numbers: bool = False  # An op was given a Python number.
+    narrowed: list[str] = dataclasses.field(default_factory=list)  # the op's label, for each array that it narrowed
+    fits: list[Any] = dataclasses.field(default_factory=list)  # for each of those, a traced boolean: see `widths`
+
+
+_notes: ContextVar[Notes] = ContextVar("notes")
+
+
+@contextlib.contextmanager
+def taking_notes() -> Iterator[Notes]:
+    notes = Notes()
+    token = _notes.set(notes)
+    try:
+        yield notes
+    finally:
+        _notes.reset(token)
+
+
+def add_notes(more: Notes) -> None:
+    notes = _notes.get()
+    notes.takes_numbers |= more.takes_numbers
+    notes.narrowed += more.narrowed
+    notes.fits += more.fits
 
 
 def evaluate(
@@ -92,24 +135,41 @@ def evaluate(
     """Return all values of a program. `adjust` may replace each line's result before anything uses it."""
     values = list(inputs)
     for line in program.lines:
-        values.append(adjust(len(values), _step(line, [values[number] for number in line.inputs])))
+        result = _evaluate_line(line, [values[number] for number in line.inputs])
+        values.append(adjust(len(values), result))
     return values
 
 
-def _step(line: Line, inputs: list[Any]) -> Any:
-    # An op's dtypes follow from its own inputs alone, and no weak type leaves it: where borders fall must not show.
+def _evaluate_line(line: Line, inputs: list[Any]) -> Any:
+    """An op's dtypes follow from its own inputs, and no weak type leaves it: where borders fall must not show."""
+    action = line.action
+
+    def call(inputs: Sequence[Any]) -> Any:
+        result = action(inputs)
+        return trees.filled(result, map(_strongly_typed, trees.arrays(result)))
+
     try:
-        with jax.enable_x64(trees.is_wide(inputs)):
-            result = line.action(inputs)
-            result = trees.filled(result, map(_typed, trees.arrays(result)))
-        return result if line.shard is None or shapes_only.get() else sharding.spread(result, line.shard)
+        with jax.named_scope(line.name or action.label):
+            if isinstance(action, Apply) and not action.op.host and not action.x64:
+                result, fits = widths.evaluate(call, inputs, portable=exporting.get())
+                add_notes(Notes(narrowed=[action.label] * len(fits), fits=fits))
+            else:
+                with jax.enable_x64(trees.is_wide(inputs) or (isinstance(action, Apply) and action.x64)):
+                    result = call(inputs)
+        if isinstance(action, Apply) and trees.leaves(action.named(inputs), trees.is_number):
+            add_notes(Notes(takes_numbers=True))
+        if line.shard is None or shapes_only.get():
+            return result
+        return sharding.spread(result, line.shard)
     except (Failure, MemoryError):
         raise
     except Exception as error:
-        raise failure(line.action, inputs, error) from None
+        if isinstance(error, jax.errors.UnexpectedTracerError) and shapes_only.get():
+            raise NotYet from None  # A helper has kept an array from the trace of another op.
+        raise failure(action, inputs, error) from None
 
 
-def _typed(array: Any) -> Any:
+def _strongly_typed(array: Any) -> Any:
     if not isinstance(array, jax.Array):
         return jax.numpy.asarray(array)
     return jax.lax.convert_element_type(array, array.dtype) if array.weak_type else array
@@ -121,7 +181,8 @@ def failure(action: Action, inputs: Sequence[Any], error: Exception) -> Failure:
 
 
 def cause_of(error: Exception) -> str:
-    if isinstance(error, EnsueError):
+    """Return an exception's message, without the paragraphs of advice that JAX adds."""
+    if isinstance(error, EnsueError | NotConvertible):
         return str(error)
     text = str(error).strip().partition("\nThe error occurred while tracing")[0].partition("\n\n")[0]
     if isinstance(error, jax.errors.JAXTypeError):
@@ -130,6 +191,7 @@ def cause_of(error: Exception) -> str:
 
 
 def _line_of(error: Exception) -> str:
+    """Return the last place in the project's code that an exception passed, in brackets."""
     for frame in reversed(traceback.extract_tb(error.__traceback__)):
         file = frame.filename.removeprefix(f"{extension.project_root()}{os.sep}")
         if not os.path.isabs(file) and file[0] != "<" and "site-packages" not in file:
@@ -137,20 +199,41 @@ def _line_of(error: Exception) -> str:
     return ""
 
 
+class Outputs(NamedTuple):
+    """What the arrays that a traced program returns mean: first those of its result, then one for each narrowing."""
+
+    outline: Any
+    narrowed: tuple[str, ...]  # labels of ops
+
+    def value(self, arrays: Sequence[Any]) -> Any:
+        """Return the result of a run. Raises if an op has lost part of an integer."""
+        count = len(arrays) - len(self.narrowed)
+        for label, fits in zip(self.narrowed, arrays[count:], strict=True):
+            if not fits:
+                raise Failure(
+                    f"the op '{label}' was given integers that need 64 bits, and uses them with 32-bit floats or "
+                    "random numbers, where JAX would cut them short. Compute with them in an op of their own, "
+                    "or set jax_enable_x64"
+                )
+        return trees.filled(self.outline, arrays[:count])
+
+
 class Flat:
-    """A program as JAX wants it: a function from arrays to arrays. After tracing, `result` has the result's outline."""
+    """A program as JAX wants it: a function from arrays to arrays. Tracing it sets `outputs` and `takes_numbers`."""
 
     def __init__(self, program: Program, outlines: Sequence[Any]) -> None:
         self.program, self.outlines = program, outlines
-        self.result: Any = None
+        self.outputs = Outputs(None, ())
+        self.takes_numbers = False
         self.__name__ = "program"
 
     def __call__(self, *arrays: Any) -> list[Any]:
-        with evaluating():
+        with evaluating(), taking_notes() as notes:
             values = evaluate(self.program, trees.filled(self.outlines, arrays))
         result = trees.resolved(self.program.result, values)
-        self.result = trees.outline(result)
-        return trees.arrays(result)
+        self.outputs = Outputs(trees.outline(result), tuple(notes.narrowed))
+        self.takes_numbers = notes.takes_numbers
+        return trees.arrays(result) + notes.fits
 
 
 def result_outline(program: Program, outlines: Sequence[Any]) -> Any:
@@ -161,11 +244,14 @@ def result_outline(program: Program, outlines: Sequence[Any]) -> Any:
             jax.eval_shape(function, *trees.abstract(outlines))
     finally:
         shapes_only.reset(token)
-    return function.result
+    return function.outputs.outline
 
 
 def culprit(program: Program, inputs: int, attempt: Callable[[Program], object]) -> str:
-    """Return the label of the first line at which `attempt` fails, for faults that show only after tracing."""
+    """Return the label of the first line at which `attempt` fails, for faults that show only after tracing.
+
+    `attempt` gets the program up to some line, with the values of all those lines as its result.
+    """
 
     def fails(last: int) -> bool:
         try:

@@ -46,13 +46,15 @@ def _pieces(shape: tuple[int, ...], shard: Shard, count: int) -> tuple[int, ...]
         if not -len(shape) <= shard < len(shape):
             raise EnsueError(f"shard={shard} names an axis that an array of shape {shape} lacks; choose another")
         pieces = (1,) * (shard % len(shape)) + (count,)
-    elif len(pieces := shard) > len(shape):
+    elif len(shard) > len(shape):
         raise EnsueError(f"shard={shard} has more axes than an array of shape {shape}; give one count for each")
     elif math.prod(shard) != count:
         raise EnsueError(
             f"shard={shard} needs {math.prod(shard)} devices, but this machine has {count}; change the counts, "
             "or name an axis, as in shard=0, to use however many there are"
         )
+    else:
+        pieces = shard
     for axis, (length, parts) in enumerate(zip(shape, pieces, strict=False)):
         if length % parts:
             raise EnsueError(

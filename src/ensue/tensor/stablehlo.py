@@ -19,12 +19,13 @@ _ANY_CUSTOM_CALL = (jax.export.DisabledSafetyCheck.custom_call("ALL"),)
 
 @contextlib.contextmanager
 def context() -> Iterator[None]:
+    """Enter the MLIR context that reading or changing a module needs."""
     with make_ir_context() as made, ir.Location.unknown():
         made.enable_multithreading(False)  # a thread would not survive the fork of a task
         yield
 
 
-def _module_of(exported: Exported) -> Any:
+def module_of(exported: Exported) -> Any:
     return ir.Module.parse(exported.mlir_module())
 
 
@@ -32,6 +33,26 @@ def with_module(exported: Exported, module: Any, **fields: Any) -> Exported:
     version = stablehlo.get_version_from_compatibility_requirement(stablehlo.StablehloCompatibilityRequirement.WEEK_4)
     data = mlir.serialize_portable_artifact(module, version, True)
     return dataclasses.replace(exported, mlir_module_serialized=data, **fields)
+
+
+def with_signature(module: Any, inputs: Sequence[Any], outputs: Sequence[Any], **options: Any) -> Exported:
+    """Give a bare module what `Exported.call` needs. The inputs and outputs have a shape and a dtype."""
+
+    def stand_in(*_: Any) -> list[Any]:
+        return [jax.lax.empty(one.shape, one.dtype) for one in outputs]  # type: ignore[no-untyped-call]
+
+    with jax.enable_x64(True):
+        shapes = [jax.ShapeDtypeStruct(one.shape, one.dtype) for one in inputs]  # type: ignore[no-untyped-call]
+        return with_module(exported(stand_in, shapes, **options), module)
+
+
+def nested(operation: Any) -> Iterator[Any]:
+    """Yield the operations inside one, each after those inside it."""
+    for region in operation.regions:
+        for block in region.blocks:
+            for child in list(block.operations):
+                yield from nested(child.operation)
+                yield child.operation
 
 
 def _normalise(module: Any) -> None:
@@ -43,21 +64,25 @@ def _normalise(module: Any) -> None:
     if any(old in names.values() for old in names):  # as it is after an earlier pass
         names = {old: f"{new}_{len(names)}" for old, new in names.items()}
     for function in functions:
-        if new := names.get(old := function.name.value):
+        old = function.name.value
+        if old in names:
+            new = names[old]
             ir.SymbolTable.replace_all_symbol_uses(old, new, module.operation)
             ir.SymbolTable.set_symbol_name(function, new)
 
 
 def normalised(exported: Exported) -> Exported:
     with context():
-        _normalise(module := _module_of(exported))
+        module = module_of(exported)
+        _normalise(module)
         return with_module(exported, module, fun_name="program", _get_vjp=lambda _: normalised(exported.vjp()))
 
 
 def text_of(exported: Exported, inputs: Sequence[str] = ()) -> str:
     """Return the normal form as text, with the names of its inputs."""
     with context():
-        _normalise(module := _module_of(exported))
+        module = module_of(exported)
+        _normalise(module)
         if inputs:
             main: Any = ir.SymbolTable(module.operation)["main"]
             main.arg_attrs = [ir.DictAttr.get({"jax.arg_info": ir.StringAttr.get(name)}) for name in inputs]

@@ -14,6 +14,7 @@ from ensue.errors import Mistake
 from ensue.extension import Output, Variable
 from ensue.tensor import declare, trees
 from ensue.tensor.calls import Call
+from ensue.tensor.checkpoints import Restore
 from ensue.tensor.handles import Kind, TensorHandle, is_tensor_step
 from ensue.tensor.ops import OpHandle
 from ensue.tensor.program import Action, Apply, Gather, Line, Program
@@ -39,7 +40,8 @@ class Step:
     above: list[Step] = dataclasses.field(default_factory=list)  # all that it depends on directly
     arguments: dict[str, Any] = dataclasses.field(default_factory=dict)  # with a Slot for each of `inputs`
     stretch: list[Step] = dataclasses.field(default_factory=list)  # what a gradient or an export traces for itself
-    outline: Any = UNKNOWN
+    outline: Any = UNKNOWN  # of a source file or a given array
+    shapes: str = ""  # a description of its result, if planning could find that
 
     @property
     def options(self) -> dict[str, Any]:
@@ -65,9 +67,14 @@ class Step:
         return self.handles[0].where
 
     @property
+    def waits(self) -> bool:
+        """Tell whether it has the option `after`."""
+        return any(handle.after for handle in self.handles)
+
+    @property
     def needs_own_task(self) -> bool:
         """Tell whether it has options that only a task of its own can honour."""
-        if self._own_option("keep") or any(handle.after for handle in self.handles):
+        if self._own_option("keep") or self.waits:
             return True
         return not _OPTIONS_OF_MEMBERS.issuperset(self.options)
 
@@ -78,7 +85,8 @@ class Step:
 class StepGraph:
     """The steps of some new tensor handles and of all above them, each after those that it depends on."""
 
-    def __init__(self, new: list[TensorHandle], handles: list[Handle]) -> None:
+    def __init__(self, new: list[TensorHandle], handles: list[Handle], x64: bool) -> None:
+        self._x64 = x64
         self.steps: list[Step] = []
         self._producers = {path: one for one in handles for path in extension.declaration_of(one).outputs}
         self._by_handle: dict[Handle, Step] = {}
@@ -176,19 +184,23 @@ class StepGraph:
         step.own = not handle.planned and not handle.lowered
         step.arguments = arguments
         step.inputs = step.above = list(inputs)
-        step.action = _action_of(handle, arguments)
+        step.action = _action_of(handle, arguments, self._x64)
+        if handle.kind is Kind.RESTORE:
+            step.above = [step.inputs[arguments["file"].number]]  # No value of `like` reaches the result.
         return step
 
 
-def _action_of(handle: TensorHandle, arguments: dict[str, Any]) -> Action | None:
+def _action_of(handle: TensorHandle, arguments: dict[str, Any], x64: bool) -> Action | None:
     if isinstance(handle, OpHandle):
-        return Apply(handle.op, arguments)
+        return Apply(handle.op, arguments, x64)
     if handle.kind is Kind.PART:
         return Apply(declare.picked, arguments)
     if handle.kind is Kind.CALL:
         return Call(arguments["arrays"])
     if handle.kind is Kind.LOAD:
         return Gather("load", arguments["file"])
+    if handle.kind is Kind.RESTORE:
+        return Restore(arguments["file"], arguments["like"])
     if handle.kind is Kind.SAVE:
         return Gather("save", arguments["value"])
     return None  # Gradients and exports are settled in `stretches`.

@@ -1,7 +1,9 @@
-"""Finds the part of the graph that a gradient or an export covers, whatever clusters it lies in."""
+"""Finds the part of the graph that a gradient or an export covers, its *stretch*, whatever clusters it lies in."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from ensue import Handle, extension
@@ -25,9 +27,11 @@ def settle_gradient(step: Step, graph: StepGraph) -> None:
     step.stretch = _between(roots, above, lambda one: one.kind is Kind.STOP)
     blockers = [one for one in step.stretch if not _passes_gradient(one)]
     if blockers:
-        blocker = _most_telling(blockers)
+        blocker = _best_to_name(blockers)
         way = "Give it gradient=" if blocker.kind is Kind.HOST else "Make it an op"
-        raise _refusal(step, f"no gradient can pass {_called(blocker)}. {way}, or put tensor.stop_gradient after it")
+        raise _refusal(
+            step, f"no gradient can pass {_description(blocker)}. {way}, or put tensor.stop_gradient after it"
+        )
     _check_unambiguous(step, roots, above, graph)
     numbering = Numbering(step.stretch, [*ends, *roots])
     # What is in the stretch and also weights it is taken as it is, outside.
@@ -52,12 +56,12 @@ def settle_export(step: Step, graph: StepGraph) -> Export:
     if len(set(starts)) < len(starts):
         raise _refusal(step, "two feeds stand for the same value; keep one of them")
     above = _above(ends, starts)
-    for name, (whole, _) in zip(feeds, _variables(starts, ends, above).values(), strict=True):
-        if whole is not feeds[name]:
-            raise _refusal(step, f"the feed {name} is a part of '{whole.name}', which an op takes whole; feed that")
     # What an ordinary task made is frozen, as weights are, even if the task read the feed to make it.
     cut = set(starts)
     needed = _reached(ends, lambda one: one not in cut and _is_traced(one) and one in above)
+    for name, (whole, _) in zip(feeds, _variables(starts, ends, needed).values(), strict=True):
+        if whole is not feeds[name]:
+            raise _refusal(step, f"the feed {name} is a part of '{whole.name}', which an op takes whole; feed that")
     step.stretch = _between(starts, needed, lambda one: one in cut or not _is_traced(one))
     used = {one for member in step.stretch for one in member.inputs} | set(ends)
     blockers = [one for one in step.stretch if one.kind is Kind.HOST]
@@ -65,7 +69,7 @@ def settle_export(step: Step, graph: StepGraph) -> Export:
         if feed not in used:
             blockers += [one for one in _between([feed], above, cut.__contains__) if not _is_traced(one)]
     if blockers:
-        blocker = _called(_most_telling(blockers))
+        blocker = _description(_best_to_name(blockers))
         raise _refusal(
             step, f"{blocker} lies between the feeds and the result, and cannot be exported; feed its result"
         )
@@ -73,8 +77,12 @@ def settle_export(step: Step, graph: StepGraph) -> Export:
     numbering = Numbering(step.stretch, ends, first=starts)
     program = numbering.program(_renumbered(step, "of", lambda slot: Slot(numbering.numbers[given[slot.number]])))
     step.inputs, step.above = numbering.inputs, numbering.inputs[len(starts) :]  # of a feed, only the shape counts
-    lines = tuple(line._replace(shard=None) for line in program.lines)
-    return Export(program._replace(lines=lines), tuple(feeds), tuple(step.arguments["batch"]))
+    lines = []
+    for line, member in zip(program.lines, numbering.members, strict=True):
+        lines.append(line._replace(shard=None, name=member.options.get("name", "")))
+    suffix = Path(step.arguments["to"]).suffix.lower()
+    batch, tolerance = tuple(step.arguments["batch"]), step.arguments["tolerance"]
+    return Export(program._replace(lines=tuple(lines)), tuple(feeds), batch, suffix, tolerance)
 
 
 def _steps_in(step: Step, argument: str) -> list[Step]:
@@ -82,14 +90,16 @@ def _steps_in(step: Step, argument: str) -> list[Step]:
     return list(dict.fromkeys(step.inputs[slot.number] for slot in slots.values()))
 
 
-def _renumbered(step: Step, argument: str, function: Any) -> Any:
+def _renumbered(step: Step, argument: str, function: Callable[[Slot], Slot]) -> Any:
     return trees.mapped(lambda _, leaf: function(leaf) if type(leaf) is Slot else leaf, step.arguments[argument])
 
 
-def _reached(ends: list[Step], goes_on: Any) -> dict[Step, None]:
+def _reached(ends: list[Step], goes_on: Callable[[Step], bool]) -> dict[Step, None]:
+    """Return the ends and what they depend on, as an ordered set. The walk passes only the steps that `goes_on`."""
     found, stack = dict.fromkeys(ends), list(ends)
     while stack:
-        if goes_on(step := stack.pop()):
+        step = stack.pop()
+        if goes_on(step):
             new = [one for one in dict.fromkeys(step.above) if one not in found]
             found.update(dict.fromkeys(new))
             stack += new
@@ -102,7 +112,8 @@ def _above(ends: list[Step], starts: list[Step]) -> dict[Step, None]:
     return _reached(ends, lambda step: step.position > earliest)
 
 
-def _between(starts: list[Step], above: dict[Step, None], blocks: Any) -> list[Step]:
+def _between(starts: list[Step], above: dict[Step, None], blocks: Callable[[Step], bool]) -> list[Step]:
+    """Return the steps among `above` that depend on a start, other than through one that `blocks`."""
     varying, found = set(starts), []
     for step in sorted(above, key=lambda one: one.position):
         if not blocks(step) and not varying.isdisjoint(step.above):
@@ -120,18 +131,24 @@ def _wholes(step: Step) -> list[tuple[Step, Place]]:
     chain: list[tuple[Step, Place]] = [(step, ())]
     while _is_part(step):
         keys = (step.arguments["key"], *chain[-1][1])
-        chain.append((step := step.inputs[0], keys))
+        step = step.inputs[0]
+        chain.append((step, keys))
     return chain
 
 
 def _variables(starts: list[Step], ends: list[Step], above: dict[Step, None]) -> dict[Step, tuple[Step, Place]]:
     """Where `params["w"]` is asked about and an op takes `params` whole, it is `params` that must vary."""
     taken = {*ends, *(one for step in above if not _is_part(step) and _is_traced(step) for one in step.above)}
-    return {start: [pair for pair in _wholes(start) if pair[0] is start or pair[0] in taken][-1] for start in starts}
+    variables = {}
+    for start in starts:
+        for whole, keys in _wholes(start):  # The last, and so the largest, wins.
+            if whole is start or whole in taken:
+                variables[start] = whole, keys
+    return variables
 
 
 def _is_traced(step: Step) -> bool:
-    return step.action is not None and step.kind is not Kind.SAVE
+    return step.action is not None and step.kind not in (Kind.SAVE, Kind.RESTORE)
 
 
 def _passes_gradient(step: Step) -> bool:
@@ -140,12 +157,12 @@ def _passes_gradient(step: Step) -> bool:
     return _is_traced(step)
 
 
-def _most_telling(blockers: list[Step]) -> Step:
+def _best_to_name(blockers: list[Step]) -> Step:
     """A command is reached through a save, files and loads, none of which is what the user has to change."""
     return min(reversed(blockers), key=lambda one: (one.kind is Kind.FILE, one.kind is Kind.SAVE, one.hidden))
 
 
-def _called(step: Step) -> str:
+def _description(step: Step) -> str:
     if not step.handles:
         return f"the file {step.name}"
     what = "task"
@@ -161,9 +178,11 @@ def _refusal(step: Step, text: str) -> Mistake:
 
 
 def _check_unambiguous(step: Step, starts: list[Step], above: dict[Step, None], graph: StepGraph) -> None:
+    """Refuse a variable or a feed that stands for more than one place in the program."""
     varying = set(starts)
     for other in above:
-        if other.kind is Kind.GRAD and (inside := varying.intersection(other.stretch)):
+        inside = varying.intersection(other.stretch)
+        if other.kind is Kind.GRAD and inside:
             raise _refusal(
                 step,
                 f"'{inside.pop().name}' lies inside the gradient at {other.where}, which computes it "
@@ -174,9 +193,12 @@ def _check_unambiguous(step: Step, starts: list[Step], above: dict[Step, None], 
         start for start in starts if len(start.handles) > 1 and start.kind is not Kind.LOAD and not _is_part(start)
     }
     used: dict[Step, Handle] = {}
-    for handle in (handle for member in step.stretch for handle in member.handles if twins):
+    if not twins:
+        return
+    for handle in [handle for member in step.stretch for handle in member.handles]:
         for need in extension.declaration_of(handle).needs:
-            if (twin := graph.find(need)) in twins and twin and used.setdefault(twin, need) is not need:
+            twin = graph.find(need)
+            if twin is not None and twin in twins and used.setdefault(twin, need) is not need:
                 raise _refusal(
                     step,
                     f"'{twin.name}' is declared at {used[twin].where} and again at {need.where} with equal arguments, "

@@ -5,8 +5,13 @@ These are JAX's pytrees, except that a dict keeps its order and a dataclass need
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import dataclasses
+import inspect
+import io
+import pickle
+import sys
 from collections.abc import Callable, Container, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -15,7 +20,6 @@ import numpy as np
 
 Place = tuple[Any, ...]  # the keys that lead to a leaf
 
-_WIDE = frozenset({"float64", "int64", "uint64", "complex128"})
 _SHOWN = 8
 
 
@@ -36,27 +40,57 @@ class Slot(NamedTuple):
     keys: Place = ()
 
 
-def mapped(function: Callable[[Place, Any], Any], tree: Any, stop: Container[Place] = (), place: Place = ()) -> Any:
+def mapped(function: Callable[[Place, Any], Any], tree: Any, stop: Container[Place] = ()) -> Any:
     """Rebuild a tree with `function` applied to each leaf. What is at a place in `stop` counts as a leaf."""
-    kind = type(tree)
-    if kind in (Shape, Slot) or tree is None or place in stop:
-        return function(place, tree)
-    if kind is dict:
-        return {key: mapped(function, item, stop, (*place, key)) for key, item in tree.items()}
-    if kind in (list, tuple):
-        return kind(mapped(function, item, stop, (*place, index)) for index, item in enumerate(tree))
-    if jax.tree_util.is_tree_node(kind):
-        structure: Any
-        children, structure = jax.tree.flatten_with_path(tree, is_leaf=lambda item: item is not tree)
-        return structure.unflatten([mapped(function, item, stop, (*place, _key(at))) for at, item in children])
-    if not dataclasses.is_dataclass(kind):
-        return function(place, tree)
-    made = copy.copy(tree)
-    for field in dataclasses.fields(tree):
-        if hasattr(tree, field.name):
-            item = mapped(function, getattr(tree, field.name), stop, (*place, field.name))
-            object.__setattr__(made, field.name, item)
-    return made
+    shared_types = _shared_types()
+    shared: dict[int, tuple[Any, Any]] = {}  # The original is kept too, so that its id is not used again.
+
+    def visit(node: Any, place: Place) -> Any:
+        kind = type(node)
+        if kind in (Shape, Slot) or node is None or place in stop:
+            return function(place, node)
+        if kind is dict:
+            return {key: visit(item, (*place, key)) for key, item in node.items()}
+        if kind in (list, tuple):
+            return kind(visit(item, (*place, index)) for index, item in enumerate(node))
+        if id(node) in shared:
+            return shared[id(node)][1]
+        if jax.tree_util.is_tree_node(kind):
+            structure: Any
+            children, structure = jax.tree.flatten_with_path(node, is_leaf=lambda item: item is not node)
+            made = structure.unflatten([visit(item, (*place, _key(path))) for path, item in children])
+            if isinstance(node, shared_types):
+                shared[id(node)] = node, made
+            return made
+        if not dataclasses.is_dataclass(kind):
+            return function(place, node)
+        made = copy.copy(node)
+        for field in dataclasses.fields(node):
+            if hasattr(node, field.name):
+                object.__setattr__(made, field.name, visit(getattr(node, field.name), (*place, field.name)))
+        return made
+
+    return visit(tree, ())
+
+
+def _shared_types() -> tuple[type, ...]:
+    """In flax's nnx, a variable or a module that is reached twice is one object, as with tied weights."""
+    nnx = sys.modules.get("flax.nnx")
+    return (nnx.Variable, nnx.Module, nnx.Rngs, nnx.RngStream) if nnx else ()
+
+
+def copied(tree: Any) -> Any:
+    """Return a tree whose containers and constants can be changed without changing the original."""
+
+    def copy_of(_: Place, leaf: Any) -> Any:
+        if is_array(leaf) or callable(leaf):
+            return leaf
+        try:
+            return copy.deepcopy(leaf)
+        except TypeError:
+            return leaf  # It is something like a module, which is also stored by its name.
+
+    return mapped(copy_of, tree)
 
 
 def _key(path: Any) -> str:
@@ -76,12 +110,38 @@ def leaves(tree: Any, wanted: Callable[[Any], bool], stop: Container[Place] = ()
 
 
 def is_array(leaf: Any) -> bool:
-    return isinstance(leaf, Shape | np.ndarray | np.generic | jax.Array)
+    return isinstance(leaf, Shape | np.ndarray | np.generic | jax.Array | jax.ShapeDtypeStruct)
+
+
+def is_number(leaf: Any) -> bool:
+    return type(leaf) in (int, float)
+
+
+def is_key(array: Any) -> bool:
+    """Tell whether an array holds JAX's random keys."""
+    return bool(jax.numpy.issubdtype(array.dtype, jax.dtypes.prng_key))
 
 
 def is_real(leaf: Any) -> bool:
     """Tell whether a leaf can have a gradient."""
     return is_array(leaf) and jax.numpy.issubdtype(leaf.dtype, np.inexact)
+
+
+def hides_arrays(leaf: Any) -> bool:
+    """Tell whether a leaf is an object with arrays inside, where no walk of the tree finds them."""
+
+    class Finder(pickle.Pickler):
+        found = False
+
+        def persistent_id(self, item: Any) -> str | None:
+            self.found |= is_array(item)
+            is_code = inspect.isroutine(item) or inspect.isclass(item) or inspect.ismodule(item)
+            return "not looked into" if is_array(item) or is_code else None
+
+    finder = Finder(io.BytesIO())
+    with contextlib.suppress(TypeError, pickle.PicklingError):
+        finder.dump(leaf)
+    return finder.found
 
 
 def arrays(tree: Any) -> list[Any]:
@@ -123,15 +183,25 @@ def resolved(template: Any, values: Sequence[Any]) -> Any:
 
 def plain(tree: Any) -> Any:
     """Return a tree's arrays in dicts, lists and tuples, which any process can read back. Constants become None."""
-    if is_array(tree) or isinstance(tree, jax.ShapeDtypeStruct):
-        return tree
-    children = leaves(tree, lambda _: True, stop=_Children())
-    if type(tree) is dict:
-        return {key: plain(item) for key, item in tree.items()}
-    return None if () in children else (list if type(tree) is list else tuple)(map(plain, children.values()))
+    found = arrays(tree)
+    return _plain(filled(tree, map(Slot, range(len(found)))), dict(enumerate(found)))
 
 
-class _Children:
+def _plain(node: Any, unplaced: dict[int, Any]) -> Any:
+    if type(node) is Slot:
+        return unplaced.pop(node.number, None)  # An array that is reached twice is placed once.
+    if type(node) is dict:
+        return {key: _plain(item, unplaced) for key, item in node.items()}
+    children = leaves(node, lambda _: True, stop=_BelowTheRoot())
+    if () in children:
+        return None
+    items = [_plain(child, unplaced) for child in children.values()]
+    return items if type(node) is list else tuple(items)
+
+
+class _BelowTheRoot:
+    """Holds every place but the root's, so that a walk stops at a node's children."""
+
     def __contains__(self, place: object) -> bool:
         return bool(place)
 
@@ -142,8 +212,17 @@ def signature(tree: Any) -> list[Place]:
     return [places[number] for number in jax.tree.leaves(plain(filled(tree, np.arange(len(places)))))]
 
 
+def is_wide_float(array: Any) -> bool:
+    return str(array.dtype) in ("float64", "complex128")
+
+
+def is_wide_integer(array: Any) -> bool:
+    return str(array.dtype) in ("int64", "uint64")
+
+
 def is_wide(tree: Any) -> bool:
-    return any(str(array.dtype) in _WIDE for array in arrays(tree))
+    """Tell whether a tree holds an array that JAX can take only in 64-bit mode."""
+    return any(is_wide_float(array) or is_wide_integer(array) for array in arrays(tree))
 
 
 def dotted(place: Place) -> str:
@@ -153,7 +232,7 @@ def dotted(place: Place) -> str:
 def described(tree: Any) -> str:
     """Return the names, dtypes and shapes of a tree's arrays, for people."""
     found = leaves(outline(tree), is_array)
-    words = [f"{dotted(place)}{': ' * bool(place)}{shape}" for place, shape in list(found.items())[:_SHOWN]]
+    words = [f"{dotted(place)}: {shape}" if place else str(shape) for place, shape in list(found.items())[:_SHOWN]]
     if len(found) > _SHOWN:
         words.append(f"and {len(found) - _SHOWN} more")
     return ", ".join(words) or "no arrays"
