@@ -24,7 +24,7 @@ PAGES = [
     "docs/daemon.md",
     "docs/extending.md",
 ]
-SETUP = re.compile(r"^(pip install|git clone|pytest|\.ci/run).*", re.M)
+SETUP = re.compile(r"^(python3 -m venv|pip install|git clone|pytest|\.ci/run).*", re.M)
 
 
 def pattern(expected):
