@@ -4,6 +4,7 @@ import datetime as dt
 import decimal
 import fractions
 import functools
+import operator
 import os
 import re
 import subprocess
@@ -77,7 +78,8 @@ def test_different_values_have_different_digests(one, other):
 def test_sharing_does_not_count(value):
     twin = unpack(stored(value))
     assert stored([value, value]) == stored([value, twin])
-    assert digest_of(Box([Box(value)] * 2)) == digest_of(Box([Box(value), Box(twin)]))
+    assert digest_of([Box(value)] * 2) == digest_of([Box(value), Box(twin)])
+    assert digest_of(Box([value, Point(value, 1)])) == digest_of(Box([value, Point(twin, 1)]))
 
 
 @quick
@@ -117,6 +119,50 @@ def test_a_shared_part_of_plain_data_arrives_as_copies():
         first, second = unpack(stored([part, part]))
         first[0] = 1
         assert second[0] == 0
+
+
+def test_equal_parts_beside_objects_arrive_as_copies_too():
+    for part in [0], np.zeros(1000):
+        for value in [part, part, Colour.RED], Box([part, part]), Point(part, part):
+            first, second, *_ = getattr(back := round_trip(value, plain=False), "content", back)
+            first[0] = 1
+            assert second[0] == 0
+    first, second = round_trip([Box([0])] * 2, plain=False)
+    assert first == second and first.content is not second.content
+
+
+def node_with(**attributes):
+    node = Node()
+    vars(node).update(attributes)
+    return node
+
+
+@pytest.mark.parametrize(
+    "make, parts",
+    [
+        (lambda one, other: node_with(a=one, b=other), lambda node: (node.a, node.b)),
+        (lambda one, other: node_with(a=(one,), b=Tag(other)), lambda node: (node.a[0], node.b.text)),
+        (lambda one, other: [one, node_with(a=other)], lambda pair: (pair[0], pair[1].a)),
+        (lambda one, other: [node_with(a=one), node_with(a=other)], lambda pair: (pair[0].a, pair[1].a)),
+    ],
+)
+@pytest.mark.parametrize("part", [[0], {}, np.zeros(3), Box(1), Node()], ids=lambda part: type(part).__name__)
+def test_sharing_that_an_object_may_rely_on_is_kept_and_counts(make, parts, part):
+    shared, apart = make(part, part), make(part, copy.deepcopy(part))
+    assert digest_of(shared) != digest_of(apart)
+    assert operator.is_(*parts(round_trip(shared, plain=False)))
+    assert operator.is_not(*parts(round_trip(apart, plain=False)))
+
+
+def test_records_that_point_to_one_object_still_do():
+    vertex = Box("a")
+    vertices, edges = round_trip(([vertex], [Point(vertex, vertex)]), plain=False)
+    assert vertices[0] is edges[0].x is edges[0].y
+
+
+def test_sharing_of_what_cannot_change_never_counts():
+    for part in "long" * 100, (1, 2), Tag((1,)), Colour.RED, fractions.Fraction(1, 3), Path("a"), np.dtype("f4"):
+        assert digest_of(node_with(a=part, b=part)) == digest_of(node_with(a=part, b=unpack(stored(part))))
 
 
 OBJECTS = [

@@ -16,7 +16,7 @@ from values.stored_values import Box, stored
 
 from ensue.errors import Unstorable
 from ensue.values import is_plain, kinds, unpack
-from ensue.values.wire import Blob
+from ensue.values.primitives import Blob
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -137,7 +137,7 @@ def test_small_files_cannot_stand_for_vast_values(forge, monkeypatch):
     for _ in range(60):
         doubled = [doubled, doubled, "x" * 250]
     with monkeypatch.context() as patch:
-        patch.setattr("ensue.values.stored.allowance", lambda size: float("inf"))
+        patch.setattr("ensue.values.encode.allowance", lambda size: float("inf"))
         data = stored(doubled)
     assert_refused(data)
 

@@ -41,7 +41,10 @@ def main() -> None:
         os._exit(2)
     if job.kind != "host":
         gc.enable()
-        function.run(project, job._replace(env=own_env), reply_path)
+        job = job._replace(env=own_env)
+        project.watch_tasks()
+        project.prepare(job)
+        function.run(project, job, reply_path)
     _finish_import(project, source.plan, reply_path)
     gc.enable()
     hooks.enter(LIBRARY)
@@ -116,6 +119,7 @@ def _serve(project: ImportedProject, requests: Channel, traced: bool) -> NoRetur
     positions = forks.ReadPositions(project.shutdown.inherited)
     hooks.phase = TASK
     values.unpack(b"".join(values.pack((0, "", None)).chunks))  # This loads its modules once, for all tasks.
+    project.watch_tasks()
     forks.prepare()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     hooks.tell("r")
@@ -143,8 +147,8 @@ def _launch(project: ImportedProject, channel: Channel, positions: forks.ReadPos
         if needs_pickles:  # An earlier task did, and loading these costs more than a small task does.
             import cloudpickle  # type: ignore[import-untyped]  # noqa: F401
 
-            from ensue.values import objects, pickles, standard  # noqa: F401
-        project.thread_counts.prepare(job.env, hooks.quietly)
+            from ensue.values import objects, pickles, sharing, standard  # noqa: F401
+        project.prepare(job)
         pid = os.fork()
         if not pid:
             channel.close()

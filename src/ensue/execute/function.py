@@ -124,8 +124,7 @@ def _call(project: ImportedProject, job: Job, reply_path: str) -> Reply:
     hooks = project.hooks
     task = task_of(job.action)
     unpickled = hooks.note_unpickled()
-    hooks.watch_lookups()
-    project.watch_generators()
+    hooks.is_calling = True
     arguments = {name: build(node, lambda leaf: received(job, leaf)) for name, node in job.tree.items()}
     arguments |= {name: Changes(*lists) for name, lists in job.changes.items()}
     known = len(current.handles)

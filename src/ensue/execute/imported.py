@@ -33,6 +33,8 @@ class ImportedProject:
 
     def __init__(self, hooks: PythonHooks, source: Source) -> None:
         self.hooks = hooks
+        self._prepared_for: dict[str, str] | None = None
+        self._notes = ""
         self.fork_safety = ForkSafety(hooks.modules.owns)
         self.thread_counts = ThreadCounts()
         self._generators = Generators()
@@ -63,6 +65,7 @@ class ImportedProject:
 
             sent, goal, feed = receiver.after_build_file()
             receiver.set_seeds()
+            self.hooks.modules.script_twins = receiver.twins
             handles = graph_of(handles, sent, feed)
         handles = freeze.lowered(handles)
         for handle in handles:
@@ -78,23 +81,35 @@ class ImportedProject:
         outside = [(place, one) for place, one in settings if not self.hooks.project_refs((place.module,))]
         return {f"global {place}": values.digest_of(setting.value) for place, setting in outside}
 
-    def enter_task(self, job: Job) -> None:
-        """Turn this process, which is a fork unless it imported for this job alone, into the job's."""
-        self.hooks.enter_task(job)
-        child_processes.announce(self._inheritance, self.hooks.children_notes)
-        self.thread_counts.apply()
-        self._generators.enter_task(self._seeds, self.unseeded)
-        if "tempfile" in sys.modules:
-            sys.modules["tempfile"].tempdir = None  # type: ignore[attr-defined]
-
-    def watch_generators(self) -> None:
-        """Note the ways of using a seed that leave the generator's state as it was."""
+    def watch_tasks(self) -> None:
+        """Install the hooks that only tasks need. Work that is done before the fork costs far less."""
+        self.hooks.watch_lookups()
+        # These ways of using a seed leave the generator's state as it was.
         for module in self._seeds:
             self._note_calls(module, generators.GLOBALS[module][0])
         if generators.TORCH in self._seeds:
             self._note_calls(generators.TORCH, "initial_seed")
-        # `random` is seeded anew in a fork, and the others are not.
-        os.register_at_fork(before=lambda: self._note_seeds([generators.NUMPY, generators.TORCH]))
+
+    def prepare(self, job: Job) -> None:
+        """Do what is the same for all jobs with these variables."""
+        if job.env != self._prepared_for:
+            self._prepared_for = job.env
+            self._notes = f"{job.env.get('TMPDIR', self.hooks.temporary)}/ensue-notes"
+            child_processes.announce(self._inheritance, self._notes)
+            self.thread_counts.prepare(job.env, self.hooks.quietly)
+
+    def enter_task(self, job: Job) -> None:
+        """Turn this process, which is a fork unless it imported for this job alone, into the job's."""
+        self.hooks.enter_task(job, self._notes)
+        self.thread_counts.apply()
+        self._generators.enter_task(self._seeds, self.unseeded)
+        os.register_at_fork(before=self._note_inherited_seeds)
+        self.shutdown.enter_task()
+        if "tempfile" in sys.modules:
+            sys.modules["tempfile"].tempdir = None  # type: ignore[attr-defined]
+
+    def _note_inherited_seeds(self) -> None:
+        self._note_seeds([generators.NUMPY, generators.TORCH])  # `random` is seeded anew in a fork.
 
     def _note_calls(self, module: str, name: str) -> None:
         function = getattr(sys.modules[module], name)
@@ -110,9 +125,9 @@ class ImportedProject:
         self._note_seeds(self._generators.drawn_from())
 
     def _note_seeds(self, modules: list[str]) -> None:
-        for ref, module in SEED_REFS.items():
-            if module in modules:
-                self.hooks.note(CODE + ref, None)
+        if self.hooks.is_calling:
+            for module in modules:
+                self.hooks.note(f"{CODE}{module}:<seed>", None)
 
 
 def _forget_jax_traces() -> None:

@@ -11,8 +11,8 @@ from ensue.fingerprint.digest import blake3
 from ensue.fingerprint.files import digest_file
 from ensue.formats import frames
 from ensue.records import Value
+from ensue.values.primitives import utf8
 from ensue.values.stored import long_text_header
-from ensue.values.wire import utf8
 
 
 class LargeText:

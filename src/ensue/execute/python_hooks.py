@@ -26,6 +26,7 @@ from ensue.execute.job import Job, Site
 from ensue.execute.messages import Reply
 from ensue.fingerprint.certificate import variable_state
 from ensue.fingerprint.code import Modules
+from ensue.fingerprint.code.modules import MAIN
 from ensue.fingerprint.digest import of_bytes
 from ensue.formats import frames
 from ensue.graph.context import current
@@ -51,6 +52,8 @@ class PythonHooks:
         # The processes that a task starts append their observations to this file.
         self.children_notes = ""
         self._task_pid = 0
+        self._project_modules = {MAIN}  # The names of those that are loaded.
+        self.is_calling = phase == TASK  # A task's function is running, and not a job of Ensue's own.
         self.modules = Modules(site.root, self._read_source, self.quietly)
         self.environ = EnvironWatcher(job.caller, self.note, self.modules.owns)
         self._hook = cast(Any, sys.modules["_ensue_hook"])
@@ -157,7 +160,10 @@ class PythonHooks:
             return spec
 
         def load_module(spec: Any) -> Any:
-            with self._during(IMPORT if self.is_project_module(spec) else LIBRARY):
+            is_ours = self.is_project_module(spec)
+            if is_ours:
+                self._project_modules.add(spec.name)
+            with self._during(IMPORT if is_ours else LIBRARY):
                 module = load(spec)
             for listener in self.on_load:
                 listener(spec.name)
@@ -168,26 +174,22 @@ class PythonHooks:
     def watch_lookups(self) -> None:
         """Note the project's modules that a library imports by name, as for a class that a data file names.
 
-        No fingerprint can foresee those. One that is not loaded yet needs no note, since its file will be read.
+        No fingerprint can foresee those. One that is not loaded yet counts by its file, which will be read.
         """
         bootstrap: Any = sys.modules["_frozen_importlib"]
         import_statement, import_by_name = builtins.__import__, bootstrap._gcd_import
 
-        def note_module(name: str) -> None:
-            if name != "__main__" and name in sys.modules and self._is_project_name(name):
-                self.note(f"{CODE}{name}:", None)
-
         def gcd_import(name: str, package: Any = None, level: int = 0) -> Any:
-            if not level:
-                note_module(name)
+            if name in self._project_modules and not level and self.is_calling:
+                self.note(f"{CODE}{name}:", None)
             return import_by_name(name, package, level)
 
         def noting(name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0) -> Any:
             # C code, such as pickle's, passes an empty list.
-            if not level and fromlist != [] and name in sys.modules and self._is_project_name(name):
+            if name in self._project_modules and not level and fromlist != [] and self.is_calling:
                 caller = sys._getframe(1)
                 if self._is_library_code(caller.f_code.co_filename, str(caller.f_globals.get("__name__"))):
-                    note_module(name)
+                    self.note(f"{CODE}{name}:", None)
             return import_statement(name, globals, locals, fromlist, level)
 
         builtins.__import__, bootstrap._gcd_import = noting, gcd_import
@@ -236,12 +238,12 @@ class PythonHooks:
             setattr(inspect, name, muted(getattr(inspect, name), lambda _: True))
         inspect.getsourcelines = counted  # type: ignore[assignment]
 
-    def enter_task(self, job: Job) -> None:
+    def enter_task(self, job: Job, children_notes: str) -> None:
         self.enter(TASK)
         self.covered = {os.path.join(self.site.root, path): digest for path, digest in job.covered.items()}
         self.environ.enter_task(job.env, job.caller, job.secrets)
         current.running, current.cache_dir, current.secrets = True, self.site.cache_dir, job.secrets
-        self.children_notes, self._task_pid = f"{job.env.get('TMPDIR', self.temporary)}/ensue-notes", os.getpid()
+        self.children_notes, self._task_pid = children_notes, os.getpid()
 
     def _take_children_notes(self) -> None:
         for key, state in frames.read(self.children_notes):

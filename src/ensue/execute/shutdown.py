@@ -8,15 +8,17 @@ import contextlib
 import ctypes
 import gc
 import os
+import select
 import sys
 from collections.abc import Callable, Iterable
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any, NoReturn
 
-from ensue.execute.forks import open_files
+from ensue.execute.forks import OpenFile, open_files
 from ensue.graph.context import current
 
 _flush_c_streams = ctypes.CDLL(None).fflush
+_POLLED = range(3, 256)  # A descriptor is given a higher number only while all of these are taken.
 
 
 class Shutdown:
@@ -28,12 +30,26 @@ class Shutdown:
         has_writers = any(file.is_writable and file.is_regular for file in self.inherited)
         self._streams = _streams() if has_writers else []
         flush(self._streams)
+        # Polling reports the descriptors that are closed, and costs a small task far less than listing the open ones.
+        self._descriptors = select.poll()
+        for number in _POLLED:
+            self._descriptors.register(number, 0)
+        self._closed_at_start: list[tuple[int, int]] = []
+
+    def enter_task(self) -> None:
+        self._closed_at_start = self._descriptors.poll(0)
+
+    def _left_open(self) -> list[OpenFile]:
+        """Return the files and pipes that the task has opened for writing, and not closed."""
+        if not self.inherited and self._descriptors.poll(0) == self._closed_at_start:
+            return []
+        return [file for file in open_files() if file.is_writable and file not in self.inherited]
 
     def exit(self, status: int) -> NoReturn:
         """Write out what is still in a buffer, and end the process."""
         try:
             flush(self._streams)
-            opened = [file for file in open_files() if file.is_writable and file not in self.inherited]
+            opened = self._left_open()
             if any(file.is_regular for file in opened):
                 # A flush is not enough for gzip, zip or HDF5 files. Only a real exit closes them, in the right order.
                 self._release_globals()

@@ -28,6 +28,7 @@ class ThreadCounts:
     def __init__(self) -> None:
         self._at_import: dict[str, int] = {}
         self._torch_default = 0
+        self._is_needed = False
         self._pools: list[Any] | None = None
 
     def module_loaded(self, name: str) -> None:
@@ -38,15 +39,16 @@ class ThreadCounts:
         self._at_import = _counts(_environment())
 
     def prepare(self, env: Mapping[str, str], quietly: Callable[[Any], Any]) -> None:
-        """Find the loaded libraries, if a task with these variables needs that. Later forks inherit the list."""
-        if self._pools is None and _counts(env) not in ({}, self._at_import):
+        """Call this before the fork. It finds the loaded libraries, once, if a task with these variables needs that."""
+        self._is_needed = _counts(env) not in ({}, self._at_import)
+        if self._is_needed and self._pools is None:
             self._pools = quietly(_find_pools)
 
     def apply(self) -> None:
         """Call this in the fork, once it has its task's variables."""
-        counts = _counts(_environment())
-        if not counts or counts == self._at_import:
+        if not self._is_needed:
             return
+        counts = _counts(_environment())
         torch = sys.modules.get("torch")
         torch_count = torch.get_num_threads() if torch else 0
         for pool in self._pools or ():

@@ -63,6 +63,10 @@ class Task(Generic[P, R]):
     def signature(self) -> Any:
         import inspect
 
+        if sys.version_info >= (3, 14):  # An annotation may name what only a type checker knows.
+            import annotationlib
+
+            return inspect.signature(self.__wrapped__, annotation_format=annotationlib.Format.FORWARDREF)
         return inspect.signature(self.__wrapped__)
 
     @functools.cached_property

@@ -34,7 +34,7 @@ class _Payload(NamedTuple):
     params: dict[str, bytes]  # A pickle of each.
     seeds: dict[str, Any]  # The states of the seeded generators, by module.
     steps: bytes  # A pickle of the script's imports and changes, in order. It is empty if it changed nothing.
-    # Three pickles, which share objects: the changed values; the handles, goal and feed; the script's own definitions.
+    # Three pickles, which share objects: the changed values; the handles, goal and feed; the script's definitions.
     objects: bytes
     sources: dict[tuple[str, int], tuple[str, str]]  # For tracebacks: file and text, by function name and line.
     concerns_workers: bool  # Whether the processes that tasks start need more than the parameters.
@@ -80,7 +80,7 @@ def send(
         pickler.dump(changed)
         # In this order each handle's needs are pickled before it, so a long chain needs no recursion.
         pickler.dump((freeze.reachable(goals, current.handles), goal, fed))
-        pickler.dump(dict(pickler.definitions))
+        pickler.dump((dict(pickler.definitions), _twins(pickler.codes)))
     except (pickle.PicklingError, TypeError) as error:
         raise Mistake(
             f"a task function uses a global that cannot be sent to the process that runs it: {error}. Make that "
@@ -134,9 +134,11 @@ def _pickler(file: io.BytesIO) -> Any:
             super().__init__(file)
             self.sources: dict[tuple[str, int], tuple[str, str]] = {}
             self.definitions: dict[str, object] = {}
+            self.codes: list[CodeType] = []
 
         def reducer_override(self, item: Any) -> Any:
             if isinstance(item, CodeType):
+                self.codes.append(item)
                 name = item.co_filename if os.path.exists(item.co_filename) else "a cell"
                 for line in sorted({line for _, _, line in item.co_lines() if line}):
                     self.sources[item.co_name, line] = name, linecache.getline(item.co_filename, line)
@@ -145,6 +147,16 @@ def _pickler(file: io.BytesIO) -> Any:
             return generators.reference_to(item) or super().reducer_override(item)
 
     return Pickler()
+
+
+def _twins(codes: list[CodeType]) -> list[tuple[CodeType, CodeType]]:
+    """Pair the script's functions with their code without wrapped lines, which only this process can compile."""
+    from ensue.fingerprint.code.unwrap import twins
+
+    known: dict[CodeType, CodeType] = {}
+    for filename in {code.co_filename for code in codes}:
+        known |= twins("".join(linecache.getlines(filename)), by_statement=not os.path.exists(filename))
+    return [(code, known[code]) for code in codes if code in known]
 
 
 def _is_scripts_definition(item: object) -> bool:
@@ -161,6 +173,7 @@ class Receiver:
         self._objects = pickle.Unpickler(io.BytesIO(self._payload.objects))
         self.concerns_workers = self._payload.concerns_workers
         self.settings: dict[Place, Setting] = {}
+        self.twins: dict[CodeType, CodeType] = {}
         current.given.update({name: Pickled(value) for name, value in self._payload.params.items()})
         current.sources = self._payload.sources
 
@@ -185,8 +198,10 @@ class Receiver:
 
     def after_build_file(self) -> tuple[list[Handle], Handle | None, Feed]:
         sent = self._objects.load()
+        definitions, twins = self._objects.load()
         # Pickle finds functions and classes by their names, as when a task hands one to a pool of processes.
-        vars(sys.modules["__main__"]).update(self._objects.load())
+        vars(sys.modules["__main__"]).update(definitions)
+        self.twins = dict(twins)
         return sent  # type: ignore[no-any-return]
 
     def set_seeds(self) -> None:

@@ -15,11 +15,13 @@ from importlib.machinery import SourceFileLoader
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
-from ensue import paths, values
+from ensue import paths
 from ensue.fingerprint.code.modules import MAIN, is_installed
 from ensue.graph.context import current
 from ensue.graph.generators import RANDOM, Generators
 from ensue.graph.script_code import Mentions
+from ensue.values.canonical import digest_of_root
+from ensue.values.encode import Encoder
 
 _SCALARS = (type(None), bool, int, float, str, bytes)
 
@@ -255,7 +257,7 @@ def _digest(value: Any) -> str:
         return ""
     try:
         with warnings.catch_warnings(action="ignore"):
-            return values.digest_of(value, _stand_in)
+            return digest_of_root(Encoder(_stand_in).encode(value))
     except Exception:  # It may be anything that an object's own `__reduce__` raises.
         return ""
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ensue.values.encode import digest_of
+from ensue.values.canonical import digest_of
 from ensue.values.stored import Packed, is_plain, load, pack, unpack
 
 __all__ = ["Packed", "digest_of", "is_plain", "load", "pack", "preview", "to_json", "unpack"]

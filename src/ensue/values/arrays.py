@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ensue.values.kinds import exactly
-from ensue.values.wire import Blob
+from ensue.values.primitives import Blob
 
 if TYPE_CHECKING:
-    from ensue.values.wire import Parts
+    from ensue.values.primitives import Parts
 
 
 def split(value: Any) -> Parts | None:
@@ -24,15 +24,16 @@ def split(value: Any) -> Parts | None:
         return "text", str.__str__(value) if cls is np.str_ else bytes(memoryview(value))
     if isinstance(value, np.generic):
         layout = _layout(value.dtype) if value.itemsize else None
-        return layout and ("scalar", layout, _without_padding(np.asarray(value)).tobytes())
+        return ("scalar", layout, _without_padding(np.asarray(value)).tobytes()) if layout else None
     if isinstance(value, np.dtype):
         layout = _layout(value)
-        return layout and ("dtype", layout)
-    if (masked := sys.modules.get("numpy.ma")) and cls is masked.MaskedArray and value.baseclass is np.ndarray:
+        return ("dtype", layout) if layout else None
+    masked, jax = sys.modules.get("numpy.ma"), sys.modules.get("jax")
+    if masked and cls is masked.MaskedArray and value.baseclass is np.ndarray:
         mask = None if value.mask is masked.nomask else np.asarray(value.mask)
         # Reading `fill_value` sets it, so it is read from a view.
         return "masked", value.data, mask, value.view().fill_value, bool(value.hardmask)
-    if (jax := sys.modules.get("jax")) and isinstance(value, jax.Array):
+    if jax and isinstance(value, jax.Array):
         if jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
             return None  # NumPy has no such type.
         return _split_array(np.asarray(value))
@@ -52,15 +53,21 @@ def _split_array(array: Any) -> Parts | None:
 
 
 def _npy_header(array: Any, fortran: bool) -> bytes:
-    dtype = array.dtype
-    try:
-        descr = f"|V{dtype.itemsize}" if dtype.isbuiltin == 2 else dtype.descr if dtype.names else dtype.str
-    except ValueError:  # Fields that overlap, or are out of order.
-        descr = f"|V{dtype.itemsize}"
-    text = repr({"descr": descr, "fortran_order": fortran, "shape": array.shape}).encode()
+    text = repr({"descr": _npy_descr(array.dtype), "fortran_order": fortran, "shape": array.shape}).encode()
     version, width = (1, 2) if text.isascii() and len(text) < 65_000 else (3, 4)
     text += b" " * (-(9 + width + len(text)) % 64) + b"\n"
     return b"\x93NUMPY" + bytes((version, 0)) + len(text).to_bytes(width, "little") + text
+
+
+def _npy_descr(dtype: Any) -> Any:
+    """Describe a dtype for a `.npy` header, as raw bytes if the format has no name for it."""
+    raw = f"|V{dtype.itemsize}"
+    if dtype.isbuiltin == 2:  # Another package defines it.
+        return raw
+    try:
+        return dtype.descr if dtype.names else dtype.str
+    except ValueError:  # Its fields overlap, or are out of order.
+        return raw
 
 
 def _without_padding(array: Any) -> Any:
@@ -93,7 +100,7 @@ def _layout(dtype: Any) -> Any:
         return None
     if dtype.subdtype:
         base = _layout(dtype.base)
-        return base and ("repeated", base, dtype.shape)
+        return ("repeated", base, dtype.shape) if base else None
     if dtype.names is not None:
         fields = [dtype.fields[name] for name in dtype.names]
         layouts = [_layout(field[0]) for field in fields]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from struct import Struct
 
 from ensue.values import kinds
-from ensue.values.wire import COUNT, FLOAT, INT, MAX_DEPTH, SHORT, text_of
+from ensue.values.primitives import COUNT, FLOAT, INT, MAX_DEPTH, SHORT, text_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

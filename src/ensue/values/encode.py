@@ -5,35 +5,24 @@ from __future__ import annotations
 from ensue.errors import EnsueError, Unstorable
 from ensue.fingerprint.digest import blake3
 from ensue.values import kinds
-from ensue.values.wire import COUNT, INLINE, MAX_DEPTH, RUN, SCALARS, Blob, run_of, utf8
+from ensue.values.primitives import COUNT, INLINE, MAX_DEPTH, RUN, SCALARS, Blob, allowance, run_of, size_of, utf8
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator, Sequence
     from typing import Any
 
+    from ensue.values.places import Frame
+
     Leaf = Callable[[Any], str | None]
-    # An open value, its tag and its children; then its parent's iterator, encodings, `expanded` and depth reached.
-    Frame = tuple[Any, bytes, Sequence[Any], Iterator[Any], list[bytes], int, int]
 
 _TAGS: dict[type, bytes] = {list: b"[", tuple: b"(", dict: b"{", set: b"<", frozenset: b">"}
 _NEVER_ASKED = {*SCALARS, complex, bytearray}
 
 
-def digest_of(value: object, leaf: Leaf | None = None) -> str:
-    """Digest a value by type and content, whatever its objects share and however its sets iterate.
-
-    `leaf` is asked first about each object that is not an exact builtin scalar or container; a text that it returns
-    stands for the object.
-    """
-    return digest_of_root(Encoder(leaf).encode(value))
-
-
-def digest_of_root(root: bytes) -> str:
-    return blake3(b"value/1" + root).hexdigest()
-
-
 class Encoder:
+    """Encodes values without recursion. It remembers what it has met, so that a shared part is hashed once."""
+
     def __init__(self, leaf: Leaf | None = None) -> None:
         self.leaf = leaf
         self.plain = True
@@ -44,12 +33,22 @@ class Encoder:
         self.refs: dict[str, None] = {}
         # By id. The pickler reuses these, so `__reduce__` runs once and what is stored is what was digested.
         self.reductions: dict[int, tuple[Any, ...]] = {}
-        self.orders: dict[int, Sequence[Any]] = {}
+        self.orders: dict[int, Sequence[Any]] = {}  # The members of each set, in their canonical order.
+        self.parts: dict[int, tuple[bool, Sequence[Any]]] = {}  # Whether an object is plain data, and what it holds.
         # By id: None while open; then the encoding, expanded size, height and the object, which keeps its id taken.
         self._seen: dict[int, tuple[bytes, int, int, object] | None] = {}
         self._cycles: dict[int, int] = {}
 
+    @property
+    def has_cycles(self) -> bool:
+        return bool(self._cycles)
+
+    def can_be_expanded(self) -> bool:
+        """Tell whether there is room for a copy of each part wherever it is mentioned."""
+        return self.expanded <= allowance(sum(map(size_of, self.pieces.values())))
+
     def encode(self, value: object) -> bytes:
+        """Return the root of a value's encoding. This is one loop, since a call for each item would double its time."""
         stack: list[Frame] = []
         out: list[bytes] = []
         items: Iterator[Any] = iter((value,))
@@ -116,18 +115,25 @@ class Encoder:
         return tag, sorted(item) if set(map(type, item)) in ({int}, {str}) else [*item]
 
     def _open_object(self, item: Any) -> tuple[bytes, Sequence[Any]]:
-        if self.leaf is not None and type(item) not in _NEVER_ASKED and (text := self.leaf(item)) is not None:
+        text = None if self.leaf is None or type(item) in _NEVER_ASKED else self.leaf(item)
+        if text is not None:
             return b"L", (utf8(text),)
         try:
-            if (path := kinds.path_text(item)) is not None:
+            path = kinds.path_text(item)
+            if path is not None:
                 self.paths[path] = None
-            if (parts := kinds.split(item)) is not None:
+            parts = kinds.split(item)
+            if parts is not None:
                 self.reductions[id(item)] = (kinds.join, parts)
+                self.parts[id(item)] = (True, parts)
                 return b"K", parts
-            from ensue.values.objects import describe
+            from ensue.values.objects import describe, has_state
 
             self.plain = False
-            return describe(item, self.reductions, self.refs)
+            tag, children = describe(item, self.reductions, self.refs)
+            if has_state(item, tag):
+                self.parts[id(item)] = (False, children)
+            return tag, children
         except (EnsueError, MemoryError):
             raise
         except Exception as error:

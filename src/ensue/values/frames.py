@@ -16,7 +16,7 @@ import pandas as pd  # type: ignore[import-untyped]
 from ensue.values.kinds import exactly
 
 if TYPE_CHECKING:
-    from ensue.values.wire import Parts
+    from ensue.values.primitives import Parts
 
 # pandas warns about, and is slow on, a frame of more than 100 separate columns.
 _WIDE = 64

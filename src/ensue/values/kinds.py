@@ -9,14 +9,14 @@ from __future__ import annotations
 import sys
 from itertools import chain, repeat
 
-from ensue.values.wire import SCALARS, Blob, text_of, utf8
+from ensue.values.primitives import SCALARS, Blob, text_of, utf8
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-    from ensue.values.wire import Parts
+    from ensue.values.primitives import Parts
 
 _MAX_ROW = 32
 
@@ -55,7 +55,7 @@ def split(value: object) -> Parts | None:
     if cls in _SPLITS:
         return _SPLITS[cls](value)
     home = _HOMES.get(str(cls.__module__).partition(".")[0])
-    parts = home and _module(home).split(value)
+    parts = _module(home).split(value) if home else None
     return (f"{home}.{parts[0]}", *parts[1:]) if parts else None
 
 
@@ -94,7 +94,8 @@ def path_text(value: object) -> str | None:
 def split_rows(rows: list[Any]) -> Parts | None:
     """Turn a list of like rows of scalars into columns, which are encoded several times faster."""
     cls = type(rows[0])
-    if cls not in (dict, tuple, list) or not 0 < (width := len(rows[0])) <= _MAX_ROW:
+    width = len(rows[0]) if cls in (dict, tuple, list) else 0
+    if not 0 < width <= _MAX_ROW:
         return None
     if len(set(map(type, rows))) > 1 or len(set(map(len, rows))) > 1:
         return None

@@ -26,9 +26,8 @@ def describe(
             return b"V", ({name: item for name, item in vars(value).items() if name != "__builtins__"},)
         return _named(value.__name__, "", refs)
     if cls is FunctionType or issubclass(cls, type):
-        if not _is_importable(value, value.__module__, value.__qualname__) and (found := _by_value(value)):
-            return b"V", found
-        return _named(value.__module__, value.__qualname__, refs)
+        found = () if _is_importable(value, value.__module__, value.__qualname__) else _by_value(value)
+        return (b"V", found) if found else _named(value.__module__, value.__qualname__, refs)
     if cls is CodeType:
         return b"C", _code(value)
     if issubclass(cls, io.IOBase) and not issubclass(cls, io.BytesIO | io.StringIO):
@@ -46,12 +45,18 @@ def describe(
             raise TypeError(f"it goes by the name {module}.{reduced}, which cannot be imported")
         return b"V", (cls, value.__wrapped__)  # Such as a local function under `functools.cache`.
     make, arguments, state, items, pairs, setter = (*reduced, None, None, None, None)[:6]
-    items, pairs = items and [*items], pairs and [*pairs]
+    items = list(items) if items else items
+    pairs = list(pairs) if pairs else pairs
     if issubclass(cls, set | frozenset) and cls.__reduce__ in (set.__reduce__, frozenset.__reduce__):
         arguments = (set(reduced[1][0]),)
     reductions[id(value)] = (make, arguments, state, items, pairs, setter)
     # A member is pickled by name in some versions of Python.
     return b"O", (cls, make, arguments, state, items, pairs, setter, value.value if issubclass(cls, Enum) else None)
+
+
+def has_state(value: object, tag: bytes) -> bool:
+    """Tell an object that a task could change from one that is only code or a name."""
+    return tag == b"O" or (tag == b"V" and type(value) is FunctionType and value.__closure__ is not None)
 
 
 def _named(module: str, qualname: str, refs: dict[str, None]) -> tuple[bytes, tuple[str]]:
@@ -105,15 +110,16 @@ def _without(entries: dict[str, Any], *names: str) -> dict[str, Any]:
 
 def _code(code: CodeType) -> list[object]:
     """Leave out the file and the positions."""
-    fields = "name code consts names varnames freevars cellvars argcount posonlyargcount kwonlyargcount flags"
-    return [getattr(code, f"co_{field}") for field in (*fields.split(), "exceptiontable")]
+    tables = [code.co_consts, code.co_names, code.co_varnames, code.co_freevars, code.co_cellvars]
+    counts = [code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount]
+    return [code.co_name, code.co_code, *tables, *counts, code.co_flags, code.co_exceptiontable]
 
 
 def _torch_storage(storage: Any) -> tuple[object, ...]:
     """Its own pickle holds its address in memory."""
     import ctypes
 
-    from ensue.values.wire import Blob
+    from ensue.values.primitives import Blob
 
     untyped = getattr(storage, "_untyped_storage", storage)
     host = untyped.cpu()

@@ -10,7 +10,7 @@ from typing import Any
 
 from ensue.errors import EnsueError, Unstorable
 from ensue.values.encode import Encoder
-from ensue.values.wire import Blob
+from ensue.values.primitives import Blob
 
 
 def dump(value: object, encoder: Encoder) -> tuple[bytes, dict[bytes, Blob]]:

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from operator import length_hint
 from reprlib import repr as short
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ensue.errors import Unstorable
 
-if TYPE_CHECKING:
-    from ensue.values.encode import Frame
+# An open value, its tag and its children; then its parent's iterator, encodings, expanded size and depth reached.
+Frame = tuple[Any, bytes, Sequence[Any], Iterator[Any], list[bytes], int, int]
 
 
 def refuse(item: object, stack: Sequence[Frame], items: Iterator[Any], cause: Exception) -> Unstorable:

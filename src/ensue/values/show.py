@@ -16,14 +16,14 @@ from pathlib import PurePath
 from typing import Any
 from uuid import UUID
 
-from ensue.values.wire import MAX_DEPTH, allowance
+from ensue.values.primitives import MAX_DEPTH, allowance
 
 _PREVIEW = 2_000
 _FLAT = {str, int, bool, type(None), float}
 
 
 class _NoForm(Exception):
-    pass
+    """The value has no JSON form."""
 
 
 def json_text(value: object) -> str | None:
@@ -81,7 +81,8 @@ def _simple(value: Any) -> Any:
         return value
     if isinstance(value, Enum):
         return _simple(value.value)
-    if (converted := _from_library(value)) is not value:
+    converted = _from_library(value)
+    if converted is not value:
         return _simple(converted)
     for scalar, exact in (str, str.__str__), (int, int.__int__), (float, float.__float__):
         if isinstance(value, scalar):
@@ -174,8 +175,11 @@ def _from_pandas(value: Any) -> Any:
         return str(value)
     if isinstance(value, pandas.Index | pandas.api.extensions.ExtensionArray):
         return value.tolist()
-    if not isinstance(value, pandas.DataFrame | pandas.Series):
-        return value
+    return _from_table(value) if isinstance(value, pandas.DataFrame | pandas.Series) else value
+
+
+def _from_table(value: Any) -> Any:
+    pandas = sys.modules["pandas"]
     index = value.index
     labelled = index.names != [None] or index.dtype.kind not in "iu"  # Bare row numbers are left out.
     if isinstance(value, pandas.Series):
@@ -196,6 +200,8 @@ def _from_pandas(value: Any) -> Any:
 
 
 class _Short(reprlib.Repr):
+    """Cuts long values short."""
+
     def __init__(self) -> None:
         super().__init__()
         self.maxlevel = 3
@@ -209,10 +215,12 @@ class _Short(reprlib.Repr):
             return "{...}"
         shown = zip(range(self.maxdict), x.items(), strict=False)
         pairs = [f"{self.repr1(key, level - 1)}: {self.repr1(item, level - 1)}" for _, (key, item) in shown]
-        return "{" + ", ".join(pairs + ["..."] * (len(x) > self.maxdict)) + "}"
+        if len(x) > self.maxdict:
+            pairs.append("...")
+        return "{" + ", ".join(pairs) + "}"
 
     def repr_bytes(self, x: bytes, level: int) -> str:
-        return repr(x[:100]) + f"... ({len(x):,} bytes)" * (len(x) > 100)
+        return repr(x) if len(x) <= 100 else f"{x[:100]!r}... ({len(x):,} bytes)"
 
 
 def short_text(value: object) -> str:

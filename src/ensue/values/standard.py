@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-    from ensue.values.wire import Parts
+    from ensue.values.primitives import Parts
 
 _DAY = ("year", "month", "day")
 _CLOCK = ("hour", "minute", "second", "microsecond", "tzinfo", "fold")

@@ -8,9 +8,9 @@ from struct import Struct
 
 from ensue.errors import EnsueError, Unstorable
 from ensue.values import kinds
+from ensue.values.canonical import Canonical, digest_of_root
 from ensue.values.decode import decode
-from ensue.values.encode import Encoder, digest_of_root
-from ensue.values.wire import COUNT, SCALARS, Blob, allowance
+from ensue.values.primitives import COUNT, SCALARS, Blob, allowance, size_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -34,19 +34,16 @@ _MAP_FROM = 1 << 20
 
 
 def pack(value: object) -> Packed:
-    encoder = Encoder()
-    root = encoder.encode(value)
-    digest, paths, refs = digest_of_root(root), tuple(sorted(encoder.paths)), tuple(sorted(encoder.refs))
-    # Pickle keeps sharing, which a value needs if it would be vast without.
-    if encoder.plain and encoder.expanded <= allowance(sum(map(_size, encoder.pieces.values()))):
-        return Packed(digest, _chunks(b"D", root, encoder.pieces), True, paths, refs)
-    from ensue.values.pickles import dump
+    """Return a value's digest and stored form."""
+    canonical = Canonical(value)
+    encoder = canonical.encoder
+    if canonical.plain:
+        chunks = _chunks(b"D", canonical.root, encoder.pieces)
+    else:
+        from ensue.values.pickles import dump
 
-    return Packed(digest, _chunks(b"P", *dump(value, encoder)), False, paths, refs)
-
-
-def _size(piece: bytes | Blob) -> int:
-    return piece.size if isinstance(piece, Blob) else len(piece)
+        chunks = _chunks(b"P", *dump(canonical.value, encoder))
+    return Packed(canonical.digest, chunks, canonical.plain, tuple(sorted(encoder.paths)), tuple(sorted(encoder.refs)))
 
 
 def _chunks(mode: bytes, root: bytes, pieces: Mapping[bytes, bytes | Blob]) -> list[bytes | memoryview]:
@@ -59,8 +56,8 @@ def _chunks(mode: bytes, root: bytes, pieces: Mapping[bytes, bytes | Blob]) -> l
             at += -at % 64
         else:
             body.append(piece)
-        table.append(_ENTRY.pack(digest, at, _size(piece)))
-        at += _size(piece)
+        table.append(_ENTRY.pack(digest, at, size_of(piece)))
+        at += size_of(piece)
     header = _HEADER.pack(MAGIC, VERSION, mode, len(root), len(pieces))
     return [chunk for chunk in (header, root, b"".join(table), *body) if len(chunk)]
 
@@ -130,6 +127,8 @@ def _read(view: memoryview) -> Any:
 
 
 class _Stored:
+    """A stored value's root and pieces, checked to lie within its bytes."""
+
     def __init__(self, view: memoryview) -> None:
         if view[: len(MAGIC)] != MAGIC:
             raise ValueError("it is not in Ensue's format")

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from ensue.values.kinds import exactly
-from ensue.values.wire import Blob
+from ensue.values.primitives import Blob
 
 if TYPE_CHECKING:
-    from ensue.values.wire import Parts
+    from ensue.values.primitives import Parts
 
 # Reading a column so marked calls whatever class is registered under its name, and some of those unpickle.
 _EXTENSION = b"ARROW:extension"

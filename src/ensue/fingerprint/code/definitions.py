@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dis
+import itertools
 from enum import Enum
 from types import FunctionType, GetSetDescriptorType, MemberDescriptorType
 from typing import Any
@@ -15,6 +17,7 @@ _DERIVED = {
     *("__pydantic_core_schema__", "__pydantic_validator__", "__pydantic_serializer__"),
     *("__pydantic_parent_namespace__", "__pydantic_setattr_handlers__"),
 }
+_ANNOTATIONS = ("__annotations__", "__annotations_cache__", "__annotate_func__")
 
 
 def cells_of(function: FunctionType) -> dict[str, Any]:
@@ -25,6 +28,7 @@ def cells_of(function: FunctionType) -> dict[str, Any]:
             cells[name] = cell.cell_contents
         except ValueError:
             continue
+    cells.pop("__classdict__", None)  # Annotations look names up in their class, which counts by itself.
     return cells
 
 
@@ -41,8 +45,32 @@ def state_of_wrapper(function: FunctionType) -> list[object]:
 
 
 def names_of(cls: type) -> list[str]:
-    # Merely asking a class for its annotations gives it an empty dict of them.
-    return [name for name, value in vars(cls).items() if name not in _DERIVED and (name != "__annotations__" or value)]
+    """The attributes that count. Merely asking a class for its annotations may add some, which do not."""
+    entries = vars(cls)
+    skipped = {name for name in _ANNOTATIONS if not entries.get(name)}
+    if annotator_of(cls):  # It counts as code.
+        skipped.update(("__annotate_func__", "__annotations_cache__"))
+    return [name for name in entries if name not in _DERIVED and name not in skipped]
+
+
+def data_of_class(cls: type) -> list[object]:
+    """The attributes that the class's author has filled, and not its metaclass or a decorator."""
+    return [value for name, value in vars(cls).items() if not name.startswith("_") and type(value) in (list, dict)]
+
+
+def annotator_of(subject: FunctionType | type) -> FunctionType | None:
+    """From Python 3.14, the function that computes the annotations. It may fail, so it is never called here."""
+    found = (
+        vars(subject).get("__annotate_func__") if isinstance(subject, type) else getattr(subject, "__annotate__", None)
+    )
+    return found if type(found) is FunctionType else None
+
+
+def texts_in(annotator: FunctionType, parameters: tuple[str, ...]) -> list[str]:
+    """The annotations in quotes. The other strings in this code are the names of parameters and fields."""
+    pairs = itertools.pairwise(dis.get_instructions(annotator))
+    texts = [one.argval for one, after in pairs if one.opname == "LOAD_CONST" and after.opname != "STORE_SUBSCR"]
+    return [text for text in texts if isinstance(text, str) and text not in (*parameters, "return")]
 
 
 def state_of_class(cls: type) -> list[object]:
@@ -65,11 +93,19 @@ def texts_of(annotations: object) -> list[str]:
     texts = []
     items = [*annotations.values()] if isinstance(annotations, dict) else []
     for item in items:
-        if isinstance(text := getattr(item, "__forward_arg__", item), str):
+        text, arguments = getattr(item, "__forward_arg__", item), getattr(item, "__args__", None)
+        if isinstance(text, str):
             texts.append(text)
-        elif isinstance(arguments := getattr(item, "__args__", None), tuple):
+        elif isinstance(arguments, tuple):
             items += arguments
     return texts
+
+
+def texts_of_class(cls: type) -> list[str]:
+    annotator = annotator_of(cls)
+    if annotator is not None:
+        return texts_in(annotator, ())
+    return texts_of(vars(cls).get("__annotations__") or vars(cls).get("__annotations_cache__"))
 
 
 def _is_method(name: str, value: object) -> bool:

@@ -6,6 +6,7 @@ Whatever a module does to its own globals, or through a function to those of ano
 from __future__ import annotations
 
 import ast
+import inspect
 from functools import partial
 from types import FunctionType
 
@@ -21,6 +22,8 @@ _CONDITIONAL = (ast.IfExp, ast.BoolOp, ast.comprehension, ast.If, ast.While, ast
 
 
 class Effects:
+    """Finds the statements that had effects at import, and makes the nodes by which they count."""
+
     def __init__(self, scopes: Scopes) -> None:
         self.scopes = scopes
         self.reach = Reach(scopes, self._link_import, self._link_calls)
@@ -39,8 +42,8 @@ class Effects:
 
     def _link_import(self, node: Node, scope: Scope) -> None:
         """A module that was loaded since counts only for the code that reaches it."""
-        if scope not in self.scopes.loaded and self._acts(frame := self._frame(scope)):
-            node.edges.append(self._node(frame))
+        if scope not in self.scopes.loaded and self._acts(self._frame(scope)):
+            node.edges.append(self._node(self._frame(scope)))
 
     def _link_calls(self, node: Node) -> None:
         """An object without a digest may have been made or changed by any call of the project's code at import."""
@@ -82,7 +85,9 @@ class Effects:
         return [self._frame(function) for functions in frame.callees.values() for function in functions]
 
     def _node(self, frame: Frame) -> Node:
-        where = frame.scope.name + (f".{frame.function.__code__.co_qualname}" if frame.function else "")
+        where = frame.scope.name
+        if frame.function:
+            where += "." + frame.function.__code__.co_qualname
         return self.reach.graph.node("effects", f"import-time effects of {where}", partial(self._fill, frame), frame)
 
     def _acting_callees(self, frame: Frame, statement: Statement) -> list[Frame]:
@@ -99,7 +104,8 @@ class Effects:
                 chosen.add(statement)
                 continue
             # Its arguments shape only the tasks that it declares, so only its place counts, and not a repetition.
-            chosen.update([statement.parent] if statement.parent else ())
+            if statement.parent:
+                chosen.add(statement.parent)
             before = sum(other.index < statement.index for other in chosen)
             place = (before, statement.parent and statement.parent.digest, statement.branch)
             if last != (place, callees):
@@ -124,8 +130,8 @@ class Effects:
         """Whether the effects of a function may depend on what it is given."""
         assert frame.function is not None
         code = frame.function.__code__
-        starred = bool(code.co_flags & 4) + bool(code.co_flags & 8)
-        parameters = set(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount + starred])
+        arguments = inspect.getargs(code)
+        parameters = {*arguments.args, arguments.varargs, arguments.varkw}
         acting = frame.effects.union(found for found in frame.callees if self._acting_callees(frame, found))
         used = (chain[0] for statement in _slice(frame, acting) for chain in statement.summary.globals)
         return not parameters.isdisjoint(used)
@@ -142,21 +148,26 @@ class Effects:
             skipped = {
                 syntax.dotted(call) for call in statement.discarded if id(frame.target(call.func).value) in partly
             }
-            chains = []
-            for chain in statement.summary.globals:
-                if library := frame.imported_library(chain[0]):  # It has done its work, however reflective it is.
-                    node.note(library)
-                elif chain not in skipped:
-                    chains.append(chain)
-            if frame.outer is not None:
-                chains = [chain for chain in chains if not self._count_local(node, frame, frame.outer, chain)]
-            chains = [chain for chain in chains if _is_settled(frame, chain[0], statement)]
-            if isinstance(statement.node, syntax.Definition) and frame.function is None:
-                chains.append((statement.node.name,))
-            self.reach.code(node, frame.scope, statement.summary, chains)
+            self.reach.code(node, frame.scope, statement.summary, self._globals_used(node, frame, statement, skipped))
             self._mark_reads(node, frame, statement, skipped)
         if frame.function is not None and self._takes_arguments(frame):
             self.reach.value(node, frame.scope, (frame.function.__defaults__, frame.function.__kwdefaults__))
+
+    def _globals_used(self, node: Node, frame: Frame, statement: Statement, skipped: set[Chain]) -> list[Chain]:
+        """Return the globals whose values a statement used and still hold. What else it used is counted here."""
+        chains = []
+        for chain in statement.summary.globals:
+            library = frame.imported_library(chain[0])
+            if library:  # It has done its work, however reflective it is.
+                node.note(library)
+            elif chain not in skipped:
+                chains.append(chain)
+        if frame.outer is not None:
+            chains = [chain for chain in chains if not self._count_local(node, frame, frame.outer, chain)]
+        chains = [chain for chain in chains if _is_settled(frame, chain[0], statement)]
+        if isinstance(statement.node, syntax.Definition) and frame.function is None:
+            chains.append((statement.node.name,))
+        return chains
 
     def _count_local(self, node: Node, frame: Frame, module: Frame, chain: Chain) -> bool:
         """Count what a function called at import finds under a name, and say whether that is all there is to it."""
@@ -172,6 +183,7 @@ class Effects:
         return name in frame.locals
 
     def _mark_reads(self, node: Node, frame: Frame, statement: Statement, skipped: set[Chain]) -> None:
+        """Note whether the statement may have read a file, a variable or a parameter."""
         for call in calls_of(statement):
             found = frame.target(call.func)
             chain = syntax.dotted(call.func) or ("", getattr(call.func, "attr", ""))
@@ -187,7 +199,7 @@ class Effects:
 
     def _is_quiet(self, frame: Frame, found: Target, chain: Chain) -> bool:
         if found.owner == LIBRARY:
-            return calls.is_quiet(found.path)
+            return calls.is_quiet(found.path) and (calls.is_known_package(found.path[0]) or calls.is_setter(found.path))
         return not frame.is_project_code(found.value) and chain[-1] not in self._methods and calls.is_quiet(chain)
 
 
@@ -210,6 +222,8 @@ def _is_settled(frame: Frame, name: str, statement: Statement) -> bool:
     if frame.function is not None:
         return name not in frame.locals
     touching = frame.body.touching.get(name, [])
+    if touching and frame.holds_unknown_object(name):
+        return False
     if name in frame.imports:  # Changes to another module's object are effects themselves.
         touching = [other for other in touching if name in other.binds]
     return not touching or (touching[-1].index < statement.index and not _share_loop(touching[-1], statement))

@@ -8,7 +8,7 @@ import functools
 import sys
 from collections.abc import Iterator, MutableMapping
 from functools import cached_property
-from types import FunctionType, MethodType, ModuleType
+from types import BuiltinMethodType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 from ensue.fingerprint.code import calls, definitions, syntax
@@ -18,6 +18,8 @@ from ensue.fingerprint.code.scopes import MISSING, Scope, Scopes, attribute, imp
 
 LIBRARY, OTHER, OWN, ENSUE = "a library's", "another module's", "this module's", "Ensue's"
 _MAX_ALIASES = 20
+_ATTRIBUTE_SETTERS = (("builtins", "setattr"), ("builtins", "delattr"))
+_APPLIERS = (("builtins", "map"), ("functools", "partial"))  # Their first argument is a function that gets called.
 _BUILTIN_METHODS = {name for cls in (dict, list, set, str) for name in vars(cls)}
 
 Methods = dict[str, list[tuple[type, FunctionType]]]
@@ -103,9 +105,10 @@ class Frame:
             return Target(LIBRARY, ("builtins", name))
         if found.owner == OWN and not binders and "*" in self.imports:
             return found._replace(owner=OTHER)
-        if found.owner == OWN and aliases and (origin := self._origins.get(name)):
+        if found.owner == OWN and aliases and name in self._origins:
             # One alias of each name is followed, or a name that is rebound from itself would take for ever.
-            if (shared := self.target(origin, aliases - 1)).owner in (LIBRARY, OTHER):
+            shared = self.target(self._origins[name], aliases - 1)
+            if shared.owner in (LIBRARY, OTHER):
                 return shared
         return found
 
@@ -133,17 +136,23 @@ class Frame:
     def _known(self, found: Target) -> Target:
         """Correct the owner by the value, which may have come through an assignment or another module."""
         value = found.value
-        if name := namespace_of(value).get("__name__"):
+        name = namespace_of(value).get("__name__")
+        if name:
             owner = OTHER if self.scopes.is_project_module(value) else LIBRARY
             found = Target(owner, (*name.split("."),), value)
-        if found.owner != LIBRARY and callable(value) and (name := self.scopes.library_name(value)):
+        name = self.scopes.library_name(value) if found.owner != LIBRARY and callable(value) else None
+        if name:
             found = Target(LIBRARY, (*name.split("."),), value)
         if is_ours(value) or (found.owner == LIBRARY and found.path[0] == "ensue"):
             return found._replace(owner=ENSUE)
         return found
 
     def _callees(self, statement: syntax.Statement) -> Iterator[FunctionType]:
-        for expression in (*(call.func for call in calls_of(statement)), *_decorators(statement)):
+        expressions = [call.func for call in calls_of(statement)] + _decorators(statement)
+        for call in calls_of(statement):
+            if syntax.dotted(call.func) == ("map",):
+                expressions += call.args[:1]
+        for expression in expressions:
             found = self.target(expression)
             value = found.value
             if found.owner == ENSUE:
@@ -166,28 +175,75 @@ class Frame:
         return [] if expression.attr in _BUILTIN_METHODS else [method for _, method in candidates]
 
     def _is_effect(self, statement: syntax.Statement) -> bool:
-        changed = [target.value for target in statement.targets if isinstance(target, ast.Attribute | ast.Subscript)]
-        if isinstance(statement.node, ast.AugAssign) and isinstance(statement.node.target, ast.Name):
-            changed += [statement.node.target] * (statement.node.target.id in self.imports)
-        for call in calls_of(statement):
-            found = self.target(call.func)
-            dropped = call in statement.discarded
-            if found.path in (("builtins", "setattr"), ("builtins", "delattr")):
-                changed += call.args[:1]
-            elif found.owner == LIBRARY:
-                if calls.is_setter(found.path) or (dropped and not calls.is_harmless(found.path)):
-                    return True
-            elif found.owner != ENSUE and self.is_project_code(found.value):
-                if any(map(self._is_library_state, [*call.args, *(keyword.value for keyword in call.keywords)])):
-                    return True  # It may be there to be patched.
-            elif found.owner != ENSUE and dropped and isinstance(call.func, ast.Attribute):
-                if calls.starts_something(call.func.attr):
-                    return True
-                changed += [call.func.value] * (not calls.is_harmless(("", call.func.attr)))
-        owners = {self.target(part).owner for part in changed}
+        if any(self._call_is_effect(call, call in statement.discarded) for call in calls_of(statement)):
+            return True
+        owners = {self.target(part).owner for part in self._changed_by(statement)}
         if LIBRARY in owners or (OTHER in owners and not self._declares(statement)):
             return True
         return any(self._registers(decorator, statement) for decorator in _decorators(statement))
+
+    def _call_is_effect(self, call: ast.Call, dropped: bool) -> bool:
+        found = self.target(call.func)
+        if found.owner == ENSUE or found.path in _ATTRIBUTE_SETTERS:
+            return False
+        if found.path in _APPLIERS and call.args and self._is_library_effect(self.target(call.args[0]), False):
+            return True
+        if found.owner == LIBRARY:
+            return self._is_library_effect(found, dropped)
+        if self.is_project_code(found.value):  # A library's state may be handed to it to be patched.
+            return any(map(self._is_library_state, [*call.args, *(keyword.value for keyword in call.keywords)]))
+        if dropped and isinstance(call.func, ast.Attribute) and calls.starts_something(call.func.attr):
+            return True
+        return self._is_of_unknown_library(call.func, found.value)
+
+    @staticmethod
+    def _is_library_effect(found: Target, dropped: bool) -> bool:
+        return found.owner == LIBRARY and calls.may_change_state(found.path, dropped)
+
+    def _is_of_unknown_library(self, callee: ast.expr, value: object) -> bool:
+        """Whether this calls an object that an unknown library has made, or one of its methods."""
+        chain = syntax.dotted(callee)
+        if chain and chain[0] in self._made_by_unknown_libraries:
+            return True
+        if type(value) is MethodType:
+            return self._is_unknown_library(attribute(value.__func__, "__module__"))
+        return self._is_unknown_library(type(value.__self__ if type(value) is BuiltinMethodType else value).__module__)
+
+    def holds_unknown_object(self, name: str) -> bool:
+        """Whether this module has bound a global to an object of an unknown library, which a call may have changed."""
+        value = (self.scope.namespace or {}).get(name)
+        return name not in self.imports and self._is_unknown_library(type(value).__module__)
+
+    def _is_unknown_library(self, module: Any) -> bool:
+        if not self.scopes.is_library(module) or module.partition(".")[0] == "ensue":
+            return False
+        return not calls.is_known_package(module)
+
+    @cached_property
+    def _made_by_unknown_libraries(self) -> set[str]:
+        """The local variables that hold such objects. They have no value left to ask."""
+        names: set[str] = set()
+        for statement in self.body.statements if self.function else ():
+            callees = [self.target(call.func) for call in calls_of(statement)]
+            if any(one.owner == LIBRARY and not calls.is_known_package(one.path[0]) for one in callees):
+                names |= statement.binds
+        return names
+
+    def _changed_by(self, statement: syntax.Statement) -> list[ast.expr]:
+        """The expressions whose objects a statement plainly changes."""
+        changed = [target.value for target in statement.targets if isinstance(target, ast.Attribute | ast.Subscript)]
+        node = statement.node
+        if isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name) and node.target.id in self.imports:
+            changed.append(node.target)
+        for call in calls_of(statement):
+            found = self.target(call.func)
+            if found.path in _ATTRIBUTE_SETTERS:
+                changed += call.args[:1]
+            elif call in statement.discarded and isinstance(call.func, ast.Attribute):
+                is_method = found.owner not in (LIBRARY, ENSUE) and not self.is_project_code(found.value)
+                if is_method and not calls.is_harmless(("", call.func.attr)):
+                    changed.append(call.func.value)
+        return changed
 
     def is_project_code(self, value: object) -> bool:
         return issubclass(type(value), type) or self.scopes.is_project_function(_unwrapped(value, self.scopes))
@@ -211,7 +267,7 @@ class Frame:
         result: Any = (self.scope.namespace or {}).get(next(iter(statement.binds))) if self.function is None else None
         own = decorator in getattr(statement.node, "decorator_list", ())
         same = own and self.scopes.is_project_function(result) and result.__code__.co_name in statement.binds
-        return calls.is_setter(found.path) or same
+        return same or calls.may_change_state(found.path, dropped=False)
 
 
 def methods_of(scopes: Scopes) -> Methods:
@@ -221,7 +277,8 @@ def methods_of(scopes: Scopes) -> Methods:
     classes = {id(value): value for value in values if issubclass(type(value), type)}
     for cls in classes.values():
         for name, value in vars(cls).items() if not scopes.library_name(cls) else ():
-            if scopes.is_project_function(method := _unwrapped(value, scopes)):
+            method = _unwrapped(value, scopes)
+            if scopes.is_project_function(method):
                 found.setdefault(name, []).append((cls, method))
     return found
 

@@ -35,6 +35,8 @@ class Modules:
         self.read = read
         # The bytes that ran, by path. A fingerprint describes these, whatever was saved since.
         self.sources: dict[str, bytes] = {}
+        # For the functions that a script has sent, whose source is not here: see `unwrap.twins`.
+        self.script_twins: dict[CodeType, CodeType] = {}
         self.spellings = tuple(dict.fromkeys([self.root, os.path.realpath(root)]))
         self._owned: dict[str, bool] = {}
         self._editable: list[str] | None = None

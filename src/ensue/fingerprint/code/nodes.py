@@ -9,6 +9,8 @@ from ensue.fingerprint.digest import of_data
 
 
 class Code(NamedTuple):
+    """The fingerprint of a function."""
+
     parts: dict[str, str]  # "function helpers.scale" -> digest
     covered: frozenset[str]  # Source files that `parts` accounts for even if the task imports them late.
     sees_import: bool  # Files and variables read at import may matter in ways that `parts` does not show.
@@ -27,7 +29,9 @@ class Node:
         # Reached only if some code in reach mentions one of the names, as a docstring is by `__doc__`.
         self.extras: list[tuple[frozenset[str], Node]] = []
         self.names: frozenset[str] = frozenset()
-        self.covers: str | None = None
+        self.covers: str | None = None  # The source file of a late module, which this node accounts for.
+        self.mutables: dict[int, int] = {}  # The mutable objects in its value, by id, numbered in their order.
+        self.keeps: list[object] = []  # Those objects, so that their ids stay taken.
         self.imports_anything = self.sees_import = self.sees_params = False
 
     def note(self, *facts: object) -> None:
@@ -44,19 +48,23 @@ class Node:
 
 
 class Graph:
+    """All nodes that have been made."""
+
     def __init__(self) -> None:
         self._nodes: dict[Hashable, Node] = {}
+        self._subjects: list[object] = []  # They are kept so that their ids stay taken.
 
     def node(self, key: Hashable, name: str, fill: Callable[[Node], None], subject: object = None) -> Node:
         """Return the one node for `key` and `subject`. It is filled when first visited, so no walk recurses."""
         key = (key, id(subject))
         if key not in self._nodes:
             self._nodes[key] = Node(name, fill)
-            self._nodes[key, "keeps its id taken"] = subject  # type: ignore[assignment]
+            self._subjects.append(subject)
         return self._nodes[key]
 
 
 def gather(entry: Node, others: list[Node]) -> Code:
+    """Return the fingerprint of all that these nodes reach."""
     nodes = _behind([entry, *others])
     # Closures and lambdas share names. They share a part, in which their order and who uses which both count.
     namesakes: dict[str, list[Node]] = {}
@@ -76,9 +84,25 @@ def gather(entry: Node, others: list[Node]) -> Code:
         name: digest(group[0]) if len(group) == 1 else of_data([*map(digest, group)])
         for name, group in namesakes.items()
     }
+    shared = _shared_objects(nodes)
+    if shared:
+        parts["which globals are one object"] = of_data(shared)
     covered = [] if any(node.imports_anything for node in nodes) else [node.covers for node in nodes if node.covers]
     sees_params = any(node.sees_params for node in nodes)
     return Code(parts, frozenset(covered), sees_params or any(node.sees_import for node in nodes), sees_params)
+
+
+def _shared_objects(nodes: list[Node]) -> list[tuple[str, int, str, int]]:
+    """List the mutable objects that two nodes hold, as after `B = A`. Changing one then changes the other."""
+    holders = sorted((node for node in nodes if node.mutables), key=lambda node: (len(node.mutables), node.name))
+    first_holders: dict[int, Node] = {}
+    shared = []
+    for node in holders:
+        for key in first_holders.keys() & node.mutables.keys():
+            shared.append((first_holders[key].name, first_holders[key].mutables[key], node.name, node.mutables[key]))
+        if node is not holders[-1]:  # The last is the largest, and nothing is compared with it.
+            first_holders.update({key: node for key in node.mutables if key not in first_holders})
+    return sorted(shared)
 
 
 def _behind(starts: list[Node]) -> list[Node]:
@@ -88,7 +112,7 @@ def _behind(starts: list[Node]) -> list[Node]:
     names: set[str] = set()
     waiting: list[tuple[frozenset[str], Node]] = []
     while starts:
-        for node in starts:  # Grows.
+        for node in starts:  # It grows.
             if node not in seen:
                 seen.add(node)
                 found.append(node)

@@ -18,7 +18,9 @@ from ensue.errors import Unstorable
 from ensue.fingerprint.code.definitions import SLOTS
 from ensue.fingerprint.code.nodes import Node
 from ensue.fingerprint.code.scopes import MISSING, Scopes, attribute, namespace_of
-from ensue.values import digest_of
+from ensue.values.canonical import digest_of_root
+from ensue.values.encode import Encoder
+from ensue.values.sharing import Mentions
 
 WRAPPED = frozenset({"__wrapped__", "unwrap"})
 _DEPTH = 20  # Below this, text that starts with the project's location is left as it is.
@@ -28,6 +30,7 @@ _CACHED = type(functools.cache(len))
 _GENERATORS = {"_inst", "_rand"}  # Behind `random.shuffle` and `numpy.random.rand`; seeded anew in each process.
 # The attributes that count, by package and class. Pickling these fails, gives only a name, or includes addresses.
 _ATTRIBUTES = {
+    ("annotationlib", "ForwardRef"): "__forward_arg__",
     ("builtins", "method"): "__func__ __self__",
     ("builtins", "staticmethod"): "__func__",
     ("builtins", "classmethod"): "__func__",
@@ -46,7 +49,7 @@ _PLAIN_WRAPPERS = {"functools", "contextlib", "reprlib", "dataclasses"}
 
 
 class Walk:
-    """One node's values."""
+    """Digests one node's values, and links the code that they hold."""
 
     def __init__(self, scopes: Scopes, node_of: Callable[[Any], Node], node: Node, names: frozenset[str]) -> None:
         self.scopes = scopes
@@ -63,6 +66,7 @@ class Walk:
         self._counts: dict[str, int] = {}
         self._edges: dict[str, Node] = {}
         self._held: list[tuple[str, object]] = []
+        self._encoders: list[Encoder] = []
 
     def add(self, value: object) -> None:
         self._held.append(("", value))
@@ -72,20 +76,35 @@ class Walk:
         for token in sorted(self._edges):
             self.node.link(self._edges[token])
 
+    def note_sharing(self, values: list[object]) -> None:
+        """Count which of these parts of the value are one object. A task gets them as they are, and not as copies."""
+        mentions = Mentions()
+        if self._encoders:
+            mentions.add(values, self._encoders[0])
+        if mentions.repeats:
+            self.node.note(mentions.repeats)
+        self.node.mutables.update(mentions.first)
+        self.node.keeps.append(mentions.objects)
+
     def _digest(self, value: object) -> str:
         value = self._relocated(value, _DEPTH, {})
         for leaf in (self._leaf, self._forgiving_leaf):
             try:
-                return digest_of(value, leaf)
+                encoder = Encoder(leaf)
+                digest = digest_of_root(encoder.encode(value))
             except Exception:  # Also whatever an object's own `__reduce__` or `__eq__` raises.
                 self.opaque = True
+            else:
+                self._encoders.append(encoder)
+                return digest
         return "opaque"
 
     def _forgiving_leaf(self, value: Any) -> str | None:
         """Pass over only the objects that have no digest, so that those around them still count by value."""
         try:
-            if (token := self._leaf(value)) is None:
-                digest_of(value, lambda inner: None if inner is value else "")
+            token = self._leaf(value)
+            if token is None:
+                Encoder(lambda inner: None if inner is value else "").encode(value)
             return token
         except Exception:
             state = attribute(value, "__dict__")
@@ -104,7 +123,8 @@ class Walk:
             return f"module {name}" if name in sys.modules else None
         if is_ours(value):
             return self._ours(value)
-        if callable(value) and (name := self.scopes.library_name(value)):
+        name = self.scopes.library_name(value) if callable(value) else None
+        if name:
             return name
         if cls is types.FunctionType:
             self.functions.append(value)
@@ -124,11 +144,13 @@ class Walk:
         if cls.__module__.startswith("pathlib"):
             text = self._relocated(str(value), 0, {})
             return f"path {text}" if text != str(value) else None
-        if name := _singleton(value):
+        name = _singleton(value)
+        if name:
             return name
         if cls is _CACHED and value.cache_info().currsize:
             self.node.sees_import = self.node.sees_params = True  # It will answer from what it did at import.
-        if (parts := _stand_in(value)) is not None:
+        parts = _stand_in(value)
+        if parts is not None:
             return self._hold(value, cls.__name__, parts)
         if callable(value):
             self.in_library |= cls.__module__ not in _PLAIN_WRAPPERS
@@ -138,7 +160,8 @@ class Walk:
     def _refuse_bare_name(self, value: Any) -> None:
         """A library's callable that is pickled as a name may hide the project's code, as `numpy.frompyfunc`'s does."""
         reduce = copyreg.dispatch_table.get(type(value))
-        if isinstance(name := reduce(value) if reduce else value.__reduce_ex__(4), str):
+        name = reduce(value) if reduce else value.__reduce_ex__(4)
+        if isinstance(name, str):
             homes = (home for home, module in [*sys.modules.items()] if namespace_of(module).get(name) is value)
             if not any(map(self.scopes.is_library, homes)):
                 raise Unstorable(f"{name} is known only by its name")
@@ -183,17 +206,17 @@ class Walk:
                     return "\0root" + value[len(root) :]
         elif depth and (cls is dict or cls in _CONTAINERS):
             if id(value) not in done:
-                done[id(value)] = value  # What a cycle finds.
-                items = value.items() if cls is dict else value
-                if not {str, dict, *_CONTAINERS}.isdisjoint(map(type, items)):
-                    copy = self._relocated
-                    done[id(value)] = (
-                        {copy(key, 0, done): copy(item, depth - 1, done) for key, item in items}
-                        if cls is dict
-                        else cls(copy(item, depth - 1, done) for item in items)
-                    )
+                done[id(value)] = value  # A cycle finds this.
+                done[id(value)] = self._relocated_container(value, depth - 1, done)
             return done[id(value)]
         return value
+
+    def _relocated_container(self, value: Any, depth: int, done: dict[int, object]) -> Any:
+        if type(value) is dict:
+            return {self._relocated(key, 0, done): self._relocated(item, depth, done) for key, item in value.items()}
+        if {str, dict, *_CONTAINERS}.isdisjoint(map(type, value)):
+            return value
+        return type(value)(self._relocated(item, depth, done) for item in value)
 
 
 def is_ours(value: object) -> bool:
@@ -227,7 +250,8 @@ def _stand_in(value: Any) -> object:
         return ()
     if cls is _CACHED:
         return value.__wrapped__, value.cache_parameters()
-    if names := _ATTRIBUTES.get((cls.__module__.partition(".")[0], cls.__name__)):
+    names = _ATTRIBUTES.get((cls.__module__.partition(".")[0], cls.__name__))
+    if names:
         return [operator.attrgetter(name)(value) for name in names.split()]
     if issubclass(cls, property):
         return value.fget, value.fset, value.fdel

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import sys
+import types
 from collections.abc import Callable, Iterable
 from functools import partial
 from types import CodeType, FunctionType
@@ -14,15 +15,18 @@ from ensue.fingerprint.code.bytecode import Chain, Import, Summary, summarise
 from ensue.fingerprint.code.modules import MAIN
 from ensue.fingerprint.code.nodes import Graph, Node
 from ensue.fingerprint.code.objects import WRAPPED, Walk, is_ours, is_plain_wrapper
-from ensue.fingerprint.code.scopes import MISSING, Scope, Scopes, attribute, namespace_of, qualname_of
+from ensue.fingerprint.code.scopes import MISSING, Origin, Scope, Scopes, attribute, namespace_of, qualname_of
 
 _MACHINERY = {"__builtins__", "__cached__", "__doc__", "__file__", "__loader__", "__path__", "__spec__"}
-_MACHINERY |= {"__annotations__", "__warningregistry__"}
+_MACHINERY |= {"__annotations__", "__annotate__", "__conditional_annotations__", "__warningregistry__"}
+_LAZY_IMPORT = getattr(types, "LazyImportType", None)  # From Python 3.15, a global that `lazy import` has bound.
 _MAX_CHAIN = 32  # Ends any cycle of aliases. A shorter chain reaches more, never less.
 _NONE: frozenset[str] = frozenset()
 
 
 class Reach:
+    """Makes and fills the nodes. `Effects` adds what happened at import."""
+
     def __init__(self, scopes: Scopes, on_import: Callable[[Node, Scope], None], on_opaque: Callable[[Node], None]):
         self.scopes = scopes
         self.graph = Graph()
@@ -33,8 +37,8 @@ class Reach:
 
     def node_of(self, value: Any) -> Node:
         """Return the node of a function, a class or a project module."""
-        if namespace := namespace_of(value):
-            return self.whole(self.scopes.of(namespace))
+        if namespace_of(value):
+            return self.whole(self.scopes.of(namespace_of(value)))
         if type(value) is FunctionType:
             name = f"function {value.__globals__.get('__name__')}.{value.__code__.co_qualname}"
             return self.graph.node("function", name, partial(self._function, value), value)
@@ -65,6 +69,8 @@ class Reach:
         for chain in summary.globals if chains is None else chains:
             self.follow(node, scope, scope, chain, summary.names)
         self._words(node, scope, reflection.evaluated(summary))
+        if not summary.understood:
+            self._widen(node, scope, (reflection.OWN, reflection.ANY))
         self._widen(node, scope, reflection.of_names(summary.names))
         for entry in summary.imports:
             self._import(node, scope, entry)
@@ -94,10 +100,21 @@ class Reach:
             self._from_module(node, user, value, rest, names)
         elif self.scopes.is_project_function(value):
             node.link(self.node_of(value))
-        elif library := (origin := self.scopes.origin(scope, name)).library:
-            self._library(node, user, (*library, *rest))
-        elif callable(value) and (known := self.scopes.library_name(value)):
-            self._library(node, user, tuple(known.split(".")))
+        elif type(value) is _LAZY_IMPORT:
+            for entry in scope.imports.get(name, ()):
+                self._import(node, scope, entry)
+                self.through(node, user, scope, entry, rest, names)
+        else:
+            self._follow_value(node, user, self.scopes.origin(scope, name), value, rest, names)
+
+    def _follow_value(
+        self, node: Node, user: Scope, origin: Origin, value: Any, rest: Chain, names: frozenset[str]
+    ) -> None:
+        library_name = self.scopes.library_name(value) if callable(value) else None
+        if origin.library:
+            self._library(node, user, (*origin.library, *rest))
+        elif library_name:
+            self._library(node, user, tuple(library_name.split(".")))
         elif issubclass(type(value), type):
             node.link(self.node_of(value))
         else:
@@ -114,14 +131,16 @@ class Reach:
     def through(self, node: Node, user: Scope, scope: Scope, entry: Import, rest: Chain, names: frozenset[str]) -> None:
         """Follow a name that `entry` binds in `scope`."""
         base = scope.absolute(entry.base, entry.level)
-        if (target := self.scopes.named(base)) is not None:
+        target = self.scopes.named(base)
+        if target is not None:
             self.follow(node, user, target, (*entry.attributes, *rest)[:_MAX_CHAIN], names)
         else:
             self._library(node, user, (*base.split("."), *entry.attributes, *rest))
 
     def _absent(self, node: Node, user: Scope, scope: Scope, chain: Chain, names: frozenset[str]) -> None:
         """What a module lacks may be a submodule, come from its `__getattr__`, or be set when the task runs."""
-        if scope.folders and (inner := self.scopes.named(f"{scope.name}.{chain[0]}")):
+        inner = self.scopes.named(f"{scope.name}.{chain[0]}") if scope.folders else None
+        if inner:
             self.follow(node, user, inner, chain[1:], names)
         elif scope is not user and "__getattr__" in (scope.namespace or scope.body.touching):
             node.link(self.whole(scope))
@@ -161,10 +180,11 @@ class Reach:
         target: Scope | None = None
         for end in range(1, len(path) + 1):
             name, parent = ".".join(path[:end]), target
-            if (target := self.scopes.named(name)) is not None:
+            target = self.scopes.named(name)
+            if target is not None:
                 self._loading(node, target)
             elif name in self.scopes.unfound and not (parent and parent.may_define(path[end - 1])):
-                self._widen(node, scope, (reflection.ANY,))  # Another task may yet write it, to use who knows what.
+                self._widen(node, scope, (reflection.ANY,))  # Another task may yet write it, and it may use anything.
 
     def _loading(self, node: Node, scope: Scope) -> None:
         if scope.namespace is not None:
@@ -175,7 +195,9 @@ class Reach:
     def _global(self, scope: Scope, name: str, names: frozenset[str]) -> Node:
         def fill(node: Node) -> None:
             assert scope.namespace is not None
-            if not self.value(node, scope, scope.namespace[name], names).asked_names:
+            walk = self.value(node, scope, scope.namespace[name], names)
+            walk.note_sharing([scope.namespace[name]])
+            if not walk.asked_names:
                 self._shared[scope, name] = node  # As most values are, it is the same to all code.
 
         node = self._shared.get((scope, name))
@@ -196,7 +218,7 @@ class Reach:
             return
         code, scope = function.__code__, self.scopes.of(function.__globals__)
         if id(code) not in self._summaries:
-            self._summaries[id(code)] = summarise(code), code
+            self._summaries[id(code)] = summarise(scope.unwrapped(code)), code
         summary = self._summaries[id(code)][0]
         node.note(summary.digest)
         self._loading(node, scope)
@@ -206,25 +228,35 @@ class Reach:
             if namespace_of(cells.get(chain[0])):
                 self._from_module(node, scope, cells[chain[0]], chain[1:], summary.names)
         held = {name: value for name, value in cells.items() if not namespace_of(value)}
-        self.value(node, scope, [*definitions.state_of_function(function), held], summary.names)
+        walk = self.value(node, scope, [*definitions.state_of_function(function), held], summary.names)
+        walk.note_sharing([function.__defaults__, function.__kwdefaults__, *held.values()])
         node.extras.append((reflection.ANNOTATIONS, self._annotations(function)))
         self._documented(node, function, (attribute(function, "__doc__"), summary.texts))
 
     def _annotations(self, function: FunctionType) -> Node:
         def fill(node: Node) -> None:
-            scope = self.scopes.of(function.__globals__)
-            if self.scopes.is_project_function(function):
+            if not self.scopes.is_project_function(function):
+                return
+            scope, annotator = self.scopes.of(function.__globals__), definitions.annotator_of(function)
+            if annotator is None:
                 self.value(node, scope, function.__annotations__)
-                self._words(node, scope, reflection.words(definitions.texts_of(function.__annotations__)))
+                texts = definitions.texts_of(function.__annotations__)
+            else:
+                self._function(annotator, node)
+                texts = definitions.texts_in(annotator, function.__code__.co_varnames)
+            self._words(node, scope, reflection.words(texts))
 
         return self.graph.node("annotations", f"signature of {self.node_of(function).name}", fill, function)
 
     def _class(self, cls: type, node: Node) -> None:
         scope = self.scopes.named(str(attribute(cls, "__module__")))
-        self.value(node, scope, definitions.state_of_class(cls))
+        self.value(node, scope, definitions.state_of_class(cls)).note_sharing(definitions.data_of_class(cls))
+        annotator = definitions.annotator_of(cls)
+        if annotator is not None:
+            self._function(annotator, node)
         if scope is not None:
             self._loading(node, scope)
-            self._words(node, scope, reflection.words(definitions.texts_of(vars(cls).get("__annotations__"))))
+            self._words(node, scope, reflection.words(definitions.texts_of_class(cls)))
         order = self.graph.node(
             "order", f"order in {node.name}", lambda inner: inner.note(definitions.names_of(cls)), cls
         )

@@ -40,6 +40,10 @@ _FUNCTIONS: dict[Chain, tuple[str, ...]] = {
     ("hydra", "call"): BY_NAME,
     ("pandas", "read_pickle"): (PICKLED,),
     ("yaml", "unsafe_load"): BY_NAME,
+    ("yaml", "full_load"): BY_NAME,
+    ("yaml", "Loader"): BY_NAME,
+    ("yaml", "UnsafeLoader"): BY_NAME,
+    ("django", "import_string"): BY_NAME,
     **{(module, name): (PICKLED,) for module in _UNPICKLERS for name in ("load", "loads", "Unpickler")},
 }
 _ATTRIBUTES = {

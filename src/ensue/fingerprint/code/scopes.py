@@ -7,10 +7,10 @@ import sys
 from collections.abc import Sequence
 from functools import cached_property
 from importlib.machinery import ModuleSpec, PathFinder
-from types import FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
-from ensue.fingerprint.code import syntax
+from ensue.fingerprint.code import syntax, unwrap
 from ensue.fingerprint.code.bytecode import Chain, Import
 from ensue.fingerprint.code.modules import Modules
 
@@ -54,6 +54,16 @@ class Scope:
         found = (node for node in ast.walk(self.tree) if isinstance(node, syntax.Function))
         return {(min(part.lineno for part in (node, *node.decorator_list)), node.name): node for node in found}
 
+    def unwrapped(self, code: CodeType) -> CodeType:
+        """Return the code that one of its functions would have if no line were wrapped."""
+        return self._twins.get(code, code)
+
+    @cached_property
+    def _twins(self) -> dict[CodeType, CodeType]:
+        if self.path and self.path in self._modules.sources:
+            return unwrap.twins(self._modules.sources[self.path])
+        return self._modules.script_twins
+
     def may_define(self, name: str) -> bool:
         return not {name, "*", "__getattr__"}.isdisjoint(self.namespace or self.body.touching)
 
@@ -63,6 +73,8 @@ class Scope:
 
 
 class Origin(NamedTuple):
+    """Where a global's value was first bound."""
+
     scope: Scope
     name: str
     library: Chain = ()  # Where a library keeps it, if it came from one.
@@ -100,7 +112,8 @@ class Scopes:
         if name in sys.modules:
             if not self.is_project_module(sys.modules[name]):
                 return None
-            if (live := self.of(namespace_of(sys.modules[name]))) in self.loaded:
+            live = self.of(namespace_of(sys.modules[name]))
+            if live in self.loaded:
                 return live
         if name not in self._late:  # One that was imported since, for another fingerprint's sake, is still late.
             self._late[name] = self._find(name)
@@ -110,7 +123,7 @@ class Scopes:
         """Follow a global back through `from module import name`, for as long as it is the same object."""
         value = (scope.namespace or {})[name]
         trail = [Origin(scope, name)]
-        for scope, name, _ in trail:  # Grows.
+        for scope, name, _ in trail:  # It grows.
             stars = (entry._replace(attributes=(name,)) for entry in scope.imports.get("*", ()))
             for entry in (*scope.imports.get(name, ()), *stars):
                 module = scope.absolute(entry.base, entry.level)
@@ -120,7 +133,8 @@ class Scopes:
                         continue  # Small numbers and None are the same object by chance.
                     if self.is_library(module):
                         return Origin(scope, name, (*module.split("."), *entry.attributes))
-                    if (source := Origin(self.of(namespace), entry.attributes[0])) not in trail:
+                    source = Origin(self.of(namespace), entry.attributes[0])
+                    if source not in trail:
                         trail.append(source)
                         break
         return trail[-1]
@@ -214,6 +228,7 @@ def _spec(name: str, folders: list[str] | None) -> ModuleSpec | None:
     if folders is not None:
         return PathFinder.find_spec(name.rpartition(".")[2], folders)
     for finder in sys.meta_path:
-        if hasattr(finder, "find_spec") and (spec := finder.find_spec(name, None)) is not None:
+        spec = finder.find_spec(name, None) if hasattr(finder, "find_spec") else None
+        if spec is not None:
             return spec
     return None

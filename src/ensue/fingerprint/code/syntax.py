@@ -42,7 +42,7 @@ class Statement:
         node = self.node
         if isinstance(node, ast.Return):
             node = ast.copy_location(ast.Expr(node.value or ast.copy_location(ast.Constant(None), node)), node)
-        with _tolerantly():
+        with tolerantly():
             try:
                 return summarise(compile(ast.Module([node], []), "<statement>", "exec", dont_inherit=True))
             except SyntaxError:  # It holds `yield`, `await` or `nonlocal`, so it cannot stand alone.
@@ -98,6 +98,8 @@ class Statement:
 
 
 class Body:
+    """The statements of a module or a function, in order, with each compound one taken apart."""
+
     def __init__(self, nodes: list[ast.stmt]) -> None:
         self.statements: list[Statement] = []
         stack: list[tuple[ast.stmt, Statement | None, str]] = [(node, None, "") for node in reversed(nodes)]
@@ -116,14 +118,14 @@ class Body:
         found: dict[str, list[Statement]] = {}
         for statement in self.statements:
             methods = [call.func for call in statement.discarded if isinstance(call.func, ast.Attribute)]
-            changed = [chain[0] for part in (*statement.targets, *methods) if (chain := dotted(part))]
+            changed = [chain[0] for chain in map(dotted, (*statement.targets, *methods)) if chain]
             for name in statement.binds.union(changed):
                 found.setdefault(name, []).append(statement)
         return found
 
 
 def parse(source: bytes) -> ast.Module:
-    with _tolerantly():
+    with tolerantly():
         return ast.parse(source)
 
 
@@ -190,7 +192,8 @@ def _split(node: ast.stmt) -> tuple[ast.stmt, list[tuple[str, list[ast.stmt]]]]:
     blocks = []
     for number, holder in enumerate(holders):
         for field in ("body", "orelse", "finalbody"):
-            if block := getattr(holder, field, None):
+            block = getattr(holder, field, None)
+            if block:
                 blocks.append((f"{field} {number}", block))
                 setattr(holder, field, [ast.copy_location(ast.Pass(), node)])
     if isinstance(node, ast.If) and digest_of_tree(node.test) == digest_of_tree(_MAIN_GUARD):
@@ -199,7 +202,7 @@ def _split(node: ast.stmt) -> tuple[ast.stmt, list[tuple[str, list[ast.stmt]]]]:
 
 
 @contextmanager
-def _tolerantly() -> Iterator[None]:
+def tolerantly() -> Iterator[None]:
     """Accept what an import accepts, which nests deeper than trees may, and do not repeat its warnings."""
     limit = sys.getrecursionlimit()
     sys.setrecursionlimit(max(limit, 4000))

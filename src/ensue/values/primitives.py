@@ -1,4 +1,4 @@
-"""The bytes that stand for scalars, and the limits that the writer and the reader share."""
+"""The bytes that stand for scalars and blobs, and the limits that the writer and the reader share."""
 
 from __future__ import annotations
 
@@ -38,6 +38,10 @@ class Blob:
         self.chunks = chunks
         self.digest = hasher.digest()
         self.size = sum(map(len, chunks))
+
+
+def size_of(piece: bytes | Blob) -> int:
+    return piece.size if isinstance(piece, Blob) else len(piece)
 
 
 def allowance(stored: int) -> int:
