@@ -10,7 +10,7 @@ import sys
 from typing import NamedTuple
 
 from ensue.trace.calltable import AT_FDCWD, AT_SYMLINK_FOLLOW, AT_SYMLINK_NOFOLLOW, CALLS, Action, Call
-from ensue.trace.syscalls import libc
+from ensue.trace.syscalls import blocking_libc, libc
 
 Registers = tuple[int, ...]  # the call's number, then its six arguments
 
@@ -55,7 +55,7 @@ class Reader:
 
     def __init__(self, may_block: bool = False) -> None:
         """With `may_block`, other threads run during a read: a page may have to come from the task's FUSE server."""
-        self._read = (ctypes.CDLL(None, use_errno=True) if may_block else libc).process_vm_readv
+        self._read = (blocking_libc if may_block else libc).process_vm_readv
         self._buffer = ctypes.create_string_buffer(PIECE)
         self._here = (ctypes.c_size_t * 2)(ctypes.addressof(self._buffer), PIECE)
         self._files: dict[int, int] = {}  # thread -> a descriptor of its /proc/PID/mem

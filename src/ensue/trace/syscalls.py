@@ -9,6 +9,7 @@ import struct
 
 # PyDLL keeps the interpreter lock, which saves a third of the cost of each call. No other thread runs meanwhile.
 libc = ctypes.PyDLL(None, use_errno=True)
+blocking_libc = ctypes.CDLL(None, use_errno=True)
 
 PTRACE_POKEUSER = 6
 PTRACE_CONT = 7
