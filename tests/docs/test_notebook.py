@@ -68,3 +68,18 @@ def test_a_failure_is_shown_and_the_kernel_goes_on(project):
         failed = cell("ensue.run(invert(0))")
         assert failed.error.startswith("TaskFailed") and "ZeroDivisionError" in failed.error
         assert cell("ensue.run(invert(2)) == Point(0.5)").value == "True"
+
+
+def test_seeds_and_settings_of_cells_hold_and_edits_still_count(project):
+    project.write("config.py", "RATE, BONUS = 1, 0\n")
+    first = "import random, config\nrandom.seed(1)\nconfig.RATE = 10"
+    define = "import ensue\n@ensue.task\ndef draw():\n    return random.randrange(100) * config.RATE + config.BONUS"
+    with notebook(project, [first, define, "%load_ext autoreload"]) as cell:
+        assert cell("ensue.run(draw())").value == "170"
+        assert cell("ensue.run(draw())").ran == []
+        assert cell("random.seed(2)\nconfig.RATE = 100\nensue.run(draw())").value == "700"
+        project.write("config.py", "RATE, BONUS = 1, 1\n")
+        assert cell("ensue.run(draw())").value == "701"
+        cell("%autoreload 2 --full")
+        project.write("config.py", "RATE, BONUS = 2, 2\n")
+        assert cell("ensue.run(draw()), draw.__wrapped__()").value == "(16, 16)"

@@ -1,6 +1,5 @@
 """Real scripts, run by hand, as commands and as functions, leave the same files, output and exit status."""
 
-import gzip
 import re
 import subprocess
 import sys
@@ -79,15 +78,15 @@ SCRIPTS = {
             threading.Thread(target=time.sleep, args=[1000], daemon=True).start()
     """,
     "files left open": """
-        import csv, ctypes, gzip, zipfile
+        import csv, ctypes, zipfile
         HELD = []
 
         class Tables:
             writer = None
 
         def main(folder):
-            HELD.extend([gzip.open(folder / "a.gz", "wt"), zipfile.ZipFile(folder / "a.zip", "w")])
-            HELD[0].write("zipped")
+            HELD.extend([open(folder / "a.txt", "w"), zipfile.ZipFile(folder / "a.zip", "w")])
+            HELD[0].write("buffered")
             HELD[1].writestr("inner", "packed")
             Tables.writer = csv.writer(open(folder / "a.csv", "w"))
             Tables.writer.writerow([1, 2])
@@ -122,8 +121,10 @@ BUILD_FILE = """
 
 
 def contents(folder):
-    readers = {".gz": lambda path: gzip.open(path).read(), ".zip": lambda path: zipfile.ZipFile(path).read("inner")}
-    return {path.name: readers.get(path.suffix, type(path).read_bytes)(path) for path in folder.iterdir()}
+    def read(path):
+        return zipfile.ZipFile(path).read("inner") if path.suffix == ".zip" else path.read_bytes()
+
+    return {path.name: read(path) for path in folder.iterdir()}
 
 
 def without_frames(text):

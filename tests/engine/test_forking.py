@@ -281,3 +281,39 @@ def test_code_that_a_library_finds_by_name_counts(project, lookup):
     assert project.value("apply") == 1
     project.replace("steps.py", "1", "2")
     assert project.value("apply") == 2
+
+
+def test_a_function_that_was_traced_at_import_is_traced_again(project):
+    if importlib.util.find_spec("jax") is None:
+        pytest.skip("jax is not installed")
+    project.declare("""
+        import jax
+
+        @jax.jit
+        def scaled(x): return x * float(Path("factor").read_text())
+
+        @task
+        def apply(): return float(scaled(1.0))
+
+        jax.eval_shape(scaled, 1.0), apply()
+    """)
+    for factor in (2, 7):
+        project.write("factor", str(factor))
+        assert project.value("apply") == factor
+
+
+def test_pytorch_follows_seeds_and_thread_counts(project):
+    if importlib.util.find_spec("torch") is None:
+        pytest.skip("torch is not installed")
+    project.declare("""
+        import torch
+
+        @task(env={"OMP_NUM_THREADS": "1"})
+        def draw(n): return [torch.rand(1).item(), torch.get_num_threads()]
+
+        draw(1), draw(2)
+    """)
+    one, other = project.value("draw*").values()
+    assert one[0] != other[0] and one[1] == 1
+    seeded = "import ensue, torch\ntorch.manual_seed(1)\nprint(ensue.run('draw[1]')[0] == torch.rand(1).item())"
+    assert project.script(seeded) == "True\n"

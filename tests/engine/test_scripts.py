@@ -103,7 +103,8 @@ def test_parameters_outrank_what_the_script_imported_and_keep_their_values(proje
 
         if __name__ == "__main__":
             config.WIDTH = 4
-            print(ensue.run("show", params={"rate": 2, "seed": 2, "any": "3", "model.lr": (1,)}))
+            seed = 2
+            print(ensue.run("show", params={"rate": 2, "seed": seed, "any": "3", "model.lr": (1,)}))
     """)
     as_script = project.script("import os, sys\nos.execl(sys.executable, sys.executable, 'ensuefile.py')")
     assert as_script == "[2, ['a'], 4, 7, '3', PosixPath('config.py'), {'lr': (1,)}]\n"

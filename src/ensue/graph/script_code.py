@@ -27,6 +27,7 @@ class Mentions:
         self._loaded: set[str] = set()
         self._stored: set[str] = set()
         self._attributes: set[tuple[str, str]] = set()  # Each variable with an attribute that is taken of it.
+        self._seeds_numpy = False
         self._values: dict[int, Any] = {}  # What the loaded names stand for.
 
     @classmethod
@@ -53,7 +54,8 @@ class Mentions:
         return self.may_replace(owner, name) or (type(value) not in _IMMUTABLE and id(value) in self._values)
 
     def may_seed(self) -> bool:
-        return any("seed" in name or name.endswith("state") for name in self._loaded)
+        """Tell whether the code seeds any global generator."""
+        return self._seeds_numpy or "manual_seed" in self._loaded or ("random" in sys.modules and self.seeds_random())
 
     def seeds_random(self) -> bool:
         random = sys.modules["random"]
@@ -68,7 +70,7 @@ class Mentions:
         return not (_SEEDING_HELPERS - own).isdisjoint(self._loaded)
 
     def _read(self, instructions: Iterable[dis.Instruction]) -> None:
-        variable = ""
+        variable = previous = ""
         for instruction in instructions:
             operation, argument = instruction.opname, instruction.argval
             is_attribute = operation in ("LOAD_ATTR", "LOAD_METHOD")
@@ -80,7 +82,9 @@ class Mentions:
                 self._loaded.add(argument)
                 if is_attribute and variable:
                     self._attributes.add((variable, argument))
-            variable = argument if isinstance(argument, str) and not is_attribute else ""
+                self._seeds_numpy |= is_attribute and previous == "random" and argument in ("seed", "set_state")
+            previous = argument if isinstance(argument, str) else ""
+            variable = "" if is_attribute else previous
 
     def _follow_functions(self) -> None:
         done: set[FunctionType] = set()

@@ -273,7 +273,7 @@ def _stand_in(value: Any) -> str | None:
 
 def _is_unchanged(value: Any, recorded: _Recorded) -> bool:
     if type(value) in _SCALARS:
-        return value is recorded.value or (type(value) is type(recorded.value) and repr(value) == repr(recorded.value))
+        return value is recorded.value or (type(value) is type(recorded.value) and value == recorded.value)
     return value is recorded.value and (not recorded.digest or _digest(value) == recorded.digest)
 
 

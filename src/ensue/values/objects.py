@@ -36,9 +36,7 @@ def describe(
         return b"Z", _torch_storage(value)
     reduced: Any = _reduce(value)
     if isinstance(reduced, str):
-        from pickle import whichmodule  # type: ignore[attr-defined]
-
-        module = whichmodule(value, reduced)
+        module = _module_of(value, reduced)
         if _is_importable(value, module, reduced):
             return _named(module, reduced, refs)
         if not hasattr(value, "__wrapped__"):
@@ -64,6 +62,15 @@ def _named(module: str, qualname: str, refs: dict[str, None]) -> tuple[bytes, tu
     if module not in ("builtins", "copyreg"):
         refs[name] = None
     return b"G", (name,)
+
+
+def _module_of(value: object, name: str) -> str:
+    from pickle import PicklingError, whichmodule  # type: ignore[attr-defined]
+
+    try:
+        return str(whichmodule(value, name))
+    except PicklingError:  # From Python 3.14, if the name does not lead to the object.
+        return "__main__"
 
 
 def _is_importable(value: object, module: str, qualname: str) -> bool:

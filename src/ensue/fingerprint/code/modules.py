@@ -103,6 +103,7 @@ class Modules:
 
 def is_installed(path: str) -> bool:
     """Whether a file belongs to Python, to Ensue or to an installed package, and so is not one that people edit."""
+    path = os.fspath(path)  # A loader that was made by hand may have a `Path`.
     return path.startswith((_ENSUE, _STDLIB)) or not _INSTALLED.isdisjoint(path.split(os.sep))
 
 
