@@ -1,6 +1,6 @@
-"""Set quantizing and comparing beside ai-edge-quantizer's own. Prints Markdown tables.
+"""Set quantizing and comparing TFLite models beside ai-edge-quantizer's own. Prints Markdown tables.
 
-    python benchmarks/models.py FOLDER
+    python benchmarks/models.py FOLDER [errors] [searches] [ranks] [times]
 
 FOLDER holds `models/pretrainedResnet.tflite` and `models/vww_96_float.tflite` from MLPerf Tiny, and 200 uint8 images
 for each as the array `x` of `samples/crops32.npz` and `samples/crops96.npz`.
@@ -20,9 +20,9 @@ from pathlib import Path
 import numpy as np
 from ai_edge_quantizer import Quantizer, recipe
 
-from ensue.models import flatbuffer, tasks
-from ensue.models.model import load
-from ensue.models.schema import WEIGHTED
+from ensue.models import formats, tasks
+from ensue.models.options import Preprocessing, QuantizeOptions
+from ensue.models.tflite import flatbuffer
 
 MODELS = {"ResNet": ("pretrainedResnet", "crops32", 1), "Person detector": ("vww_96_float", "crops96", 255)}
 SPLITS = {
@@ -32,12 +32,23 @@ SPLITS = {
     "second half": (np.s_[100:], np.s_[:100]),
 }
 LOCAL = ("int-per-layer", "float-per-layer")
-CHOICES = {"keep_float": [], "max_error": None, "clip": 0.0, "io": "float", "kernels": "xnnpack"}
+RANDOM_SPLITS = 20
 
 
-def ours(model, images, to):
-    ranges = tasks.calibrate.__wrapped__(model, images, False)
-    return tasks.quantize.__wrapped__(model, images, ranges, to, **CHOICES)
+def ours(model, images, to, max_error=None):
+    calibration = tasks.calibrate.__wrapped__(model, images, Preprocessing(), max_error is not None)
+    options = QuantizeOptions(max_error=max_error)
+    report = tasks.apply_recipe.__wrapped__(model, images, Preprocessing(), calibration, options)
+    to.write_bytes(report["content"])
+    return report
+
+
+def answers(model, images):
+    return tasks.run.__wrapped__(model, images, Preprocessing(), None, None, False)
+
+
+def compared(model, quantized, images, mode):
+    return tasks.compare.__wrapped__(model, quantized, images, Preprocessing(), None, mode, None)["layers"]
 
 
 def feeds(model, images):
@@ -52,8 +63,7 @@ def stock(model, images, to):
 
 
 def mse(model, quantized, images):
-    exact, rough = (tasks.run.__wrapped__(one, images, None, "xnnpack", False) for one in (model, quantized))
-    return np.mean((exact - rough) ** 2)
+    return np.mean((answers(model, images) - answers(quantized, images)) ** 2)
 
 
 def seconds(action, rounds=3):
@@ -68,41 +78,42 @@ def seconds(action, rounds=3):
 def errors(model, images, scratch):
     """Calibrated on | Stock MSE | Ensue MSE | Ratio"""
     for split, (seen, unseen) in SPLITS.items():
-        a, b = (mse(model, make(model, images[seen], scratch / "q.tflite"), images[unseen]) for make in (stock, ours))
-        yield f"{split} | {a:.2e} | {b:.2e} | {b / a:.2f}"
+        stock(model, images[seen], scratch / "stock.tflite")
+        ours(model, images[seen], scratch / "ours.tflite")
+        peer, own = (mse(model, scratch / f"{name}.tflite", images[unseen]) for name in ("stock", "ours"))
+        yield f"{split} | {peer:.2e} | {own:.2e} | {own / peer:.2f}"
 
 
 def searches(model, images, scratch):
-    """Given | `--max-error` | Layers in float | KB | Error held out | Error unseen"""
-    for split in ("even", "odd"):
-        seen, unseen = (images[part] for part in SPLITS[split])
-        ranges = tasks.calibrate.__wrapped__(model, seen, True)
-        variance = tasks.run.__wrapped__(model, unseen, None, "xnnpack", False).var()
-        for bound in (0.01, 0.003):
-            made = tasks.quantize.__wrapped__(model, seen, ranges, None, **{**CHOICES, "max_error": bound})
-            (scratch / "q.tflite").write_bytes(made["content"])
-            both = f"{made['error']:.4f} | {mse(model, scratch / 'q.tflite', unseen) / variance:.4f}"
-            yield f"{split} | {bound} | {len(made['float_layers'])} | {made['bytes'] / 1024:.0f} | {both}"
+    """`--max-error` | Splits | Met | Of those, above it unseen | Worst error unseen | Median layers in float"""
+    for bound in (0.03, 0.01):
+        unseen_errors, floats = [], []
+        for split in range(RANDOM_SPLITS):
+            seen, unseen = np.split(np.random.default_rng(split).permutation(images), 2)
+            report = ours(model, seen, scratch / "q.tflite", bound)
+            if report["bound"]["met"]:
+                unseen_errors.append(mse(model, scratch / "q.tflite", unseen) / answers(model, unseen).var(0).mean())
+                floats.append(len(report["float_layers"]))
+        above = sum(error > bound for error in unseen_errors)
+        yield f"{bound} | {RANDOM_SPLITS} | {len(floats)} | {above} | {max(unseen_errors):.4f} | {np.median(floats):g}"
 
 
 def ranks(model, images, scratch):
     """Scale spoiled | Layers | First in `int-per-layer` | First in `float-per-layer`"""
-    sound, spoiled = ours(model, images, scratch / "q.tflite"), scratch / "spoiled.tflite"
+    sound, spoiled = scratch / "q.tflite", scratch / "spoiled.tflite"
+    ours(model, images, sound)
+    layers = [layer for layer in formats.load(sound).layers if layer.weighted]
     for which, factor in (("output", 16), ("output", 0.125), ("weights", 2)):
-        hits = []
-        for layer in load(sound).layers:
-            if layer.op in WEIGHTED:
-                flat = load(sound).flat
-                grid = (
-                    flat.subgraphs[0].tensors[layer.outputs[0] if which == "output" else layer.inputs[1]].quantization
-                )
-                grid.scale = grid.scale * np.float32(factor)
-                spoiled.write_bytes(flatbuffer.pack(flat))
-                found = (
-                    tasks.compare.__wrapped__(model, spoiled, images[::20], None, mode, "xnnpack") for mode in LOCAL
-                )
-                hits.append([one["layers"][layer.position - 1]["rank"] == 1 for one in found])  # after the QUANTIZE
-        yield f"{which} × {factor} | {len(hits)} | {' | '.join(map(str, np.sum(hits, 0)))}"
+        hits = dict.fromkeys(LOCAL, 0)
+        for layer in layers:
+            copy = formats.load(sound)
+            grid = copy.graph.tensors[layer.outputs[0] if which == "output" else layer.weighted.weights].quantization
+            grid.scale = grid.scale * np.float32(factor)
+            spoiled.write_bytes(flatbuffer.pack(copy.flat))
+            for mode in LOCAL:
+                first = min(compared(model, spoiled, images[::20], mode), key=lambda one: one["rank"])
+                hits[mode] += first["quantized_name"] == copy.names[layer.outputs[0]]
+        yield f"{which} × {factor} | {len(layers)} | {' | '.join(map(str, hits.values()))}"
 
 
 def times(model, images, scratch):
@@ -111,16 +122,18 @@ def times(model, images, scratch):
     np.savez(data, x=images)
     quantizer = Quantizer(str(model), previous_quantized_model=str(rough))
     validate = min(seconds(partial(quantizer.validate, fed, num_threads=threads)) for threads in (1, 16))
-    compare = seconds(partial(tasks.compare.__wrapped__, model, rough, data, None, "whole-model", "xnnpack"))
+    compare = seconds(partial(compared, model, rough, data, "whole-model"))
     command = [Path(sys.executable).with_name("ensue"), "model", "compare", model, rough, "--data", data]
     env = {**os.environ, "ENSUE_CACHE_DIR": str(scratch / "cache")}
     ask = partial(subprocess.run, command, env=env, check=True, capture_output=True)
     yield f"{validate:.2f} | {compare:.2f} | {compare / validate:.2f} | {seconds(ask, 1):.2f} | {seconds(ask, 10):.3f}"
 
 
-def main(folder):
+def main(folder, wanted):
     warnings.simplefilter("ignore")
     for table in (errors, searches, ranks, times):
+        if wanted and table.__name__ not in wanted:
+            continue
         print(f"\n| Model | {table.__doc__} |\n" + "|---" * (table.__doc__.count("|") + 2) + "|")
         for title, (name, samples, divisor) in MODELS.items():
             images = np.load(folder / f"samples/{samples}.npz")["x"].astype("float32") / divisor
@@ -132,6 +145,6 @@ def main(folder):
 
 
 if __name__ == "__main__":
-    if len(sys.argv) != 2:
+    if len(sys.argv) < 2:
         sys.exit(__doc__)
-    main(Path(sys.argv[1]).resolve())
+    main(Path(sys.argv[1]).resolve(), sys.argv[2:])

@@ -2,10 +2,11 @@ import json
 
 import numpy as np
 import pytest
-from models.toy import CNN_LAYERS, RELU, Toy, cnn, compare, cut, inspect, mlp, normal, quantize, run, tflite
+from models.toy import CNN_LAYERS, RELU, Toy, cnn, mlp, normal, tflite
+from models.verbs import compare, cut, inspect, quantize, run
 
 from ensue.errors import Mistake
-from ensue.report.layers import chart
+from ensue.report.model_chart import chart
 
 MODES = ("whole-model", "int-per-layer", "float-per-layer")
 IMAGES = normal(12, 8, 8, 3)
@@ -73,7 +74,7 @@ def test_layers_are_matched_around_those_that_a_converter_fused_or_dropped(tmp_p
             ("a2", "b2"),
             ("a3", "b3_int8"),
         ]
-        assert found["unmatched"] == ["a1", "idle"] and all(layer["snr_db"] > 30 for layer in found["layers"])
+        assert found["unmatched"] == ["idle"] and all(layer["snr_db"] > 30 for layer in found["layers"])
 
 
 @pytest.mark.parametrize("factor", [1 / 8, 16])
@@ -111,7 +112,7 @@ def test_strangers_and_swapped_models_are_refused(pair, tmp_path):
 def test_equal_models_give_valid_json_and_a_chart(pair):
     found = json.loads(json.dumps(compare(pair[0], pair[0], IMAGES), allow_nan=False))
     assert {layer["mse"] for layer in found["layers"]} == {0}
-    assert "<rect" not in chart(found, "same")
+    assert 'class="bar"' not in chart(found, "same")
 
 
 def test_the_chart_keeps_names_as_text(pair):
@@ -119,4 +120,4 @@ def test_the_chart_keeps_names_as_text(pair):
     found["layers"][0]["name"] = found["layers"][0]["op"] = "<script>alert(1)</script>"
     html = chart(found, "<script>")
     assert "<script" not in html and "&lt;script&gt;alert" in html
-    assert html.count("<rect") >= 3 * len(CNN_LAYERS)
+    assert html.count('class="bar"') >= 3 * len(CNN_LAYERS)

@@ -5,7 +5,8 @@ import random
 
 import numpy as np
 import pytest
-from models.toy import CNN_LAYERS, Toy, cnn, cut, inspect, normal, quantize, run, stock, tflite
+from models.toy import CNN_LAYERS, Toy, cnn, normal, stock, tflite
+from models.verbs import cut, inspect, quantize, run
 
 from ensue.errors import Mistake
 

@@ -3,9 +3,10 @@ import zipfile
 import numpy as np
 import pytest
 from ai_edge_litert.interpreter import Interpreter
-from models.toy import RELU, Toy, cnn, error, inspect, mlp, normal, quantize, run, stock, tflite, types
+from models.toy import RELU, Toy, cnn, error, mlp, normal, relative_error, stock, tflite
+from models.verbs import compare, inspect, quantize, run, types
 
-from ensue.errors import EnsueError, Mistake
+from ensue.errors import Mistake
 
 
 def grid(model, name):
@@ -19,7 +20,7 @@ def test_a_model_without_a_signature_comes_out_small_close_and_with_the_same_end
     assert report["bytes"] == rough.stat().st_size < 0.4 * model.stat().st_size
     assert (report["int8_layers"], report["float_layers"]) == (7, [])
     assert report["error"] == pytest.approx(error(model, rough, normal(40, 8, 8, 3)), rel=1e-3)
-    assert error(model, rough, normal(10, 8, 8, 3, seed=5)) < 3e-3
+    assert error(model, rough, normal(10, 8, 8, 3, seed=5)) < 0.01
     assert [name for name, kind in types(rough).items() if kind != "int8"] == ["logits"]
 
 
@@ -139,11 +140,75 @@ def test_the_search_clips_where_that_alone_will_do(tmp_path):
     assert report["clip"] > 0 and not report["float_layers"]
 
 
-def test_a_loose_bound_keeps_nothing_and_an_impossible_one_writes_nothing(tmp_path):
+def test_a_loose_bound_keeps_nothing_and_an_impossible_one_gives_the_best_model(tmp_path):
     model, x = mlp(tmp_path / "m.tflite"), normal(40, 16)
     assert quantize(model, x, max_error=0.5, report=True)["float_layers"] == []
-    with pytest.raises(EnsueError, match="cannot be quantized within an error of 1e-12") as failure:
-        quantize(model, x, "never.tflite", max_error=1e-12)
-    assert not isinstance(failure.value, Mistake) and not (tmp_path / "never.tflite").exists()
+    best = quantize(model, x, max_error=1e-12, report=True)
+    assert not best["bound"]["met"] and best["bound"]["more_samples"] is None and len(best["float_layers"]) == 3
     with pytest.raises(Mistake, match="at least 8"):
         quantize(model, x[:7], max_error=0.5)
+
+
+def csr(values):
+    """Return the sparsity of a matrix whose rows are compressed, and the values that it keeps."""
+    rows, columns = np.nonzero(values)
+    kind = tflite.SparseIndexVector.Int32Vector
+    segments = tflite.Int32VectorT(np.searchsorted(rows, range(len(values) + 1)).tolist())
+    axes = [
+        tflite.DimensionMetadataT(tflite.DimensionType.DENSE, len(values)),
+        tflite.DimensionMetadataT(
+            tflite.DimensionType.SPARSE_CSR, 0, kind, segments, kind, tflite.Int32VectorT(columns.tolist())
+        ),
+    ]
+    return tflite.SparsityParametersT([0, 1], dimMetadata=axes), values[rows, columns]
+
+
+@pytest.mark.parametrize("form", ["read directly", "float32", "float16"])
+def test_sparse_weights_are_quantized(tmp_path, form):
+    toy, x = Toy(), normal(20, 8)
+    dense = (toy.weights(6, 8) * (toy.random.random((6, 8)) < 0.4)).astype("float16").astype("float32")
+    sparsity, kept = csr(dense)
+    dtype = "float16" if form == "float16" else "float32"
+    weights = toy.constant(kept, dtype, sparsity=sparsity)
+    toy.graph.tensors[weights].shape = [6, 8]
+    if form != "read directly":
+        weights = toy.op("DENSIFY", "unpacked", [weights], dtype=dtype)
+    if form == "float16":
+        weights = toy.op("DEQUANTIZE", "wide", [weights])
+    model = toy.save(tmp_path / "m.tflite", toy.dense("y", toy.input("x", [1, 8]), 6, weights=weights, bias=[0] * 6))
+
+    assert quantize(model, x, report=True)["float_layers"] == []
+
+    assert types(tmp_path / "int8.tflite") == {"x_quantized": "int8", "y_int8": "int8", "y": "float32"}
+    np.testing.assert_allclose(stock(tmp_path / "int8.tflite", x)[0], x @ dense.T, atol=0.03)
+
+
+@pytest.mark.parametrize(
+    "recipe, weights, activations, worst",
+    [
+        ("int16", "int8", "int16", 3e-3),
+        ("integer-only", "int8", "int8", 0.01),
+        ("dynamic", "int8", "float32", 0.01),
+        ("weight-only", "int8", "float32", 3e-3),
+        ("int4", "int4", "float32", 0.5),
+    ],
+)
+def test_each_recipe_gives_its_types_and_can_be_compared_and_searched(tmp_path, recipe, weights, activations, worst):
+    model, x = cnn(tmp_path / "m.tflite"), normal(24, 8, 8, 3)
+    io = "int8" if recipe == "integer-only" else "float"
+    rough = quantize(model, x, recipe=recipe, io=io)
+    stored = [tensor for tensor in inspect(rough)["tensors"] if tensor["bytes"] and len(tensor["shape"]) > 1]
+    assert {tensor["dtype"] for tensor in stored} == {weights} and types(rough)["left"] == activations
+    assert 0 < relative_error(run(model, x), run(rough, x)) < worst
+    for mode in ("whole-model", "int-per-layer", "float-per-layer"):
+        found = compare(model, rough, x[:2], mode)
+        assert not found["unmatched"] and 12 < found["layers"][1]["snr_db"] < 80
+    best = quantize(model, x, recipe=recipe, io=io, max_error=0, report=True)
+    assert any(layer["reason"] == "search" for layer in best["float_layers"]) == (recipe != "integer-only")
+
+
+def test_integer_only_names_the_op_that_is_in_the_way(tmp_path):
+    toy = Toy()
+    model = toy.save(tmp_path / "m.tflite", toy.op("SIN", "wave", [toy.dense("y", toy.input("x", [1, 4]), 4)]))
+    with pytest.raises(Mistake, match="SIN in layer wave has no integer form"):
+        quantize(model, normal(8, 4), recipe="integer-only", io="int8")

@@ -4,7 +4,8 @@ import random
 
 import numpy as np
 import pytest
-from models.toy import RELU, Toy, compare, cut, error, inspect, normal, quantize, stock, tflite, types
+from models.toy import RELU, Toy, error, normal, stock, tflite
+from models.verbs import compare, cut, inspect, quantize, types
 
 
 def tangle(path, seed):

@@ -2,7 +2,8 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from models.toy import Toy, compare, cut, error, mlp, normal, quantize, run, saved, stock, tflite
+from models.toy import Toy, error, mlp, normal, saved, stock, tflite
+from models.verbs import compare, cut, quantize, run
 
 from ensue.errors import Mistake
 

@@ -5,8 +5,6 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as tflite
 from ai_edge_litert.interpreter import Interpreter
 
-from ensue.models import tasks
-
 RELU = tflite.ActivationFunctionType.RELU
 
 
@@ -135,34 +133,9 @@ def stock(model, *inputs):
 
 def error(model, quantized, *inputs):
     pairs = zip(stock(model, *inputs), stock(quantized, *inputs), strict=True)
-    return max(np.mean((exact - rough) ** 2) / exact.var() for exact, rough in pairs)
+    return max(relative_error(exact, rough) for exact, rough in pairs)
 
 
-# The tasks' plain functions, without the engine.
-inspect = tasks.inspect.__wrapped__
-
-
-def run(model, data, to=None, kernels="xnnpack"):
-    return tasks.run.__wrapped__(model, data, to, kernels, False)
-
-
-def cut(model, name, inputs=(), outputs=()):
-    return tasks.cut.__wrapped__(model, model.with_name(name), inputs, outputs)
-
-
-def quantize(model, data, name="int8.tflite", report=False, **given):
-    choices = {"keep_float": [], "max_error": None, "clip": 0.0, "io": "float", "kernels": "xnnpack", **given}
-    ranges = tasks.calibrate.__wrapped__(model, data, choices["max_error"] is not None)
-    made = tasks.quantize.__wrapped__(model, data, ranges, None, **choices)
-    model.with_name(name).write_bytes(made["content"])
-    return made if report else model.with_name(name)
-
-
-def compare(model, quantized, data, mode="whole-model", dump=None):
-    return tasks.compare.__wrapped__(model, quantized, data, dump, mode, "xnnpack")
-
-
-def types(model):
-    """Map each layer's name to its output's type."""
-    found = inspect(model)
-    return {layer["name"]: found["tensors"][layer["outputs"][0]]["dtype"] for layer in found["layers"]}
+def relative_error(exact, rough):
+    variance = exact.var(axis=0, dtype="float64").mean()
+    return np.mean((exact - rough) ** 2) / (variance if variance > 1e-12 else np.mean(exact**2) or 1)

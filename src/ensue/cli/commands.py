@@ -28,7 +28,7 @@ COMMANDS = {
     "daemon": ("daemon", "main", "start or stop the resident process"),
     "serve": ("serve", "main", "serve a shared cache over HTTP"),
     "gocacheprog": ("gocacheprog", "main", "be Go's build cache"),
-    "model": ("model", "main", "inspect, run, cut, quantize and compare .tflite files"),
+    "model": ("model", "main", "inspect, run, cut, quantize and compare .onnx and .tflite files"),
     "completion": ("completion", "main", "print a shell's completion script"),
 }
 

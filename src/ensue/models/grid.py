@@ -6,9 +6,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ensue.models.schema import DTYPES
-
 Array = np.ndarray[Any, np.dtype[Any]]
+Shape = tuple[int, ...]
+
+
+class Quantization(NamedTuple):
+    """The parameters as a file states them: one scale and zero point, or one for each channel along `axis`."""
+
+    scale: Array
+    zero: Array
+    axis: int
 
 
 class Grid(NamedTuple):
@@ -32,22 +39,25 @@ class Grid(NamedTuple):
     def limits(self) -> tuple[float, float]:
         """Return the lowest and highest real number that round onto the grid."""
         limits = np.iinfo(self.dtype)
-        low, high = (self.scale * (end - self.zero) for end in (limits.min - 0.5, limits.max + 0.5))
+        scale = np.float64(self.scale)
+        low = scale * (limits.min - 0.5 - self.zero)
+        high = scale * (limits.max + 0.5 - self.zero)
         return float(np.min(low)), float(np.max(high))
 
 
-def grid_of(tensor: Any) -> Grid | None:
+def grid_of(stated: Quantization | None, dtype: np.dtype[Any] | None, shape: Shape | None) -> Grid | None:
     """Return None for a tensor that holds its values as they are, or in blocks."""
-    found, dtype = tensor.quantization, DTYPES.get(tensor.type)
-    if found is None or found.scale is None or not np.any(found.scale) or dtype is None or dtype.kind not in "iu":
+    if stated is None or not np.any(stated.scale) or dtype is None or dtype.kind not in "iu":
         return None
-    scale = np.asarray(found.scale, np.float32)
-    zero = np.asarray(found.zeroPoint if found.zeroPoint is not None and len(found.zeroPoint) else [0], np.float32)
+    scale = np.asarray(stated.scale, np.float32)
+    zero = np.asarray(stated.zero if len(stated.zero) else [0], np.float32)
     if len(scale) == 1:
         return Grid(scale[0], zero[0], dtype)
-    # Converters give the bias of a depthwise convolution the axis of its weights.
-    axis = min(found.quantizedDimension, len(tensor.shape) - 1)
-    if axis < 0 or tensor.shape[axis] != len(scale) or len(zero) not in (1, len(scale)):
+    if not shape:
         return None
-    along = [-1] + [1] * (len(tensor.shape) - axis - 1)
-    return Grid(scale.reshape(along), zero.reshape(along), dtype)
+    # Converters give the bias of a depthwise convolution the axis of its weights.
+    axis = min(stated.axis, len(shape) - 1)
+    if axis < 0 or shape[axis] != len(scale) or len(zero) not in (1, len(scale)):
+        return None
+    along_axis = [-1] + [1] * (len(shape) - axis - 1)
+    return Grid(scale.reshape(along_axis), zero.reshape(along_axis), dtype)

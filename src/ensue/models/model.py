@@ -1,146 +1,247 @@
-"""One graph of a model file, with a name for every tensor and an index of who makes and reads it."""
+"""A model's graph in terms that hold for every file format: tensors, layers, and who makes and reads what.
+
+Tensors are known by their numbers, and layers by their positions in execution order.
+"""
 
 from __future__ import annotations
 
 import math
-from collections import Counter, defaultdict
-from collections.abc import Iterable
-from pathlib import Path
-from typing import Any, NamedTuple
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 
 from ensue.errors import Mistake, suggestion
-from ensue.models import flatbuffer
-from ensue.models.grid import Array, Grid, grid_of
-from ensue.models.schema import DTYPES, OPS, WEIGHTED, text, tflite
+from ensue.models.grid import Array, Grid, Quantization, Shape, grid_of
+
+FREE = -1  # The length of an axis that takes its length from the input.
+# The activations that a quantizer may drop, since a range that ends at their limits does their work.
+ACTIVATIONS = ("Relu", "Clip")
 
 
-class Layer(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Tensor:
+    """One named array of a graph."""
+
+    name: str  # Unique in its graph.
+    type_name: str
+    dtype: np.dtype[Any] | None  # None unless it holds real numbers that NumPy has a type for.
+    shape: Shape | None  # None if not even the number of axes is known.
+    usual_shape: Shape | None = None  # The lengths that the file suggests for free axes.
+    quantization: Quantization | None = None
+    stored_bytes: int | None = None  # None unless the file holds its values.
+    label: str | None = None  # What callers know an input or output by, if not by its name.
+    aliases: tuple[str, ...] = ()
+
+    def size(self) -> int | None:
+        """Return the number of values, if the file tells."""
+        shape = self.shape if self.usual_shape is None else self.usual_shape
+        if shape is None or FREE in shape:
+            return None
+        return math.prod(shape)
+
+
+class Role(Enum):
+    """What a layer does with the values that it reads."""
+
+    COMPUTES = auto()
+    CONVERTS = auto()  # It stores the same values in another way.
+    COPIES = auto()  # Its integer kernel moves or averages stored values without looking at either scale.
+    MEASURES = auto()  # It reads only the shape.
+
+
+class Operands(NamedTuple):
+    """The tensors of a layer that multiplies its input by weights."""
+
+    source: int
+    weights: int
+    bias: int | None
+
+
+@dataclass(frozen=True, slots=True)
+class Layer:
+    """One op. In a quantized ONNX model it includes the conversions around the op."""
+
     position: int
     op: str
-    inputs: list[int]  # Without the optional ones that were omitted.
+    kind: str  # The float op that it computes, such as Conv for QLinearConv.
+    operands: tuple[int | None, ...]  # None stands for an optional input that was omitted.
     outputs: list[int]
-    operator: Any
+    role: Role = Role.COMPUTES
+    weighted: Operands | None = None
+    fused: frozenset[str] = frozenset()  # Kinds of layer after it that it may have taken in, such as an activation.
 
-    def operand(self, place: int) -> int | None:
-        inputs = self.operator.inputs
-        return inputs[place] if place < len(inputs) and inputs[place] >= 0 else None
+    @property
+    def inputs(self) -> list[int]:
+        return [index for index in self.operands if index is not None]
 
 
-class Model:
-    """A view: after a change to the tensors or operators of `flat`, make a new one."""
+class Upstream(NamedTuple):
+    """The layers that make some tensors, in execution order, and the tensors at which the walk was stopped."""
 
-    def __init__(self, flat: Any, title: str, subgraph: int = 0) -> None:
-        self.flat, self.title = flat, title
-        self.graph = flat.subgraphs[subgraph]
-        self.tensors: list[Any] = self.graph.tensors
-        self.inputs: list[int] = self.graph.inputs
-        self.outputs: list[int] = self.graph.outputs
-        self.grids: list[Grid | None] = [grid_of(tensor) for tensor in self.tensors]
-        written = [text(tensor.name) for tensor in self.tensors]
-        uses = Counter(written)
-        self.names = [n if n and uses[n] == 1 else f"{n or 'tensor'}@{index}" for index, n in enumerate(written)]
-        self.signature = next((s for s in flat.signatureDefs if s.subgraphIndex == subgraph), None)
-        ends = self.signature.outputs + self.signature.inputs if self.signature else []
-        self.signed = {end.tensorIndex: text(end.name) for end in ends if end.name}
+    layers: list[Layer]
+    reached: list[int]
 
-        self.layers = [self._layer(position, operator) for position, operator in enumerate(self.graph.operators)]
-        self.producer = {index: layer for layer in self.layers for index in layer.outputs}
+
+class Model(ABC):
+    """One graph of a model file. Each format has a subclass, which also holds the file's own structures."""
+
+    format: ClassVar[Literal["tflite", "onnx"]]
+
+    def __init__(
+        self, title: str, tensors: list[Tensor], layers: list[Layer], inputs: list[int], outputs: list[int]
+    ) -> None:
+        self.title = title
+        self.tensors = tensors
+        self.layers = layers
+        self.inputs = inputs
+        self.outputs = outputs
+        self.names = [tensor.name for tensor in tensors]
+        self.grids: list[Grid | None] = [grid_of(one.quantization, one.dtype, one.shape) for one in tensors]
+        self.producer = {index: layer for layer in layers for index in layer.outputs}
         self.consumers: dict[int, list[Layer]] = defaultdict(list)
-        self.fixed = {index for index in range(len(self.tensors)) if self.data(index) is not None} - {*self.inputs}
-        for layer in self.layers:
+        for layer in layers:
             for index in dict.fromkeys(layer.inputs):
                 self.consumers[index].append(layer)
-            if layer.op in ("DEQUANTIZE", "DENSIFY") and self.fixed.issuperset(layer.inputs):
-                self.fixed.update(layer.outputs)
+        self.fixed = self._fixed()
+        self.sizes_only = self._sizes_only()
 
-    def _layer(self, position: int, operator: Any) -> Layer:
-        code = self.flat.operatorCodes[operator.opcodeIndex]
-        op = OPS.get(code.builtinCode, f"UNKNOWN_{code.builtinCode}")
-        inputs, outputs = ([index for index in side if index >= 0] for side in (operator.inputs, operator.outputs))
-        return Layer(position, f"CUSTOM:{text(code.customCode)}" if op == "CUSTOM" else op, inputs, outputs, operator)
+    @abstractmethod
+    def stored_values(self, index: int) -> Array | None:
+        """Return the values that the file holds for a tensor, or None if they are not plain numbers."""
 
-    def data(self, index: int) -> Array | None:
-        data: Array | None = self.flat.buffers[self.tensors[index].buffer].data
-        return data
+    def is_pure(self, layer: Layer) -> bool:
+        """Say whether the layer is known to make constants of constants."""
+        return layer.role is Role.CONVERTS
+
+    def side_effects(self, layer: Layer) -> list[Layer]:
+        """Return the layers without outputs that must run wherever this one does."""
+        return []
+
+    def _fixed(self) -> set[int]:
+        """Return the tensors that are the same for every sample."""
+        fixed = {index for index, tensor in enumerate(self.tensors) if tensor.stored_bytes is not None}
+        fixed.difference_update(self.inputs)
+        for layer in self.layers:
+            if self.is_pure(layer) and fixed.issuperset(layer.inputs):
+                fixed.update(layer.outputs)
+        return fixed
+
+    def _sizes_only(self) -> set[int]:
+        """Return the integer tensors that are worked out from shapes alone. Quantizing cannot change them."""
+        found: set[int] = set()
+        for layer in self.layers:
+            varying = [index for index in layer.inputs if index not in self.fixed]
+            if layer.role is Role.MEASURES or (varying and found.issuperset(varying)):
+                found.update(index for index in layer.outputs if not self.is_real(index))
+        return found
 
     def constant(self, index: int) -> Array | None:
         """Return the real values of weights, however they are stored, or None if they are not plain numbers."""
         if index not in self.fixed:
             return None
-        if index in self.producer:
-            index = next(iter(self.producer[index].inputs), index)
-        tensor, data = self.tensors[index], self.data(index)
-        if data is None or tensor.type not in DTYPES or tensor.sparsity is not None:
-            return None
-        values = np.frombuffer(data, DTYPES[tensor.type], math.prod(tensor.shape)).reshape(tensor.shape)
-        return grid.real(values) if (grid := self.grids[index]) else values
+        index = self.origin(index)
+        values, grid = self.stored_values(index), self.grids[index]
+        if values is None or grid is None:
+            return values
+        return grid.real(values)
 
-    def is_number(self, index: int) -> bool:
-        return self.tensors[index].type in DTYPES
+    def origin(self, index: int) -> int:
+        """Return the tensor that this one is a mere conversion of."""
+        for _ in self.layers:  # A damaged file may hold a cycle.
+            layer = self.producer.get(index)
+            if layer is None or layer.role is not Role.CONVERTS or not layer.inputs:
+                break
+            index = layer.inputs[0]
+        return index
 
-    def is_float(self, index: int) -> bool:
-        return bool(self.tensors[index].type == tflite.TensorType.FLOAT32)
+    def upstream(self, outputs: Iterable[int], stop: Callable[[int], bool]) -> Upstream:
+        layers: dict[int, Layer] = {}
+        pending = list(outputs)
+        seen: set[int] = set()
+        reached = []
+        while pending:
+            index = pending.pop()
+            if index in seen:
+                continue
+            seen.add(index)
+            layer = self.producer.get(index)
+            if stop(index):
+                reached.append(index)
+            elif layer is not None and layer.position not in layers:
+                for needed in (layer, *self.side_effects(layer)):
+                    layers[needed.position] = needed
+                    pending += needed.inputs
+        return Upstream([layers[position] for position in sorted(layers)], sorted(reached))
 
-    def is_quantized(self) -> bool:
-        """Say whether any layer computes on a grid; small weights alone do not count."""
-        return any(self.grids[index] for index in (*self.inputs, *self.producer))
+    def computing_layers(self) -> list[Layer]:
+        """Return the layers that make new values from a sample."""
+        return [
+            layer
+            for layer in self.layers
+            if layer.role is not Role.CONVERTS
+            and layer.outputs
+            and layer.outputs[0] not in self.fixed
+            and layer.outputs[0] not in self.sizes_only
+        ]
 
     def flowing(self, layer: Layer) -> list[int]:
-        """Return the inputs of a layer that come from the sample: neither weights nor state."""
-        given = (index for index in layer.inputs if index in self.producer or index in self.inputs)
-        return [index for index in given if index not in self.fixed and self.is_number(index)]
+        """Return the inputs of a layer that hold values from the sample: neither weights, state nor shapes."""
+        return [
+            index
+            for index in layer.inputs
+            if (index in self.producer or index in self.inputs)
+            and index not in self.fixed
+            and index not in self.sizes_only
+            and self.is_number(index)
+        ]
+
+    def is_number(self, index: int) -> bool:
+        return self.tensors[index].dtype is not None
+
+    def is_float(self, index: int) -> bool:
+        return self.tensors[index].type_name == "float32"
+
+    def is_real(self, index: int) -> bool:
+        """Say whether the tensor stands for real numbers, as opposed to counts, indices or flags."""
+        dtype = self.tensors[index].dtype
+        return self.grids[index] is not None or (dtype is not None and dtype.kind == "f")
+
+    def is_quantized(self) -> bool:
+        """Say whether any layer computes on integers; small weights alone do not count."""
+        if any(layer.op != layer.kind for layer in self.layers):
+            return True
+        return any(self.grids[index] for index in (*self.inputs, *self.producer) if index not in self.fixed)
 
     def label(self, index: int) -> str:
-        """Return what callers know an input or output by."""
-        return self.signed.get(index, self.names[index])
+        return self.tensors[index].label or self.names[index]
 
     def aliases(self, index: int) -> list[str]:
-        name = self.names[index]
-        return [self.label(index), name, name.removeprefix("serving_default_").removesuffix(":0")]
+        """Return every name that the tensor answers to, the best first."""
+        return [self.label(index), self.names[index], *self.tensors[index].aliases]
 
     def find(self, name: str) -> int:
-        """Return the tensor with this name, name in the signature, or number."""
-        known = {str(index): index for index in range(len(self.names))}
-        named = {label: index for index, label in (*self.signed.items(), *enumerate(self.names))}
-        if (found := named.get(name, known.get(name))) is not None:
-            return found
-        # Converters join the names of fused ops with semicolons; people remember one piece.
-        holding = [label for label in named if name in label][:3]
+        """Return the tensor with this name, alias or number."""
+        named = {alias: index for index in range(len(self.names)) for alias in self.aliases(index)}
+        named.update({own: index for index, own in enumerate(self.names)})
+        if name in named:
+            return named[name]
+        if name.isdecimal() and int(name) < len(self.names):
+            return int(name)
+        # Converters join the names of fused ops with semicolons, and people remember one piece.
+        holding = [alias for alias in named if name in alias][:3]
         hint = f" Did you mean {' or '.join(holding)}?" if holding else suggestion(name, named)
         raise Mistake(f"{self.title} has no tensor '{name}'.{hint} `ensue model inspect` lists names and numbers.")
 
     def listed(self, indices: Iterable[int]) -> str:
         return ", ".join(self.names[index] for index in indices)
 
-
-def store(flat: Any, tensor: Any, values: Array) -> None:
-    """Give a tensor a buffer of its own."""
-    tensor.buffer = len(flat.buffers)
-    flat.buffers.append(tflite.BufferT(np.ascontiguousarray(values).reshape(-1).view(np.uint8)))
-
-
-def load(path: Path) -> Model:
-    """Return the main graph of a file, ready for the runtime."""
-    model = Model(flatbuffer.read(path), str(path))
-    if model.flat.externalBuffers:
-        raise Mistake(f"{path} keeps its weights in other files, which Ensue does not read. Export it as one file.")
-    for layer in model.layers:
-        if layer.op in ("CONV_2D", "DEPTHWISE_CONV_2D") and layer.operand(2) is None and len(layer.inputs) == 2:
-            _add_bias(model, layer)
-    return Model(model.flat, model.title)
-
-
-def _add_bias(model: Model, layer: Layer) -> None:
-    """The format lets a convolution omit its bias, but LiteRT's kernels demand one."""
-    source, weights = (model.grids[index] for index in layer.inputs)
-    shape = model.tensors[layer.inputs[1]].shape[WEIGHTED[layer.op].axis :][:1]
-    bias = tflite.TensorT(shape, name=f"zero_bias_{layer.position}".encode())
-    if source and weights:
-        scale = np.ravel(source.scale * weights.scale)
-        bias.type = tflite.TensorType.INT64 if source.dtype == np.int16 else tflite.TensorType.INT32
-        bias.quantization = tflite.QuantizationParametersT(scale=scale, zeroPoint=np.zeros(len(scale), np.int64))
-    store(model.flat, bias, np.zeros(np.maximum(shape, 0), DTYPES[bias.type]))
-    layer.operator.inputs = [*layer.inputs, len(model.tensors)]
-    model.tensors.append(bias)
+    def shape_text(self, index: int) -> str:
+        shape = self.tensors[index].shape
+        if shape is None:
+            return "any shape"
+        return "(" + ", ".join("?" if length == FREE else str(length) for length in shape) + ")"

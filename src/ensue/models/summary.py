@@ -2,70 +2,63 @@
 
 from __future__ import annotations
 
-from typing import Any
+from pathlib import Path
 
+from ensue.models import formats
 from ensue.models.model import Layer, Model
-from ensue.models.schema import TYPES, text
+from ensue.models.reports import GraphSummary, LayerSummary, ModelSummary, QuantizationSummary, TensorSummary
 
 
-def summarize(flat: Any, size: int) -> dict[str, Any]:
-    models = [Model(flat, "", index) for index in range(len(flat.subgraphs))]
-    main, *others = (_graph(model) for model in models)
+def summarize(path: Path) -> ModelSummary:
+    chosen = formats.for_file(path)
+    file = chosen.describe(path)
+    main, *others = map(_graph, file.graphs)
     return {
-        "bytes": size,
-        "weight_bytes": sum(
-            len(data)
-            for buffer in {tensor.buffer for model in models for tensor in model.tensors}
-            if (data := flat.buffers[buffer].data) is not None
-        ),
-        "description": text(flat.description),
-        "signatures": [_signature(signature, models[signature.subgraphIndex]) for signature in flat.signatureDefs],
-        **main,
+        "bytes": chosen.size_on_disk(path),
+        "weight_bytes": file.weight_bytes,
+        "description": file.description,
+        "signatures": file.signatures,
+        "inputs": main["inputs"],
+        "outputs": main["outputs"],
+        "layers": main["layers"],
+        "tensors": main["tensors"],
         "subgraphs": others,
     }
 
 
-def _signature(signature: Any, model: Model) -> dict[str, Any]:
-    return {
-        "name": text(signature.signatureKey),
-        "subgraph": signature.subgraphIndex,
-        "inputs": {text(end.name): model.names[end.tensorIndex] for end in signature.inputs},
-        "outputs": {text(end.name): model.names[end.tensorIndex] for end in signature.outputs},
-    }
-
-
-def _graph(model: Model) -> dict[str, Any]:
+def _graph(model: Model) -> GraphSummary:
     tensors = [_tensor(model, index) for index in range(len(model.tensors))]
     return {
         "inputs": [tensors[index] for index in model.inputs],
         "outputs": [tensors[index] for index in model.outputs],
-        "layers": [_layer(model, layer, tensors) for layer in model.layers],
+        "layers": [_layer(model, layer) for layer in model.layers],
         "tensors": tensors,
     }
 
 
-def _layer(model: Model, layer: Layer, tensors: list[dict[str, Any]]) -> dict[str, Any]:
+def _layer(model: Model, layer: Layer) -> LayerSummary:
     return {
-        "name": model.names[layer.outputs[0]] if layer.outputs else "",
+        "name": model.listed(layer.outputs[:1]),
         "op": layer.op,
-        "inputs": [index if index >= 0 else None for index in layer.operator.inputs],
+        "inputs": list(layer.operands),
         "outputs": layer.outputs,
-        "weight_bytes": sum(tensors[index]["bytes"] for index in {*layer.inputs}),
+        "weight_bytes": sum(model.tensors[index].stored_bytes or 0 for index in set(layer.inputs)),
     }
 
 
-def _tensor(model: Model, index: int) -> dict[str, Any]:
-    tensor, data = model.tensors[index], model.data(index)
-    grid, quantization = tensor.quantization, None
-    if grid is not None and grid.scale is not None and len(grid.scale):
-        zeros = [] if grid.zeroPoint is None else grid.zeroPoint.tolist()
-        quantization = {"scale": grid.scale.tolist(), "zero_point": zeros, "axis": grid.quantizedDimension}
+def _tensor(model: Model, index: int) -> TensorSummary:
+    tensor = model.tensors[index]
+    quantization: QuantizationSummary | None = None
+    if tensor.quantization is not None:
+        scale, zero, axis = tensor.quantization
+        quantization = {"scale": scale.tolist(), "zero_point": zero.tolist(), "axis": axis}
+    signature = None if tensor.shape is None else list(tensor.shape)
     return {
         "index": index,
-        "name": model.names[index],
-        "dtype": TYPES.get(tensor.type, "unknown"),
-        "shape": tensor.shape,
-        "shape_signature": tensor.shape if tensor.shapeSignature is None else tensor.shapeSignature.tolist(),
+        "name": tensor.name,
+        "dtype": tensor.type_name,
+        "shape": signature if tensor.usual_shape is None else list(tensor.usual_shape),
+        "shape_signature": signature,
         "quantization": quantization,
-        "bytes": 0 if data is None else len(data),
+        "bytes": tensor.stored_bytes or 0,
     }

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from ensue.errors import Mistake
-from ensue.models.schema import CODES, DTYPES, subgraph_fields, text, tflite
+from ensue.models.tflite.schema import CODES, DTYPES, subgraph_fields, text, tflite
 
 LARGEST = 2**31 - 1  # A flatbuffer's offsets have 31 bits.
 _IDENTIFIER = b"TFL3"
@@ -52,18 +52,21 @@ def read(path: Path) -> Any:
         flat = unpack(data)
     except _MALFORMED:
         raise Mistake(f"{path} is cut short or damaged: it points outside itself. Copy or export it again.") from None
-    if fault := next(_faults(flat), None):
+    fault = next(_faults(flat), None)
+    if fault:
         raise Mistake(f"{path} is a damaged model: {fault}. Export it again.")
     return flat
 
 
 def _from_json(path: Path, data: bytes) -> bytes:
-    from ensue.models import json_form
+    from ensue.models.tflite import json_form
 
     source = data.decode(json.detect_encoding(data), errors="replace")
     if not source.lstrip().startswith(("{", "//", "/*")):
         cause = "it has no TFL3 mark and is not JSON" if data else "it is empty"
-        raise Mistake(f"{path} is not a TFLite model: {cause}. Give a .tflite file or its JSON form.")
+        raise Mistake(
+            f"{path} is not a TFLite model: {cause}. Give an .onnx or .tflite file, or the latter's JSON form."
+        )
     try:
         flat = json_form.parse(source)
     except ValueError as error:
@@ -97,7 +100,8 @@ def unpack(data: bytes) -> Any:
             _lists(tensor, "shape")
         for operator in graph.operators:
             _lists(operator, "inputs", "outputs", "intermediates")
-            if (offset := operator.largeCustomOptionsOffset) > 1:
+            offset = operator.largeCustomOptionsOffset
+            if offset > 1:
                 operator.customOptions = np.frombuffer(data, np.uint8, operator.largeCustomOptionsSize, offset)
             operator.largeCustomOptionsOffset = operator.largeCustomOptionsSize = 0
     return flat
@@ -127,7 +131,8 @@ def _faults(flat: Any) -> Iterator[str]:
         yield "its metadata names a buffer that is not there"
     for graph in flat.subgraphs:
         for index, tensor in enumerate(graph.tensors):
-            if fault := _tensor_fault(flat, tensor):
+            fault = _tensor_fault(flat, tensor)
+            if fault:
                 yield f"tensor {text(tensor.name) or index} {fault}"
         if any(not 0 <= index < len(graph.tensors) for index in graph.inputs + graph.outputs):
             yield "an input or output names a tensor that is not there"

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from ensue.errors import suggestion
-from ensue.models.schema import CODES, members, tflite
+from ensue.models.tflite.schema import CODES, members, tflite
 
 # An unclosed string or comment takes the rest of the text; trying again at each later quote would be quadratic.
 _STRING = r'"(?:[^"\\]|\\.)*+"?'
@@ -100,7 +100,8 @@ def _field(kind: str, table: Any, field: str, value: Any, where: str) -> Any:
         return _table(_TABLES[field], value, where)
     if field in _UNIONS:
         kinds = {code: name for name, code in members(_UNIONS[field]).items() if code}
-        if (chosen := kinds.get(getattr(table, field + "Type"))) is None:
+        chosen = kinds.get(getattr(table, field + "Type"))
+        if chosen is None:
             raise ValueError(f"{where} needs {where}_type beside it")
         return _table(chosen, value, where)
     enumerators = _OWN_ENUMERATORS.get((kind, field), _ENUMERATORS)
@@ -110,7 +111,8 @@ def _field(kind: str, table: Any, field: str, value: Any, where: str) -> Any:
         return value.encode()
     if not isinstance(value, list):
         raise ValueError(f"{where} must be a list or a string")
-    if item := "TensorMap" if kind == "SignatureDef" else _TABLE_LISTS.get(field):
+    item = "TensorMap" if kind == "SignatureDef" else _TABLE_LISTS.get(field)
+    if item:
         return [_table(item, entry, f"{where}[{index}]") for index, entry in enumerate(value)]
     if kind == "Buffer":
         try:

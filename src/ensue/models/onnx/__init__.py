@@ -1,0 +1,1 @@
+"""The ONNX format, on ONNX Runtime and its quantizer."""

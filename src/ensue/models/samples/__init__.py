@@ -1,0 +1,1 @@
+"""Samples as people have them, turned into what a model's inputs take."""

@@ -1,0 +1,1 @@
+"""The TFLite format, on LiteRT and ai-edge-quantizer."""
