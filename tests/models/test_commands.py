@@ -38,7 +38,7 @@ def test_the_manuals_commands_leave_their_outputs_and_nothing_else(folder):
     named = {word for line in lines for word in line.split() if re.fullmatch(r"\w+\.[a-z]+", word)}
     assert {path.name for path in folder.root.iterdir()} == named
     assert all(name in said[0].stdout and name in said[2].stdout for name in CNN_LAYERS)
-    assert ["calibrate" in one.stderr for one in (said[1], said[3])] == [True, False]
+    assert [bool(re.search("executed +calibrate", one.stderr)) for one in (said[1], said[3])] == [True, False]
     assert types(folder / "mixed.tflite")["logits"] == "float32"
     assert np.load(folder / "features.npz")["left"].shape == (40, 8, 8, 16)
     assert 'class="bar"' in folder.read("layers.html")
@@ -159,3 +159,14 @@ def test_the_history_of_verbs_stays_bounded_and_rescued_files_stay(tmp_path):
     assert sum(path.exists() for path in histories) == model_state.MOST_FOLDERS
     assert rescued.exists() and not beside_it.exists()
     assert not use("large", size=model_state.LARGEST_FOLDER + 1).exists()
+
+
+def test_another_model_replaces_an_output_without_a_rescue_or_a_word_of_the_first(project):
+    saved(project / "x.npy", normal(4, 3, 8, 8))
+    for name, opset in (("first.onnx", 17), ("second.onnx", 13)):
+        toy_onnx.cnn(project / name, opset)
+        said = project.ensue("model", "quantize", name, "--data", "x.npy", "-o", "q.onnx").stderr
+    assert "first.onnx" not in said and "rescued" not in said
+
+    project.write("q.onnx", "mine")
+    assert "rescued" in project.ensue("model", "cut", "first.onnx", "-o", "q.onnx").stderr

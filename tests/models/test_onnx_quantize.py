@@ -10,6 +10,7 @@ from models.toy_onnx import CNN_LAYERS, Net, attention, cnn, edited, stock, stoc
 from models.verbs import compare, inspect, quantize, run
 from onnx import numpy_helper
 from onnxruntime import GraphOptimizationLevel
+from onnxruntime.quantization import quant_pre_process
 
 from ensue.errors import Mistake
 
@@ -133,6 +134,18 @@ def test_a_model_from_another_tool_is_paired_whatever_its_names(tmp_path, form):
     last = compare(model, rough, IMAGES)["layers"][-1]
     exact, rounded = stock(model, image=IMAGES)[0], stock(rough, image=IMAGES)[0]
     assert last["mse"] == pytest.approx(np.mean((exact - rounded) ** 2), rel=0.1)
+
+
+@pytest.mark.parametrize("form", ["qdq", "operators"])
+def test_a_normalization_that_another_tool_folded_is_measured_with_its_convolution(tmp_path, form):
+    net = Net()
+    x = net.conv("c", net.input("image", [1, 3, 8, 8]), 3, 8)
+    x = net.op("BatchNormalization", "n", x, *(net.constant(0.5 + net.random.random(8)) for _ in range(4)))
+    model = net.save(tmp_path / "m.onnx", net.conv("y", net.op("Relu", "r", x), 8, 8))
+    quant_pre_process(model, tmp_path / "folded.onnx", skip_symbolic_shape=True)
+    found = compare(model, stock_quantized(tmp_path / "folded.onnx", form, image=IMAGES), IMAGES, "int-per-layer")
+    assert [layer["op"] for layer in found["layers"]] == ["Conv+BatchNormalization+Relu", "Conv"]
+    assert not found["unmatched"] and all(layer["snr_db"] > 30 for layer in found["layers"])
 
 
 @pytest.mark.parametrize("form", [None, "qdq", "operators"])

@@ -15,18 +15,12 @@ from ensue.cli import model_text
 from ensue.cli.model_arguments import parser
 from ensue.cli.model_state import state_folder
 from ensue.errors import TaskFailed
+from ensue.extension import declaration_of
 from ensue.graph.context import current
 from ensue.models.options import Preprocessing
-from ensue.models.reports import Comparison, ModelSummary
-from ensue.models.tasks import write
+from ensue.models.reports import Comparison
+from ensue.models.tasks import save, write
 from ensue.models.verbs import output
-
-
-@ensue.task
-def save(part: ModelSummary, to: Path) -> ModelSummary:
-    """Writing is a task apart, so that a refusal leaves an earlier file in place, and another `-o` costs nothing."""
-    write(to, part.pop("content"))
-    return part
 
 
 @ensue.task
@@ -38,13 +32,16 @@ def chart(comparison: Comparison, title: str, to: Path) -> None:
 
 def main(argv: list[str]) -> int:
     given = parser().parse_args(argv)
-    subject = [given.verb, given.model, getattr(given, "quantized", None)]
+    # A file's history must outlast a change of model, or the file would be taken for the user's and be rescued.
+    subject = next(filter(None, (getattr(given, name, None) for name in ("output", "html", "dump", "model"))))
     with state_folder(Path(settings.load(None).cache_dir), subject) as root:
         # That folder is the project's root, so all paths are absolute.
         current.root = str(root)
         handles = _declare(given)
         for handle in current.handles:
             handle.where = f"ensue model {given.verb}"
+            # Reasons compare a task with the last one of its name, which must not be that of another model.
+            handle.options(name=f"{_function_name(handle)}[{given.model}]")
         try:
             result = ensue.run(handles, root=root)[0]
         except TaskFailed as failure:
@@ -59,6 +56,12 @@ def main(argv: list[str]) -> int:
     for warning in result.get("warnings", ()):
         print(f"ensue: warning: {model_text.printable(warning)}", file=sys.stderr)
     return 0
+
+
+def _function_name(handle: ensue.Handle) -> str:
+    function = declaration_of(handle).function
+    assert function is not None
+    return function.__wrapped__.__name__
 
 
 def _declare(given: Namespace) -> list[ensue.Handle]:

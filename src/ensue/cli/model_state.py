@@ -1,6 +1,6 @@
 """Where `ensue model` keeps its history: in `models/` inside the cache folder, and never in the user's own.
 
-Each verb on each model has a folder of its own, so that its reasons speak of no other model. Results are in the cache,
+Each output has a folder of its own, and so has each model for the verbs that write nothing. Results are in the cache,
 so removing such a folder costs little. Only the most recently used ones are kept.
 """
 

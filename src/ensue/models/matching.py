@@ -213,11 +213,8 @@ class _Walk:
     def _pair(self, layer: Layer, twin: Layer) -> None:
         """Where one side has fused the layers that follow and the other has not, pair the tensors after them."""
         self.taken.add(twin.position)
-        namesake = self._fused_namesake(layer, twin)
-        if namesake is not None:
-            self.twins.update(zip(namesake.outputs, twin.outputs, strict=False))
-            return
         fused_in_twin, fused_in_layer = twin.fused - layer.fused, layer.fused - twin.fused
+        layer = self._fused_namesake(layer, twin) or layer
         while True:
             after_layer = [other for other in self.exact.consumers[layer.outputs[0]] if other.outputs]
             after_twin = self.readers[twin.outputs[0]]

@@ -56,6 +56,8 @@ def _squared_error(exact: Array, rough: Array) -> float:
 
 def _disagreement(exact: Array, rough: Array) -> float:
     """Return the share of answers that differ. The classes lie along the last axis that is longer than 1."""
+    if exact.size == 1 and exact == np.rint(exact):
+        return float(exact.item() != np.rint(rough).item())  # The output is the class itself.
     if exact.size < 2:
         raise Mistake("The metric top1 needs a score for each class, but an output has one value. Use another metric.")
     return float(np.mean(exact.squeeze().argmax(-1) != rough.squeeze().argmax(-1)))

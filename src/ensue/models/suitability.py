@@ -20,6 +20,7 @@ _LEAST_USED = 1 / 16
 # In trained models, the first layer's products and its bias are of a similar size. The usual mistakes change the
 # products by a factor of 58 to 255.
 _MOST_IMBALANCE = 30
+_LARGEST_NORMALIZED = 10
 _ADVICE = "Check --scale, --mean and --std."
 
 
@@ -81,9 +82,11 @@ def _first_layer_warnings(model: Model, batches: list[Batch]) -> list[str]:
             runtime.run_real([batch.feeds[place]], str(batch))
             changes.append(np.mean((runtime.real(head.outputs[0]) - at_rest) ** 2, dtype=np.float64))
         ratio = math.sqrt(np.mean(changes) / np.mean(bias**2, dtype=np.float64))
-    if ratio > _MOST_IMBALANCE:
+    largest = max(float(np.abs(batch.feeds[place]).max()) for batch in batches)
+    # Some models have almost no bias, so samples of an ordinary size get no warning.
+    if ratio > _MOST_IMBALANCE and largest > _LARGEST_NORMALIZED:
         size = "large"
-    elif ratio < 1 / _MOST_IMBALANCE:
+    elif ratio < 1 / _MOST_IMBALANCE and largest <= _LARGEST_NORMALIZED:
         size = "small"
     else:
         return []

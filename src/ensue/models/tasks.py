@@ -84,7 +84,6 @@ def quantize(
     preprocessing: Preprocessing,
     kernels: str | None,
     to: Path | None,
-    report: bool,
 ) -> QuantizeReport | Path:
     """Time the quantized model beside the float one, and write it."""
     from ensue.models import formats
@@ -96,33 +95,38 @@ def quantize(
         add_latency(made, _samples(model, data, preprocessing), formats.load(file), kernels)
     if to is None:
         return made
-    write(to, made.pop("content"))
-    if report:
-        return made
+    write(to, made["content"])
     _print(made["warnings"])
     return to
 
 
+@task
+def save(made: ModelSummary | QuantizeReport, to: Path) -> ModelSummary | QuantizeReport:
+    """Write a result's `content` and stand for the rest. As a task apart, it makes another file name cost nothing."""
+    write(to, made.pop("content"))
+    return made
+
+
 @task(default=False)
-def check_bound(made: QuantizeReport, model_name: str, best: str | None) -> QuantizeReport | Handle:
-    """Stand for `made` if the search met its bound. Otherwise write the best model to the file `best`, and fail."""
+def keep_best(made: QuantizeReport, model_name: str, best: str) -> Handle | None:
+    """If the search failed, write its best model. The file is declared here, since otherwise it is no output."""
     if made["bound"] is None or made["bound"]["met"]:
-        return made
-    message = _failure(made, model_name)
-    if best is None:
-        raise EnsueError(message)
-    return give_up(message, keep_best(made["content"], out(best)))
+        return None
+    return write_best(made["content"], out(best)).options(name=f"write_best[{model_name}, {Path(best).name}]")
 
 
 @task
-def keep_best(content: bytes, to: Path) -> Path:
+def write_best(content: bytes, to: Path) -> Path:
     write(to, content)
     return to
 
 
-@task
-def give_up(message: str, best: Path) -> Path:
-    raise EnsueError(f"{message} The best model is in {best}.")
+@task(default=False)
+def check_bound(made: QuantizeReport, model_name: str, best: Path | None) -> QuantizeReport:
+    if made["bound"] is None or made["bound"]["met"]:
+        return made
+    message = _failure(made, model_name)
+    raise EnsueError(message if best is None else f"{message} The best model is in {best}.")
 
 
 @task

@@ -90,9 +90,12 @@ def quantize(
         calibration = tasks.calibrate(model, data, prepared, hold_out=max_error is not None)
     made = tasks.apply_recipe(model, data, prepared, calibration, chosen)
     if max_error is not None:
-        best = None if to is None else os.fspath(_apart(_best_name(to), model, data))
-        made = tasks.check_bound(made, os.fspath(model) if isinstance(model, Path) else "The model", best)
-    return tasks.quantize(made, model, data, prepared, chosen.kernels, file, report)
+        name = os.fspath(model) if isinstance(model, Path) else "The model"
+        best = None if to is None else tasks.keep_best(made, name, os.fspath(_apart(_best_name(to), model, data)))
+        made = tasks.check_bound(made, name, best)
+    if report and file is not None:
+        return tasks.save(tasks.quantize(made, model, data, prepared, chosen.kernels, None), file)
+    return tasks.quantize(made, model, data, prepared, chosen.kernels, file)
 
 
 def compare(
