@@ -4,8 +4,10 @@ import datetime as dt
 import decimal
 import fractions
 import functools
+import itertools
 import operator
 import os
+import random
 import re
 import subprocess
 import sys
@@ -152,6 +154,34 @@ def test_sharing_that_an_object_may_rely_on_is_kept_and_counts(make, parts, part
     assert digest_of(shared) != digest_of(apart)
     assert operator.is_(*parts(round_trip(shared, plain=False)))
     assert operator.is_not(*parts(round_trip(apart, plain=False)))
+
+
+def test_values_with_one_digest_arrive_with_the_same_sharing():
+    """Each value has the same content, and random parts of it are one object."""
+    wrappers = [lambda a, b: [a, b], Point, lambda a, b: Box((a, b)), lambda a, b: node_with(a=a, b=b)]
+
+    def build(shape, earlier):
+        if not shape:
+            made = [0]
+        else:
+            made = shape[0](build(shape[1:], earlier), build(shape[1:], earlier))
+        earlier.setdefault(len(shape), []).append(made)
+        return chance.choice(earlier[len(shape)])
+
+    def leaves(value, depth):
+        if not depth:
+            return [value]
+        parts = (value.a, value.b) if isinstance(value, Node) else getattr(value, "content", value)
+        return [leaf for part in parts for leaf in leaves(part, depth - 1)]
+
+    chance = random.Random(0)
+    for shape in itertools.product(wrappers, repeat=3):
+        arrivals = {}
+        for _ in range(20):
+            packed = pack(build(shape, {}))
+            ids = [*map(id, found := leaves(unpack(b"".join(packed.chunks)), 3))]
+            sharing = [ids.index(id(leaf)) for leaf in found]
+            assert arrivals.setdefault(packed.digest, sharing) == sharing
 
 
 def test_records_that_point_to_one_object_still_do():

@@ -82,7 +82,8 @@ def _is_importable(value: object, module: str, qualname: str) -> bool:
 
 def _reduce(value: Any) -> Any:
     cls: Any = type(value)
-    if (jax := sys.modules.get("jax")) and isinstance(value, jax.Array):
+    jax = sys.modules.get("jax")
+    if jax and isinstance(value, jax.Array):
         # A random key, the one JAX array that gets here. Its own pickle breaks if its words come back as NumPy's.
         return partial(jax.random.wrap_key_data, impl=jax.random.key_impl(value)), (jax.random.key_data(value),)
     reducers: Any = copyreg.dispatch_table

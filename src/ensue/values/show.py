@@ -95,6 +95,10 @@ def _simple(value: Any) -> Any:
         return [*value]
     if isinstance(value, set | frozenset):
         return _in_order(value)
+    return _from_standard_library(value)
+
+
+def _from_standard_library(value: Any) -> Any:
     if isinstance(value, PurePath | Decimal | UUID):
         return str(value)
     if isinstance(value, datetime.date | datetime.time):

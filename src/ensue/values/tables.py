@@ -97,7 +97,8 @@ def _split_polars(value: Any) -> Parts | None:
             return None
         table = _cast(frame, map(_without_categories, frame.dtypes)).to_arrow()
         # Polars 1.20, for one, exports wrong values for a slice of a nested column.
-        if nested := [name for name, dtype in frame.schema.items() if dtype.is_nested()]:
+        nested = [name for name, dtype in frame.schema.items() if dtype.is_nested()]
+        if nested:
             table.select(nested).validate(full=True)
             if not _polars(table.select(nested), empty.select(nested), False).equals(frame[nested]):
                 return None
@@ -170,7 +171,8 @@ def vet(name: str, *parts: Any) -> bool:
         import pyarrow as pa
 
         table, empty, _ = parts
-        exactly(pa.Table, table), exactly(pa.Table, empty)
+        exactly(pa.Table, table)
+        exactly(pa.Table, empty)
         return False
     _read(parts[1]).validate(full=True)
     return True

@@ -15,6 +15,8 @@ from ensue.fingerprint.code.bytecode import Chain, Import
 from ensue.fingerprint.code.modules import Modules
 
 MISSING: Any = object()
+# Stored fingerprints know these functions of Ensue's by the places that they had in the first release.
+_STORED_NAMES = {"ensue.graph.params.param": "ensue.graph.declare.param"}
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 
 
@@ -173,7 +175,8 @@ class Scopes:
         found = sys.modules[module]
         for name in qualname.split("."):
             found = attribute(found, name)
-        return f"{module}.{qualname}" if found is value else None
+        name = f"{module}.{qualname}"
+        return _STORED_NAMES.get(name, name) if found is value else None
 
     def _find(self, name: str) -> Scope | None:
         package, _, last = name.rpartition(".")
