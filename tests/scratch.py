@@ -10,7 +10,9 @@ from pathlib import Path
 from textwrap import dedent
 
 SCRIPTS = str(Path(sys.executable).parent)
-PRELUDE = "import os\nfrom pathlib import Path\nfrom ensue import Changes, env, glob, out, out_dir, param, sh, task\n"
+PRELUDE = (
+    "import os\nfrom pathlib import Path\nfrom ensue import Changes, env, glob, out, out_dir, param, sh, state, task\n"
+)
 
 
 class Build:

@@ -4,7 +4,7 @@ __version__ = "0.1.0"
 
 # Names load on first use: the command line imports this package, and a run with nothing to do needs none of them.
 _HOMES = {
-    "ensue.graph.declare": ("env", "glob", "out", "out_dir", "sh"),
+    "ensue.graph.declare": ("env", "glob", "out", "out_dir", "sh", "state"),
     "ensue.graph.params": ("param",),
     "ensue.graph.function": ("Changes", "task"),
     "ensue.graph.handle": ("Handle",),
@@ -13,13 +13,13 @@ _HOMES = {
     "ensue.errors": ("EnsueError", "Mistake", "TaskFailed"),
 }
 __all__ = ["Changes", "EnsueError", "Handle", "Mistake", "TaskFailed"]
-__all__ += ["convert", "env", "glob", "out", "out_dir", "param", "run", "sh", "task", "transform"]
+__all__ += ["convert", "env", "glob", "out", "out_dir", "param", "run", "sh", "state", "task", "transform"]
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ensue.api import run
     from ensue.errors import EnsueError, Mistake, TaskFailed
-    from ensue.graph.declare import env, glob, out, out_dir, sh
+    from ensue.graph.declare import env, glob, out, out_dir, sh, state
     from ensue.graph.function import Changes, task
     from ensue.graph.handle import Handle
     from ensue.graph.params import param

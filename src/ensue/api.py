@@ -119,7 +119,7 @@ def _ask(root: str, question: _Question, quiet: bool) -> dict[str, Any]:
     reader, writer = os.pipe()
     with open(reader, "rb") as answers:
         engine = subprocess.Popen(
-            [sys.executable, "-P", "-c", "from ensue.cli.called import main; main()", str(writer), str(os.getpid())],
+            [sys.executable, "-P", "-c", "from ensue.cli.api_child import main; main()", str(writer), str(os.getpid())],
             cwd=root,
             env=_environment(root, question.named),
             stdin=subprocess.PIPE,

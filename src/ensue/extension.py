@@ -6,7 +6,6 @@ made. This module is all that such code may import from the core, besides `ensue
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -17,14 +16,13 @@ from ensue.fingerprint.digest import of_bytes as digest_of_bytes
 from ensue.fingerprint.digest import of_data as digest_of_data
 from ensue.graph import builtin, freeze
 from ensue.graph import options as known_options
-from ensue.graph.arguments import Arguments, Output, Variable, build
+from ensue.graph.arguments import Output, Variable, build, copy_arguments
 from ensue.graph.builtin import part
 from ensue.graph.context import current
 from ensue.graph.declare import head as read_head
 from ensue.graph.function import Task
-from ensue.graph.handle import Handle
+from ensue.graph.handle import Arguments, Handle, TaskFunction
 from ensue.graph.order import upstream
-from ensue.records import Entry, Origin
 
 __all__ = [
     "CustomHandle",
@@ -118,7 +116,7 @@ class CustomHandle(Handle):
     """
 
     def __init__(self, arguments: Mapping[str, Any], traits: Traits, function: Task[..., Any] | None = None) -> None:
-        super().__init__(function or builtin.gather, Arguments(dict(arguments)), _as_settings(traits))
+        super().__init__(function or builtin.gather, copy_arguments(dict(arguments)), _as_settings(traits))
         self._declared_function = self.action
         self._declared_arguments = self.arguments
         self.lowered = False
@@ -162,7 +160,7 @@ class Declaration(NamedTuple):
     stands_for_outputs: bool  # It is a command or is annotated `-> None`, so its users get the paths of its outputs.
 
 
-def _declared(handle: Handle) -> tuple[str | Task[..., Any], Arguments]:
+def _declared(handle: Handle) -> tuple[str | TaskFunction, Arguments]:
     if isinstance(handle, CustomHandle) and not handle.fed:
         return handle._declared_function, handle._declared_arguments
     return handle.action, handle.arguments
@@ -171,10 +169,10 @@ def _declared(handle: Handle) -> tuple[str | Task[..., Any], Arguments]:
 def declaration_of(handle: Handle) -> Declaration:
     action, arguments = _declared(handle)
     return Declaration(
-        function=None if isinstance(action, str) else action,
+        function=action if isinstance(action, Task) else None,
         needs=[need for _, need in arguments.needs],
         inputs=[Path(path) for _, path in arguments.inputs],
-        outputs=[Path(path) for _, path, _, _ in arguments.outputs],
+        outputs=[Path(output.path) for output in arguments.outputs],
         stands_for_outputs=arguments.command or bool(handle.settings.get("void")),
     )
 
@@ -186,7 +184,7 @@ def arguments_of(handle: Handle, convert: Callable[[Any], Any] = lambda leaf: le
     such as an array. Numbers, text and the containers around these are not passed to it.
     """
     arguments = _declared(handle)[1]
-    outputs = {path: Output(path, folder, resume) for _, path, folder, resume in arguments.outputs}
+    outputs = {one.path: Output(one.path, one.is_folder, one.resume) for one in arguments.outputs}
 
     def leaf(node: tuple[Any, ...]) -> Any:
         if node[0] == "handle":
@@ -247,12 +245,7 @@ def cache_get(key: str) -> bytes | None:
     """Inside a task, return what `cache_put` stored on this machine. What is missing or damaged gives None."""
     from ensue.store.local import Store
 
-    store = Store(current.cache_dir, limit=0)
-    for entry in store.entries(digest_of_data(("extension/1", key))):
-        digest = entry.outputs["data"]
-        if not entry.unsigned and store.has(digest):
-            return store.read(digest)
-    return None
+    return Store(current.cache_dir, limit=0).recall(digest_of_data(("extension/1", key)))
 
 
 def cache_put(key: str, data: bytes) -> None:
@@ -262,10 +255,7 @@ def cache_put(key: str, data: bytes) -> None:
     """
     from ensue.store.local import Store
 
-    store = Store(current.cache_dir, limit=0)
-    with contextlib.suppress(OSError):
-        entry = Entry({}, (), {"data": store.put([data])}, None, Origin("", "", "", 0.0))
-        store.add(digest_of_data(("extension/1", key)), entry)
+    Store(current.cache_dir, limit=0).remember(digest_of_data(("extension/1", key)), data)
 
 
 class Machine(NamedTuple):
@@ -276,6 +266,6 @@ class Machine(NamedTuple):
 
 
 def machine() -> Machine:
-    from ensue.engine import machine as facts
+    from ensue import machine as facts
 
     return Machine(facts.cores(), facts.features())

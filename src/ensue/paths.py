@@ -19,12 +19,18 @@ CONVERTED = ".ensue/converted"
 HISTORY = ".ensue/history.1"  # the number is the format version
 PACKAGE = os.path.dirname(os.path.abspath(__file__))
 
-# Tool caches and run logs. Outside the project only the first kind is left out: a library may be called `wandb`.
-_CACHES = frozenset({"__pycache__", "go-build", ".ccache"})
-IGNORED_NAMES = _CACHES | frozenset(
-    ".pytest_cache .mypy_cache .ruff_cache .import_linter_cache .hypothesis .ipynb_checkpoints .DS_Store "
-    "wandb mlruns .ensue".split()
+LOGS = ".ensue/logs"
+SCRATCH = ".ensue/tmp"
+TOOL_CACHES = ".ensue/caches"  # Where a task gets its own copy of a tool's cache.
+
+# Tools keep these folders for themselves. One is left out only for a task that writes in it.
+_TOOL_CACHES = frozenset(
+    "__pycache__ .pytest_cache .mypy_cache .ruff_cache .import_linter_cache .hypothesis .ipynb_checkpoints".split()
 )
+# Experiment trackers make these where they are started. Deeper down, such a name is just a name.
+RUN_FOLDERS = frozenset({"wandb", "mlruns"})
+_UNLISTED = _TOOL_CACHES | {".DS_Store", ".ccache", STATE}
+_DERIVED_FROM_PYTHON = (".pyc", ".nbi", ".nbc")
 
 
 def find_root(start: str) -> str | None:
@@ -65,11 +71,31 @@ def normal(path: str, root: str) -> str:
     return path
 
 
-def ignored_by_name(path: str) -> bool:
+def is_never_observed(path: str) -> bool:
+    """Tell whether a path is Ensue's own, or holds what Python or Numba compiled from a source that counts anyway."""
+    if "__pycache__" in path:
+        folder, _, name = path.rpartition("/")
+        if name == "__pycache__":
+            return True
+        if folder.rpartition("/")[2] == "__pycache__" and any(ending in name for ending in _DERIVED_FROM_PYTHON):
+            return True
+    return STATE in path and path[0] != "/" and STATE in path.split("/") and not path.startswith(CONVERTED + "/")
+
+
+def is_unlisted(folder: str, name: str) -> bool:
+    """Tell whether an entry is left out of a folder's listing, since tools make it in passing."""
+    if folder[0] == "/":
+        return name == "__pycache__"
+    return name in _UNLISTED or (folder == "." and name in RUN_FOLDERS)
+
+
+def tool_folder(path: str, cwd: str = ".") -> str:
+    """Return the tool's own folder in which a project path lies, if there is one. `cwd` is where the task runs."""
     parts = path.split("/")
-    if path[0] == "/":
-        return not _CACHES.isdisjoint(parts)
-    return not IGNORED_NAMES.isdisjoint(parts[2:] if path.startswith(CONVERTED + "/") else parts)
+    for index, name in enumerate(parts):
+        if name in _TOOL_CACHES or (name in RUN_FOLDERS and ("/".join(parts[:index]) or ".") in (".", cwd)):
+            return "/".join(parts[: index + 1])
+    return ""
 
 
 def matcher(patterns: Iterable[str]) -> Callable[[str], bool]:
@@ -77,7 +103,13 @@ def matcher(patterns: Iterable[str]) -> Callable[[str], bool]:
     globs = []
     for pattern in (one for one in patterns if not one.startswith("$")):
         pattern = os.path.expanduser(pattern).rstrip("/")
-        for form in [pattern.removeprefix("./")] if "/" in pattern else [f"**/{pattern}", f"/**/{pattern}"]:
+        if pattern.startswith("/"):  # It starts at the project's root, as in .gitignore, or else at the disk's.
+            forms = [pattern, pattern[1:]]
+        elif "/" in pattern:
+            forms = [pattern.removeprefix("./")]
+        else:
+            forms = [f"**/{pattern}", f"/**/{pattern}"]
+        for form in forms:
             globs += [form, f"{form}/**"]
     if not globs:
         return lambda path: False
@@ -111,17 +143,6 @@ class Places:
             return portable
         name, slash, rest = portable[2:].partition("/")
         return self._real.get("//" + name, "/nonexistent") + slash + rest
-
-
-def rescue_place(path: str, run: str) -> str:
-    """Make room under .ensue/rescued for bytes that are not Ensue's, and return a name that is free."""
-    first = target = f"{STATE}/rescued/{run}/" + "/".join("up" if p == ".." else p for p in path.split("/") if p)
-    os.makedirs(os.path.dirname(target), exist_ok=True)
-    count = 1
-    while os.path.lexists(target):
-        count += 1
-        target = f"{first}.{count}"
-    return target
 
 
 def remove_tree(folder: str) -> None:

@@ -15,6 +15,7 @@ CREDENTIALS = ("token", "read_token", "cache_secret")
 class Settings(NamedTuple):
     cache_dir: str = ""
     cache_size: int = 20 << 30
+    trash_size: int = 10 << 30
     jobs: int = 0  # 0: one for each core
     trace: bool = True
     ignore: tuple[str, ...] = ()
@@ -95,7 +96,11 @@ _READERS: dict[type, Callable[[object], object]] = {
 
 def _convert(name: str, value: object, source: str) -> object:
     try:
-        return size(value) if name == "cache_size" else _READERS[type(Settings._field_defaults[name])](value)
+        return (
+            size(value)
+            if name in ("cache_size", "trash_size")
+            else _READERS[type(Settings._field_defaults[name])](value)
+        )
     except ValueError as wanted:
         raise Mistake(f"{source} is {value!r}, but must be {wanted}") from None
 

@@ -10,7 +10,7 @@ from typing import Any, TypeVar, overload
 from ensue import paths
 from ensue.errors import Mistake
 from ensue.fingerprint.digest import of_data
-from ensue.graph.arguments import Arguments
+from ensue.graph.arguments import copy_arguments
 from ensue.graph.context import current
 from ensue.graph.declare import out
 from ensue.graph.function import Task
@@ -85,7 +85,7 @@ def _convert(file: Any, target: str, parameters: dict[str, Any], used: set[str])
     for step in chain:
         own = {key: value for key, value in sorted(parameters.items()) if _takes(step, key)}
         used.update(own)
-        given = Arguments(own)
+        given = copy_arguments(own)
         place = of_data((path, step[2].label, step[1], given.tree, [need.ident for _, need in given.needs]))[:16]
         source, path = Path(path), f"{paths.CONVERTED}/{place}/{stem}{step[1]}"
         made = step[2](source, out(path), **own)

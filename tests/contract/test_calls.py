@@ -67,7 +67,7 @@ def test_ctrl_c_answers_the_question_before_an_expensive_rerun(project):
     project.write("../outside", "one")
     project.build()
     project.write("../outside", "two")
-    code = "from ensue.engine import step; step.EXPENSIVE = -1; from ensue.cli.start import main; main()"
+    code = "from ensue.engine import update; update.EXPENSIVE = -1; from ensue.cli.start import main; main()"
     terminal = pexpect.spawn(sys.executable, ["-c", code, "run"], cwd=project.root, env=project.env, timeout=60)
     terminal.expect_exact("[Y/n]")
     terminal.sendintr()

@@ -81,7 +81,7 @@ def test_mistakes_in_settings_are_named(project):
 def test_glob_leaves_out_what_tasks_made_after_history_is_lost(project):
     project.write("source.txt", "")
     project.declare("""
-        sh("touch {made}/inside.txt beside.txt", made=out_dir("made"))
+        sh("echo 1 > {made}/inside.txt; echo 2 > beside.txt", made=out_dir("made"))
         sh("echo {texts} > {o}", texts=glob("**/*.txt"), o=out("found"))
     """)
     project.build()

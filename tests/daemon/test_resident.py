@@ -208,7 +208,7 @@ def test_an_upgrade_in_place_ends_it(project, start, tmp_path):
     project.write("in.txt", "0")
     project.declare(COPY)
     daemon = start(project)
-    project.replace("../site/ensue/cli/display.py", '"from-cache": "from cache"', '"executed": "upgraded"')
+    project.replace("../site/ensue/cli/display.py", 'outcome.value.replace("-", " ")', '"upgraded"')
     assert "1 upgraded" in project.ensue("run").stderr
     eventually(lambda: not is_alive(daemon))
 

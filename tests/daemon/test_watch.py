@@ -105,7 +105,7 @@ def test_neither_its_own_writes_nor_unrelated_files_set_it_off(project, watch):
         project.write(f"src/notes{text}.txt", "")
         project.write("src/a.c", text)
         said = watcher.rest()
-        assert said.startswith("ensue: src/a.c changed\n") and said.count("3 tasks") == 1
+        assert said.startswith("ensue: src/a.c changed\n") and said.count("3 tasks") == 1, said
 
 
 @pytest.mark.parametrize("ending", ["true", "test $(cat {o}) = two"])

@@ -8,9 +8,9 @@ import pytest
 
 import ensue
 from ensue import settings
-from ensue.cli.commands import COMMANDS
-from ensue.engine.decide import MOST_REASONS
+from ensue.cli.table import COMMANDS
 from ensue.graph import arguments, options, order
+from ensue.reasons import MOST_REASONS
 from ensue.store.local import ENTRIES_PER_KEY
 
 TEXT = (Path(__file__).parents[2] / "docs/reference.md").read_text()

@@ -81,15 +81,15 @@ def test_cwd_env_and_wrap(project):
     """)
     project.build(A="1", B_1="2")
     assert project.read("build/o") == "x1\n2\n3\n"
-    assert project.build(A="1", B_1="2", D="4").rested
+    assert project.build(A="1", B_1="2", UNRELATED="4").rested
     assert project.build(A="1", B_1="2", B_2="5").why("build/o") == "variable B_2 was added"
 
 
-def test_a_failure_hints_at_a_hidden_variable(project):
-    project.write("tool.sh", 'test -n "$API_HOST" || { echo API_HOST is not set; exit 3; }')
+def test_a_script_gets_the_callers_variables(project):
+    project.write("tool.sh", 'test -n "$API_HOST" || exit 3')
     project.declare('sh("sh tool.sh").options(name="t")')
-    message = project.error("run", "t", status=1, API_HOST="x")
-    assert "exit status 3" in message and "env=['API_HOST']" in message
+    assert "exit status 3" in project.error("run", "t", status=1)
+    assert project.build("t", API_HOST="x").ran == ["t"]
 
 
 def test_retries(project):
@@ -171,7 +171,7 @@ def test_an_output_is_not_deleted_on_the_word_of_a_damaged_cache(project):
     (blob,) = [path for path in project.cache.rglob("*") if path.is_file() and path.stat().st_size == len(made)]
     blob.write_text(made[::-1])
     project.ensue("clean")
-    assert [path.read_text() for path in (project / ".ensue/aside").rglob("*-o")] == [made]
+    assert [path.read_text() for path in (project / ".ensue/trash").rglob("o")] == [made]
 
 
 def test_a_task_and_its_children_have_every_core(project):

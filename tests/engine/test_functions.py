@@ -70,14 +70,13 @@ def test_a_variable_read_at_import_counts_for_those_who_see_it(project):
             return MODE
 
         @task
-        def names():
-            return sorted(os.environ)
+        def other():
+            return 1
 
-        mode(), names()
+        mode(), other()
     """)
     project.build()
     assert project.build(MODE="fast").ran == ["mode"]
-    assert "MODE" not in project.value("names", MODE="fast")
 
 
 def test_ensues_credentials_reach_no_task(project):

@@ -49,7 +49,7 @@ def test_a_second_checkout_restores_everything(project):
 
 def test_an_idle_run_imports_no_engine(project):
     program(project)
-    project.ensue("run")
+    project.ensue("run", PYTHONPROFILEIMPORTTIME="1")
     imports = project.ensue("run", PYTHONPROFILEIMPORTTIME="1").stderr
     assert "4 up to date" in imports
     assert not {"typing", "re", "blake3", "ensue.engine"} & {

@@ -51,4 +51,4 @@ def test_an_untraced_result_never_stands_in_for_a_traced_one(blind):
 def test_ensue_inside_a_traced_task_falls_back(project):
     project.write("inner/ensuefile.py", "from ensue import *\nsh('echo hi > {o}', o=out('o'))")
     project.declare("""sh("ensue run").options(name="outer", cwd="inner", env=["ENSUE_CACHE_DIR"])""")
-    assert "ptrace is refused" in project.build("outer").stderr and project.read("inner/o") == "hi\n"
+    assert project.build("outer").ran == ["outer"] and project.read("inner/o") == "hi\n"

@@ -13,6 +13,7 @@ SOURCES = {
 }
 HELPER = "FACTOR = {1}\n\ndef first():\n    return 'first {0}'\n\ndef second():\n    return str(FACTOR * 2)\n"
 PREAMBLE = """
+import subprocess
 import helper
 from hashlib import md5
 
@@ -26,6 +27,18 @@ def maybe(path):
 
 def named(files):
     return "".join(f"{file}\\n{file.read_text()}" for file in sorted(files, key=str) if file.is_file())
+
+def locked(path):
+    if not os.path.exists(path):
+        Path(path).write_text("pinned\\n")
+    return Path(path).read_text()
+
+def copied(work, path):
+    # This incremental tool trusts file times, and so misses some edits.
+    work.mkdir(exist_ok=True)
+    if not (work / "copy").exists() or (work / "copy").stat().st_mtime_ns <= os.stat(path).st_mtime_ns:
+        (work / "copy").write_text(Path(path).read_text())
+    return (work / "copy").read_text()
 
 @task
 def piece(text, target):
@@ -46,6 +59,8 @@ class Task(NamedTuple):
     salt: int
     side: bool  # it also writes a file that it does not declare
     blunt: bool  # its result ignores what it reads, so changes stop here
+    policy: str = ""  # "always" or "uncached". Such a task also leaves a stamp, with bytes that no other run makes.
+    logs: bool = False  # it appends to a log that all share
 
 
 def random_task(random, id, name, earlier):
@@ -53,16 +68,20 @@ def random_task(random, id, name, earlier):
     reads = [
         ("undeclared", random.choice(SOURCES["undeclared"])),
         ("helper", random.choice(["first", "second"])),
-        *[(kind, "") for kind in ("listing", "link", "variable", "parameter")],
+        *[(kind, "") for kind in ("listing", "link", "variable", "script", "parameter")],
+        ("lock", f"locks/{id}.lock"),
     ]
     if makes != "mirror":
         reads += [("declared", random.choice(SOURCES["declared"])), ("glob", ""), ("folder", "")]
+        reads += [("state", random.choice(SOURCES["declared"]))]
     chosen = random.sample(reads, random.randint(1, 3))
     for other in random.sample(earlier, min(len(earlier), random.randint(0, 2))) if makes != "mirror" else ():
         chosen.append((random.choice(["handle", "path", "side"]), other))
     command = makes in ("file", "site", "value") and random.random() < 0.55
     side = makes in ("file", "site") and random.random() < 0.4
-    return Task(id, name, command, makes, tuple(chosen), random.randrange(3), side, random.random() < 0.15)
+    policy = random.choice(["", "", "", "", "always", "uncached"]) if makes in ("file", "site", "value") else ""
+    blunt, logs = random.random() < 0.15, random.random() < 0.3
+    return Task(id, name, command, makes, tuple(chosen), random.randrange(3), side, blunt, policy, logs)
 
 
 def _digest(text):
@@ -74,6 +93,7 @@ class Pipeline:
         self.tasks = {}  # by id, each after those it reads
         self.files = {}  # the user's
         self.helper = [0, 0]
+        self.spice = None
         self.link, self.flavour, self.level, self.comments = "notes/0", None, 0, 0
 
     def reads_of(self, task):
@@ -98,6 +118,7 @@ class Pipeline:
         tasks = "\n".join(map(self._declaration, self.tasks.values()))
         return {
             **self.files,
+            "season.sh": 'printf %s "$SPICE"\n',
             "helper.py": comments + HELPER.format(*self.helper),
             "ensuefile.py": comments + PRELUDE + PREAMBLE + tasks,
         }
@@ -105,7 +126,7 @@ class Pipeline:
     def _declaration(self, task):
         arguments, lines, after = {}, [], []
         for index, (kind, what) in enumerate(self.reads_of(task)):
-            argument, shell, python = _read(kind, what, name := f"a{index}")
+            argument, shell, python = _read(kind, what, name := f"a{index}", task.id)
             arguments |= {name: argument} if argument else {}
             lines.append(shell if task.command else python)
             after += [what] * (kind == "side")
@@ -115,8 +136,13 @@ class Pipeline:
             arguments["target"] = "out_dir('build/site')"
         if task.makes == "mirror":
             arguments["tree"] = "Path('tree')"
+        has_stamp = task.policy and task.makes == "file"  # Otherwise the stamp is a by-product.
+        if has_stamp:
+            arguments["stamp"] = f"out('stamps/{task.id}')"
         given = ", ".join(f"{name}={value}" for name, value in arguments.items())
-        options = f".options(name={task.name!r}, after=[{', '.join(after)}], always=False)\n"
+        policy = f"always={task.policy == 'always'}, cache={task.policy != 'uncached'}"
+        options = f".options(name={task.name!r}, after=[{', '.join(after)}], {policy})"
+        options += "['target']\n" if has_stamp else "\n"
         if task.command:
             return f"{task.id} = sh({_command(task, lines)!r}, {given}){options}"
         names = ", ".join([*arguments, *["changes: Changes"] * (task.makes == "mirror")])
@@ -144,7 +170,11 @@ class Pipeline:
 
     def _text(self, kind, what, results, made):
         files = self.files
-        if kind in ("declared", "undeclared", "link"):
+        if kind == "lock":
+            return files.get(what, "pinned\n")
+        if kind == "script":
+            return self.spice or ""
+        if kind in ("declared", "undeclared", "link", "state"):
             return files.get(what or self.link, "")
         if kind in ("glob", "folder"):
             chosen = (path for path in sorted(files) if (path[-4:] == ".txt" if kind == "glob" else path[:4] == "tree"))
@@ -158,7 +188,7 @@ class Pipeline:
         return {"variable": self.flavour or "", "parameter": str(self.level)}.get(kind, results.get(what))
 
 
-def _read(kind, what, name):
+def _read(kind, what, name, id):
     """Return the argument for one read, if it has one, and how a command and a function do it."""
     leaf, each = "{" + name + "}", 'do echo "$f"; cat "$f"; done'
     whole = f"cat {leaf}", f"{name}.read_text()"
@@ -181,6 +211,13 @@ def _read(kind, what, name):
         "listing": ("", "ls notes", "''.join(one + '\\n' for one in sorted(os.listdir('notes')))"),
         "helper": ("", f"python -c 'import helper; print(end=helper.{what}())'", f"helper.{what}()"),
         "variable": ("", 'printf %s "$FLAVOUR"', "os.environ.get('FLAVOUR', '')"),
+        "script": ("", "sh season.sh", "subprocess.check_output(['sh', 'season.sh'], text=True)"),
+        "lock": ("", f"test -e {what} || echo pinned > {what}; cat {what}", f"locked({what!r})"),
+        "state": (
+            f"state('work/{id}')",
+            f"mkdir -p {leaf}; test {leaf}/copy -nt {what} || cp {what} {leaf}/copy; cat {leaf}/copy",
+            f"copied({name}, {what!r})",
+        ),
         "parameter": ("LEVEL", f"printf %s {leaf}", f"str({name})"),
     }[kind]
 
@@ -193,7 +230,9 @@ def _command(task, reads):
         "site": f"for end in index page${{t:0:1}}; do printf %s $t >> {{target}}/{task.id}-$end; done",
         "value": "echo $t",
     }[task.makes]
-    side = f"printf %s $t >> build/{task.id}.side; " * task.side
+    side = f"printf %s $t > build/{task.id}.side; " * task.side
+    side += f"echo stamp $RANDOM$RANDOM$RANDOM > stamps/{task.id}; " * bool(task.policy)
+    side += f"echo {task.id} >> runs.log; " * task.logs
     return f"t=$( (echo {task.salt}; {reading}) | md5sum); t=${{t:0:32}}; {side}{writing}"
 
 
@@ -202,6 +241,10 @@ def _body(task, reads):
     yield f"text = digest(['{task.salt}\\n'{'' if task.blunt else ', *read'}])"
     if task.side:
         yield f"Path('build/{task.id}.side').write_text(text)"
+    if task.policy:
+        yield f"Path('stamps/{task.id}').write_text('stamp ' + os.urandom(8).hex())"
+    if task.logs:
+        yield f"with open('runs.log', 'a') as log: print({task.id!r}, file=log)"
     if task.makes == "file":
         yield "target.write_text(text)"
     elif task.makes == "site":

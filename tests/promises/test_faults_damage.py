@@ -18,7 +18,7 @@ PIPELINE = """
     def total(words):
         return sum(map(int, words))
 
-    total(numbers(sh("seq $(cat n) > {o}; cp {o} {o}.side; echo said", o=out("build/o"))))
+    total(numbers(sh("seq $(cat n) > {o}; cat {o} > {o}.side; echo said", o=out("build/o"))))
 """
 PLACES = ["cache/v1/blobs", "cache/v1/keys", "project/.ensue"]
 
@@ -146,7 +146,7 @@ def test_outputs_that_do_not_fit_in_the_cache_stay_and_do_not_count_as_held(proj
     assert files_in(project.cache / "v1/keys") == files_in(project.cache / "v1/tmp") == []
     project.write("n", "broken")
     project.build(status=1)
-    assert [path.read_text() for path in files_in(project / ".ensue/aside")] == [made]
+    assert [path.read_text() for path in files_in(project / ".ensue/trash")] == [made]
 
 
 @pytest.mark.parametrize("first", [True, False], ids=["first run", "later run"])

@@ -233,7 +233,7 @@ def test_a_copy_of_a_project_with_its_history_minds_its_own_files(project):
     project.declare('sh("cat $PWD/in > {o}", o=out("build/o"))')
     project.build()
     original, project.root = project.root, shutil.copytree(project.root, project.root.with_name("copy"))
-    assert project.build().rested
+    assert project.build().ran == ["build/o"]
     project.write("in", "2")
     project.build()
     assert (project.read("build/o"), (original / "build/o").read_text()) == ("2", "1")

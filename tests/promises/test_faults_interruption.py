@@ -57,7 +57,7 @@ def test_a_background_child_holds_up_nothing_and_does_not_outlive_the_run(projec
 def test_a_killed_task_owns_what_it_left_and_costs_no_other_task(project, gate, whole):
     project.declare(f"""
         first = sh("echo > {{o}}", o=out("build/first"))
-        sh("echo once | tee -a side >> {{d}}/page; {gate.wait}", first=first, d=out_dir("build/site"))
+        sh("test -e side || echo once > side; cat side >> {{d}}/page; {gate.wait}", f=first, d=out_dir("build/site"))
     """)
     process = gate.hold()
     kill_tree(process.pid) if whole else process.kill()
@@ -144,8 +144,10 @@ def test_a_run_gets_its_own_value_while_another_rewrites_its_input(project, gate
         sh("cat {{made}}", made=made, slow=slow).options(name="show", always=False)
     """)
     first = gate.hold("n=1")
-    project.build("build/made", "n=2")
+    second = project.spawn("run", "build/made", "n=2")
+    assert "waiting for another run" in second.stderr.readline()
     gate.finish(first)
+    gate.finish(second)
     assert project.value("show", "n=1") == "1"
 
 

@@ -74,7 +74,9 @@ def test_neither_a_tasks_name_nor_the_projects_place_is_in_the_key(project):
 
 
 def test_a_task_that_is_renamed_and_changed_takes_over_what_it_made(project):
-    project.declare('sh("echo old > {o}; echo old >> {o}.index", o=out("build/o")).options(name="old")')
+    project.declare(
+        'sh("echo old > {o}; test -e {o}.index || echo old > {o}.index", o=out("build/o")).options(name="old")'
+    )
     project.build()
     project.replace("ensuefile.py", "old", "new")
     project.build()

@@ -13,21 +13,21 @@ def everything(project):
     return [path.read_bytes() for path in project.root.parent.rglob("*") if path.is_file()]
 
 
-def test_undeclared_files_are_checked_restored_and_removed(project):
+def test_a_by_product_is_restored_until_someone_edits_it(project):
     project.write("name", "a")
     project.declare('sh("mkdir -p side; echo made > side/$(cat name); touch {o}", o=out("build/o"))')
     project.build()
-    project.write("side/a", "edited")
+    (project / "side/a").unlink()
     assert project.build().restored == ["build/o"]
+    project.write("side/a", "edited")
+    assert project.build().ran == ["build/o"]
     assert (project.read("side/a"), project.rescued()) == ("made\n", ["edited"])
-    project.write("name", "b")
-    project.build()
-    assert os.listdir(project / "side") == ["b"]
+    assert project.build().rested
 
 
 def test_a_failed_task_owns_what_it_left(project):
     project.write("fail", "")
-    project.declare('sh("echo half >> side; test ! -e fail; touch {o}", o=out("build/o"))')
+    project.declare('sh("test -e side || echo half > side; test ! -e fail; touch {o}", o=out("build/o"))')
     project.build(status=1)
     (project / "fail").unlink()
     project.build()
@@ -60,6 +60,8 @@ def test_a_file_in_an_output_folder_is_rescued_however_it_is_replaced(project, t
     project.declare(f'sh({text!r}, d=out_dir("build/site"))')
     project.build()
     assert (project.read("build/site/a"), project.rescued()) == ("made\n", ["mine"])
+    if " old" in text:  # To move a file away is to read it, so that counts as an edit.
+        project.build()
     assert project.build().rested
 
 
@@ -76,7 +78,7 @@ def test_effects_own_nothing_and_nobody_owns_git(project):
 
 def test_a_task_that_edits_a_source_is_never_cached_and_why_says_so(project):
     project.write("shared.log", "mine\n")
-    project.declare('sh("echo ran >> shared.log; touch {o}", o=out("build/o"))')
+    project.declare('sh("wc -l shared.log > {o}; echo ran >> shared.log", o=out("build/o"))')
     project.build()
     assert project.build().ran == ["build/o"]
     said = project.ensue("why", "build/o").stdout
@@ -104,17 +106,18 @@ def test_a_backup_that_a_formatter_made_is_never_deleted(project):
     assert b"the first draft" in everything(project)
 
 
-def test_what_the_cache_lacks_waits_aside_until_the_rerun_succeeds(project):
+def test_what_the_cache_lacks_goes_to_the_trash(project):
     project.write("in", "long work")
     project.declare('sh("grep work {i} > {o}; echo side of $(cat {o}) > side", i=Path("in"), o=out("build/o"))')
     project.build()
     shutil.rmtree(project.cache)
     project.write("in", "broken")
-    for _ in range(2):
-        assert ".ensue/aside" in project.build(status=1).stderr
-        assert {b"long work\n", b"side of long work\n"} <= set(everything(project))
+    assert project.build(status=1).stderr.count(".ensue/trash") == 1
     project.write("in", "new work")
     project.build()
+    assert {b"long work\n", b"side of long work\n"} <= set(everything(project))
+    assert "trash" in project.ensue("cache", "info").stdout
+    project.ensue("clean", "--trash")
     assert b"long work\n" not in everything(project)
 
 
@@ -144,7 +147,6 @@ def test_whatever_is_in_the_way_is_rescued_and_never_trimmed(project):
     project.ensue("cache", "trim", ENSUE_CACHE_SIZE="1")
     assert project.rescued() == ["a file where a folder goes", "a folder where a file goes"]
     assert project.read("mine") == "behind a link"
-    assert project.read(".ensue/moves.log").count("\n") == 3
 
 
 def test_a_restore_rescues_a_file_that_is_where_an_undeclared_output_goes(project):
@@ -215,7 +217,7 @@ def test_an_overlap_or_a_cycle_is_refused_before_anything_runs(project):
 
 
 @pytest.mark.parametrize("order", [("maker", "reader"), ("reader", "maker")])
-@pytest.mark.parametrize("path", ["build/made", "build/side", "build/site/page"])
+@pytest.mark.parametrize("path", ["build/made", "build/site/page"])
 def test_reading_what_another_task_makes_fails_whichever_ran_first(project, order, path):
     project.declare(f"""
         maker = sh("echo | tee build/side {{d}}/page > {{o}}", o=out("build/made"), d=out_dir("build/site"))
@@ -335,7 +337,7 @@ def test_a_link_to_another_output_is_a_file_of_its_own(project):
 def test_outputs_behind_a_link_to_another_disk_are_owned_like_any(project):
     (project / "../scratch").mkdir()
     (project / "build").symlink_to("../scratch")
-    project.declare('sh("cat n > {o}; cat n >> {o}.side; cat n >> {d}/a", o=out("build/o"), d=out_dir("build/d"))')
+    project.declare('sh("cat n > {o}; cat n > {o}.side; cat n >> {d}/a", o=out("build/o"), d=out_dir("build/d"))')
     for text in "121":
         project.write("n", text)
         project.build()

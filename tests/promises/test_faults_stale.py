@@ -30,17 +30,17 @@ def test_a_variable_read_at_import_counts_for_those_who_see_it(project):
 
 
 @pytest.mark.parametrize("how", ["dict(os.environ)", "os.environ.copy()", "{k: v for k, v in os.environ.items()}"])
-def test_a_copy_of_the_environment_is_the_tasks_own_set(project, how):
+def test_in_a_copy_of_the_environment_those_count_that_the_code_names(project, how):
     project.declare(f"""
-        @task(env=["SHOWN"])
+        @task
         def copy():
             found = {how}
             return [found.get("SHOWN"), found.get("OTHER")]
 
         copy()
     """)
-    assert project.value("copy", SHOWN="a", OTHER="a") == ["a", None]
-    assert project.build(SHOWN="a", OTHER="b").rested
+    assert project.value("copy", SHOWN="a", OTHER="a") == ["a", "a"]
+    assert project.build(SHOWN="a", OTHER="a", UNRELATED="b").rested
     assert project.value("copy", SHOWN="b") == ["b", None]
 
 
@@ -216,7 +216,7 @@ def test_a_result_that_went_on_from_a_foreign_file_is_not_kept(project):
     project.build()
     (other := project.clone("other")).build()
     assert other.read("build/site/log") == "made\n"
-    assert project.rescued() == ["left over\n"]
+    assert project.read("build/site/log") == "left over\nmade\n"
 
 
 def test_a_file_that_is_read_and_then_replaced_in_an_output_folder_counts(project):
@@ -319,14 +319,15 @@ def test_old_bytecode_never_runs(project):
     assert project.read("build/o") == "2\n"
 
 
-def test_a_command_sees_and_counts_only_the_variables_that_it_is_given(project):
+def test_a_command_sees_all_variables_and_counts_those_that_it_names(project):
     project.declare('sh("echo $NAMED $(printenv HIDDEN) $(printenv PYTHONHASHSEED) > {o}", o=out("build/o"))')
     project.build(NAMED="a", HIDDEN="secret")
-    assert project.read("build/o").split() == ["a", "0"]
-    assert project.build(NAMED="a", HIDDEN="other", TERM="dumb", https_proxy="").rested
+    assert project.read("build/o").split() == ["a", "secret", "0"]
+    assert project.build(NAMED="a", HIDDEN="secret", UNRELATED="x", TERM="dumb", https_proxy="").rested
+    assert project.build(NAMED="a", HIDDEN="other").why("build/o") == "variable HIDDEN changed"
     assert project.build(NAMED="plain-to-see").ran == ["build/o"]
     kept = [path for top in (project / ".ensue", project.cache) for path in top.rglob("*") if path.is_file()]
-    assert not [path for path in kept if b"secret" in path.read_bytes() and "plans" not in path.parts]
+    assert not [path for path in kept if b"plain-to-see" in path.read_bytes()]
 
 
 def test_an_output_that_holds_the_projects_path_is_reused_only_there(project):
@@ -394,6 +395,23 @@ def test_generated_code_counts_as_it_is_after_its_maker_ran(project):
         project.write("n", str(number))
         assert project.value("use") == number
         assert project.build().rested
+
+
+def test_what_a_generated_module_imports_counts(project):
+    project.write("helper.py", "N = 1")
+    project.declare("""
+        import helper
+
+        @task
+        def use(code):
+            import generated
+            return generated.N
+
+        use(sh("echo from helper import N > {o}", o=out("generated.py")))
+    """)
+    assert project.value("use") == 1
+    project.write("helper.py", "N = 2")
+    assert project.value("use") == 2
 
 
 def test_a_read_through_a_descriptor_or_proc_counts(project):

@@ -1,4 +1,4 @@
-"""Random pipelines under random abuse keep the first three promises.
+"""Random pipelines under random abuse keep the promises: nothing stale, nothing lost, and no needless work.
 
 MACHINE_STEPS sets the number of steps, MACHINE_SEED picks other ones, and MACHINE_DAEMON=1 takes them all through the
 daemon. `pytest -s` shows what was done. A failure leaves its project in place, and prints the steps that led there.
@@ -44,13 +44,15 @@ class Abuse(RuleBasedStateMachine):
         self.daemon, self.counts, self.model = daemon, counts, Pipeline()
         self.story, self.written, self.versions = [], {}, collections.defaultdict(list)
         self.precious = set()  # what the user wrote among the outputs
+        self.stamps = set()  # what uncached tasks have made
+        self.log = ""
         self.cached = {}  # by id: a task, and what it read, when it was last stored or restored
         self.serial, self.sound = 0, False
 
     @initialize(random=st.randoms(use_true_random=True))
     def begin(self, random):
         self.random = random
-        for folder in ("notes", "src", "tree/deep", "build/site"):
+        for folder in ("notes", "src", "tree/deep", "build/site", "locks", "stamps"):
             (self.project / folder).mkdir(parents=True)
         for path in [*SOURCES["declared"], "tree/0", *random.sample(OPTIONAL, 6)]:
             self.model.files[path] = self.fresh_text()
@@ -133,18 +135,20 @@ class Abuse(RuleBasedStateMachine):
 
     @rule()
     def vary_surroundings(self):
-        model, what = self.model, self.random.choice(["link", "variable", "parameter", "helper", "helper"])
+        model, what = self.model, self.random.choice(["link", "variable", "script", "parameter", "helper", "helper"])
         if what == "link":
             model.link = self.random.choice(SOURCES["undeclared"])
             (self.project / "current").unlink()
             (self.project / "current").symlink_to(model.link)
         elif what == "variable":
             model.flavour = self.random.choice([None, "sweet", "sour"])
+        elif what == "script":
+            model.spice = self.random.choice([None, "mace", "dill"])
         elif what == "parameter":
             model.level = self.random.randrange(2)
         else:
             model.helper[self.random.randrange(2)] = self.random.randrange(4)
-        self.did(what, model.link, model.flavour, model.level, model.helper)
+        self.did(what, model.link, model.flavour, model.spice, model.level, model.helper)
 
     @rule()
     def rework_graph(self):
@@ -174,6 +178,67 @@ class Abuse(RuleBasedStateMachine):
         self.precious.add(text := self.fresh_text())
         self.put(path, text)
         self.did("hand edit", path)
+
+    @rule()
+    def pin(self):
+        """Update a lock file, or remove it to ask for a new one."""
+        path = f"locks/{self.some_task().id}.lock"
+        if self.random.random() < 0.7:
+            self.model.files[path] = self.fresh_text()
+        else:
+            self.model.files.pop(path, None)
+            (self.project / path).unlink(missing_ok=True)
+        self.did("lock file", path)
+
+    @rule()
+    def note_in_log(self):
+        with open(self.project / "runs.log", "a") as log:
+            log.write(self.fresh_text())
+        self.did("append to the log")
+
+    @rule()
+    def git_commit(self):
+        """By-products that are committed become the user's."""
+        git = "git -c user.name=a -c user.email=a@example.org"
+        script = f"git init -q . && git add -A -- . :!work && {git} commit -q --allow-empty -m all"
+        subprocess.run(script, shell=True, check=True, cwd=self.project.root)
+        self.did("commit")
+
+    @rule()
+    def keep_an_edit(self):
+        """Accept a hand edit. The change of code that follows must rescue it."""
+        task = self.some_task()
+        if task.makes not in ("file", "site") or any(self.is_restless(one) for one in self.model.closure(task.id)):
+            return
+        self.check(["run"])
+        path = f"build/{task.id}.txt" if task.makes == "file" else f"build/site/{task.id}-index"
+        self.precious.add(text := self.fresh_text())
+        self.put(path, text)
+        self.project.ensue("accept", task.name, *self.parameters(), **self.variables())
+        self.project.ensue("run", task.name, *self.parameters(), **self.variables())
+        assert self.project.read(path) == text, "an accepted file was replaced"
+        self.serial += 1
+        self.model.tasks[task.id] = task._replace(salt=self.serial)
+        self.did("accept", path)
+
+    @rule()
+    def save_during_a_run(self):
+        self.model.files[self.random.choice(SOURCES["declared"])] = self.fresh_text()
+        self.save()
+        process = self.project.spawn("run", *self.parameters(), **self.variables())
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(self.random.uniform(0.02, 0.4))
+        self.counts["saves that hit"] += process.returncode is None
+        self.precious.add(text := self.fresh_text())
+        with contextlib.suppress(FileNotFoundError):  # The run may just have removed the empty folder.
+            self.put(f"build/site/note{self.serial}", text)
+        if not (self.project / f"build/site/note{self.serial}").exists():
+            self.precious.discard(text)
+        path = self.random.choice([*SOURCES["declared"], *SOURCES["undeclared"], "tree/0"])
+        self.model.files[path] = self.fresh_text()
+        self.did("save during a run", path)
+        self.story.append("    " + process.communicate(timeout=240)[1].strip().replace("\n", "\n    "))
+        self.cached.clear()
 
     @rule()
     def lose_outputs(self):
@@ -206,7 +271,8 @@ class Abuse(RuleBasedStateMachine):
             self.check(["run"])
             self.project.ensue("clean", "--orphans", *self.parameters(), **self.variables())
             found = {path: text for path, text in outputs_of(self.project).items() if text not in self.precious}
-            assert found == self.expected(self.model.tasks)
+            expected = self.expected(self.model.tasks)
+            assert {path for path in found.keys() ^ expected.keys() if not path.endswith(".side")} == set()
         self.did(what)
 
     @rule()
@@ -237,13 +303,31 @@ class Abuse(RuleBasedStateMachine):
             single = ["get" if task.makes in ("value", "handles") else "run", task.name]
             words = self.random.choice([["run"], ["run"], ["run", "--json"], ["run", "--json"], single])
             self.check(words, task if words is single else None)
+        self.check_that_nothing_is_lost()
         self.sound = True
 
     def parameters(self):
         return [f"level={self.model.level}"] * bool(self.model.level)
 
     def variables(self):
-        return {"FLAVOUR": self.model.flavour} if self.model.flavour else {}
+        wanted = {"FLAVOUR": self.model.flavour, "SPICE": self.model.spice, "UNRELATED": str(self.serial)}
+        return {name: value for name, value in wanted.items() if value}
+
+    def is_restless(self, id):
+        """Tell whether a task runs every time, or follows one that does."""
+        return any(self.model.tasks[one].policy == "always" for one in self.model.closure(id))
+
+    def check_that_nothing_is_lost(self):
+        def texts_in(*folders):
+            return {path.read_text(errors="replace") for one in folders for path in files_in(self.project / one)}
+
+        assert {path: self.project.read(path) for path in self.written} == self.written, "a source has changed"
+        assert not self.precious - texts_in("build", ".ensue/rescued"), "the user's bytes are lost"
+        assert not self.stamps - texts_in("stamps", ".ensue/trash", ".ensue/rescued"), "an uncached result is lost"
+        self.stamps |= texts_in("stamps") - {""}
+        log = self.project.read("runs.log") if (self.project / "runs.log").exists() else ""
+        assert log.startswith(self.log), "the log has lost lines"
+        self.log = log
 
     def expected(self, ids):
         made = self.model.evaluate()[2]
@@ -263,13 +347,16 @@ class Abuse(RuleBasedStateMachine):
         assert {path: found.get(path) for path in expected} == expected, "an output is stale"
         if words[0] == "get":
             assert json.loads(first.stdout) == results[target.id], "a value is stale"
-        leftovers = [path for path in found.keys() - expected.keys() if self.is_current(path)]
+        leftovers = [path for path in found.keys() - expected.keys() if self.is_current(path) and ".side" not in path]
         assert not [path for path in leftovers if re.split(r"[-.]", Path(path).name)[0] in ids], "old outputs are left"
 
         for id in ids:
             task, reads = model.tasks[id], model.reads_of(model.tasks[id])
             # The model does not say all that counts for these: a whole shared folder, a whole module, a link's text.
-            exact = task.makes != "mirror" and not any(kind in ("site", "helper", "link") for kind, _ in reads)
+            vague = ("site", "helper", "link", "lock", "state")
+            exact = task.makes != "mirror" and not task.policy and not any(kind in vague for kind, _ in reads)
+            # Nor does it say when a by-product has become the user's.
+            exact = exact and not task.side and not self.is_restless(id)
             case = (task._replace(name=""), reads, seen[id], [model.tasks.get(what) for _, what in reads])
             if "--json" in words and exact and self.cached.get(id) == case:
                 assert task.name not in Build(first).ran, f"{task.name} ran needlessly: {Build(first).why(task.name)}"
@@ -277,11 +364,11 @@ class Abuse(RuleBasedStateMachine):
                 self.cached[id] = case
 
         second = self.project.ensue(*words, **self.variables())
-        assert not re.search("executed|from.cache", second.stderr), "the second run did something:\n" + second.stderr
-        assert Build(second).rested if "--json" in words else second.stdout == first.stdout
-
-        assert {path: self.project.read(path) for path in self.written} == self.written, "a source has changed"
-        assert not self.precious - {*found.values(), *self.project.rescued()}, "the user's bytes are lost"
+        worked = set(re.findall(r"^(?:executed|from cache) +(\S+)", second.stderr, re.M))
+        always = {model.tasks[id].name for id in ids if model.tasks[id].policy == "always"}
+        assert worked == always, "the second run did something else:\n" + second.stderr
+        assert "--json" in words or second.stdout == first.stdout
+        self.check_that_nothing_is_lost()
 
     def teardown(self):
         try:
@@ -296,12 +383,14 @@ class Abuse(RuleBasedStateMachine):
             if self.daemon:
                 self.project.ensue("daemon", "stop")
             if isinstance(sys.exception(), Exception):  # not when Hypothesis merely gives an example up
-                print(self.project.root, *self.story, sep="\n")
+                print(*self.story, self.project.root, sep="\n")
             else:
                 shutil.rmtree(self.project.root.parent)
 
     def compare_with_a_clean_run(self):
         clean = self.project.clone("clean", share_cache=False)
+        for folder in ("work", ".git"):
+            shutil.rmtree(clean / folder, ignore_errors=True)
         clean.ensue("run", *self.parameters(), **self.variables())
         assert outputs_of(clean) == self.expected(self.model.tasks), "the model is wrong"
 

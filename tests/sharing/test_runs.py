@@ -29,7 +29,7 @@ def forge(project, change):
     shared = Path(project.env["ENSUE_REMOTE"])
     (key,) = [path.name for path in shared.glob(f"*/keys/*/{'?' * 64}")]
     forger = Machine(project.cache, shared)
-    entry = change(forger, forger.store.entries(key)[0])
+    entry = change(forger, forger.store.entries(key)[0]._replace(environment="", unread=tuple(project.env)))
     next(shared.glob(f"*/keys/*/{key}")).unlink()
     forger.remote.push(key, entry, True)
     forger.remote.close()

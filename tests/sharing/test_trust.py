@@ -98,7 +98,7 @@ def test_only_a_signed_entry_supplies_code(machine):
     one = machine("unused")
     data, code = one.keep({"a": [1.5]}), one.keep(pickle.PickleError())
     assert verdicts({}, value=data) == (True, True)
-    for value in (code, code._replace(plain=True), data._replace(grows=True), data._replace(refs=("m:f",))):
+    for value in (code, code._replace(plain=True), data._replace(dynamic=True), data._replace(refs=("m:f",))):
         assert verdicts({}, value=value) == (True, False)
 
 

@@ -82,8 +82,7 @@ def files(root):
             found[str(path.relative_to(root))] = os.readlink(path)
         else:
             found[str(path.relative_to(root))] = mode, path.read_bytes() if stat.S_ISREG(mode) else None
-    found.pop(".ensue", None)
-    return found
+    return {path: one for path, one in found.items() if not path.startswith(".ensue")}
 
 
 @pytest.mark.parametrize("traced", [True, False])
@@ -100,4 +99,4 @@ def test_generated_commands(bench, way, traced):
         report = bench.attempt(text, tree=arguments, traced=traced)
         stderr = errors.read_bytes() if errors.exists() else b""
         assert (report.status, report.stdout, stderr, files(bench.root)) == expected, typed
-        assert not report.ending and not report.troubles, typed
+        assert not report.ending and not report.trace.troubles, typed

@@ -8,15 +8,16 @@ from pathlib import Path
 
 import pytest
 
-from ensue.fingerprint.files import MISSING, Files
+from ensue.fingerprint.files import Files
+from ensue.fingerprint.states import MISSING
 from ensue.trace.calltable import CALLS, MACHINE
 
 on_x86 = pytest.mark.skipif(MACHINE != "x86_64", reason="it makes calls by number")
 
 
 def seen(report):
-    assert not report.troubles
-    return report.phases["task"]
+    assert not report.trace.troubles
+    return report.trace.phases["task"]
 
 
 @pytest.mark.parametrize(
@@ -46,7 +47,7 @@ def test_a_name_that_led_nowhere_may_become_a_link_into_the_project(bench):
 
 def test_a_write_by_way_of_proc(bench):
     bench.write("a", "mine")
-    assert "a" in bench.run("exec 5< a; echo new > /dev/fd/5").written
+    assert "a" in bench.run("exec 5< a; echo new > /dev/fd/5").trace.written
 
 
 def test_shared_memory_is_a_file_like_any_other(bench):
@@ -93,14 +94,14 @@ def test_less_usual_calls(bench, code, key):
 )
 def test_less_usual_ways_to_create(bench, code):
     report = bench.python("unnamed = os.open('.', os.O_TMPFILE | os.O_WRONLY)\n" + code)
-    assert report.written == {"new": MISSING} and not report.troubles
+    assert report.trace.written == {"new": MISSING} and not report.trace.troubles
 
 
 def test_an_exchange_moves_both_sides(bench):
     bench.write("a/x", "1")
     bench.write("b/y", "2")
     report = bench.python("assert not libc.renameat2(-100, b'a', -100, b'b', 2)")
-    assert report.moved == {"b/x": "a/x", "a/y": "b/y"}
+    assert report.trace.moved == {"b/x": "a/x", "a/y": "b/y"}
     assert {"ra/x", "rb/y"} <= seen(report).keys()
 
 
@@ -108,12 +109,12 @@ def test_a_rename_that_must_not_replace_changes_nothing(bench):
     bench.write("a")
     bench.write("b")
     report = bench.python("assert libc.renameat2(-100, b'a', -100, b'b', 1)")
-    assert not report.written and "sb" in seen(report)
+    assert not report.trace.written and "sb" in seen(report)
 
 
 def test_a_mode_set_through_a_descriptor_is_a_change(bench):
     bench.write("a")
-    assert "a" in bench.python("os.chmod(os.open('a', os.O_RDONLY), 0o755)").written
+    assert "a" in bench.python("os.chmod(os.open('a', os.O_RDONLY), 0o755)").trace.written
 
 
 @pytest.mark.parametrize(
@@ -131,13 +132,13 @@ def test_changing_only_what_does_not_count_is_no_edit(bench, code, order):
     bench.write("a", "text")
     time.sleep(0.02)
     report = bench.python(order.format(code, code.replace("'b'", "'c'")))
-    assert seen(report)["ra"] == Files().state("a") and "a" not in report.written
+    assert seen(report)["ra"] == Files().state("a") and "a" not in report.trace.written
 
 
 @on_x86
 def test_what_cannot_be_seen_is_refused_or_reported(bench):
-    assert not bench.python("assert libc.syscall(425, 1, ctypes.create_string_buffer(120)) == -1").troubles
-    assert bench.python("libc.syscall(304, -100, 0, 0)").troubles == ["sealed"]
+    assert not bench.python("assert libc.syscall(425, 1, ctypes.create_string_buffer(120)) == -1").trace.troubles
+    assert bench.python("libc.syscall(304, -100, 0, 0)").trace.troubles == ["sealed"]
 
 
 @on_x86
@@ -155,7 +156,7 @@ def test_the_numbers_are_the_kernels():
 
 
 def test_a_debugger_is_named(bench):
-    assert "debugger" in bench.python("libc.ptrace(0, 0, 0, 0)").troubles
+    assert "debugger" in bench.python("libc.ptrace(0, 0, 0, 0)").trace.troubles
 
 
 def test_a_program_that_would_change_its_user_is_named(bench):
@@ -164,7 +165,7 @@ def test_a_program_that_would_change_its_user_is_named(bench):
     program = Path(shutil.copy("/bin/true", bench.root))
     os.chown(program, 1, 1)
     program.chmod(0o4755)
-    assert bench.run("./true").troubles == ["setuid"]
+    assert bench.run("./true").trace.troubles == ["setuid"]
 
 
 def test_a_leak_checker_works_or_is_named(bench):
@@ -172,4 +173,4 @@ def test_a_leak_checker_works_or_is_named(bench):
     if bench.attempt("cc -fsanitize=leak a.c").status:
         pytest.skip("no LeakSanitizer")
     report = bench.attempt("./a.out")
-    assert report.status == 0 or "debugger" in report.troubles
+    assert report.status == 0 or "debugger" in report.trace.troubles

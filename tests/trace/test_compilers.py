@@ -20,7 +20,7 @@ def third_compile(bench, text=COMPILE):
     bench.write("warm.c")
     for _ in range(2):
         bench.run("gcc -c warm.c")
-    return bench.run(text).phases["task"]
+    return bench.run(text).trace.phases["task"]
 
 
 def test_later_compiles_stop_less_and_read_the_same(bench, monkeypatch):
@@ -31,7 +31,7 @@ def test_later_compiles_stop_less_and_read_the_same(bench, monkeypatch):
 
     def compile_once():
         counter.write_bytes(b"")
-        reads = {key for key in bench.run(COMPILE).phases["task"] if key[0] == "r" and key != "ra.o"}
+        reads = {key for key in bench.run(COMPILE).trace.phases["task"] if key[0] == "r" and key != "ra.o"}
         return reads, counter.stat().st_size
 
     counter, handle = bench.outside / "calls", dispatch.Dispatcher.handle

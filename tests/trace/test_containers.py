@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from ensue.fingerprint.files import MISSING
+from ensue.fingerprint.states import MISSING
 
 
 @pytest.fixture(autouse=True)
@@ -62,13 +62,13 @@ def test_a_container_reads_and_writes_the_projects_files(bench, container, image
     bench.write("data/tool", "#!/bin/sh\n").chmod(0o755)
     script = "cat /link/a /mnt/absolute; cd /mnt; ls sub; [ -e none ]; echo > new; mv old moved; ./tool"
     report = bench.run(f"{container} /bin/sh -c 'PATH=/bin; {script}'")
-    seen = report.phases["task"]
-    assert not report.troubles
+    seen = report.trace.phases["task"]
+    assert not report.trace.troubles
     assert {"rdata/a", "sdata/absolute", "rdata/b", "ddata/sub", "sdata/none", "rdata/tool"} <= seen.keys()
-    assert {path for path in report.written if path[0] != "/"} == {"data/new", "data/old", "data/moved"}
-    assert report.written["data/new"] == MISSING and report.moved["data/moved"] == "data/old"
+    assert {path for path in report.trace.written if path[0] != "/"} == {"data/new", "data/old", "data/moved"}
+    assert report.trace.written["data/new"] == MISSING and report.trace.moved["data/moved"] == "data/old"
     assert f"r{image}/bin/cat" in seen or f"r{image}.sif" in seen
-    assert "r/mnt/a" not in seen and "tool" in report.programs
+    assert "r/mnt/a" not in seen and "tool" in report.trace.programs
 
 
 def test_a_writer_that_is_left_in_a_container_is_waited_for(bench):
@@ -82,13 +82,17 @@ def test_the_link_that_a_mount_starts_from_counts(bench):
     bench.write("v1/a")
     (bench.root / "data").symlink_to("v1")
     report = bench.run(f"unshare -Urm sh -c 'mount -c --bind data {bench.outside}; cat {bench.outside}/a'")
-    assert {"sdata", "rv1/a"} <= report.phases["task"].keys()
+    assert {"sdata", "rv1/a"} <= report.trace.phases["task"].keys()
 
 
 def test_a_file_system_of_the_tasks_own_hides_the_projects(bench):
     bench.write("data/a")
     report = bench.run("unshare -Urm sh -c 'mount -t tmpfs none data; echo > data/a; cat data/a'")
-    assert not report.written.keys() & {"data/a"} and "rdata/a" not in report.phases["task"] and not report.troubles
+    assert (
+        not report.trace.written.keys() & {"data/a"}
+        and "rdata/a" not in report.trace.phases["task"]
+        and not report.trace.troubles
+    )
 
 
 def test_each_lower_layer_of_an_overlay_counts(bench):
@@ -96,7 +100,7 @@ def test_each_lower_layer_of_an_overlay_counts(bench):
     bench.write("bottom/a")
     mount = f"mount -t overlay none -o lowerdir=top:bottom {bench.outside}"
     report = bench.run(f"unshare -Urm sh -c '{mount}; cat {bench.outside}/a'")
-    assert {"rtop/a", "rbottom/a"} <= report.phases["task"].keys() and not report.troubles
+    assert {"rtop/a", "rbottom/a"} <= report.trace.phases["task"].keys() and not report.trace.troubles
 
 
 def test_an_overlay_that_writes_to_the_host_makes_the_trace_partial(bench):
@@ -106,7 +110,7 @@ def test_an_overlay_that_writes_to_the_host_makes_the_trace_partial(bench):
     report = bench.attempt(f"unshare -Urm sh -c '{mount} && echo > {bench.outside}/a'")
     if report.status:
         pytest.skip("this file system cannot be an upper layer")
-    assert report.troubles == ["sealed"]
+    assert report.trace.troubles == ["sealed"]
 
 
 @pytest.mark.parametrize(
@@ -119,7 +123,7 @@ def test_another_programs_own_files_make_the_trace_partial(bench, way_in):
     ) as other:
         other.stdout.readline()
         report = bench.run(way_in.format(pid=other.pid, path=bench.outside / "a"))
-    assert report.stdout == b"x\n" and report.troubles == ["sealed"]
+    assert report.stdout == b"x\n" and report.trace.troubles == ["sealed"]
 
 
 def test_a_function_in_a_container_follows_its_files_and_modules(project):

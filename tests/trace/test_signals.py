@@ -22,7 +22,7 @@ def test_ptrace_takes_over_where_a_listener_is_refused(bench, monkeypatch):
 
     monkeypatch.setattr(syscalls, "install_notifying_filter", refuse)
     bench.write("a")
-    assert "ra" in bench.run("cat a").phases["task"]
+    assert "ra" in bench.run("cat a").trace.phases["task"]
 
 
 def test_no_signal_makes_a_call_fail(bench):

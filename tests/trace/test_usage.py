@@ -6,36 +6,36 @@ from ensue.execute.guard import Guard
 def test_appending_is_no_read(bench):
     bench.write("old.log", "a\n")
     report = bench.run("echo b >> old.log; echo b >> new.log; echo c >> old.log")
-    assert report.appended == {"old.log", "new.log"}
-    assert "rold.log" not in report.phases["task"]
-    assert not report.probed
+    assert report.trace.appended == {"old.log", "new.log"}
+    assert "rold.log" not in report.trace.phases["task"]
+    assert not report.trace.probed
 
 
 def test_any_other_change_ends_appending(bench):
     report = bench.run("for f in a b c d; do echo >> $f; done; echo > a; rm b; echo > t; mv t c")
-    assert report.appended == {"d"}
+    assert report.trace.appended == {"d"}
 
 
 def test_reading_after_appending_reads_the_earlier_bytes(bench):
     bench.write("log", "a\n")
     report = bench.run("echo b >> log; cat log")
-    assert report.read_back == {"log"}
-    assert report.phases["task"]["rlog"] == report.written["log"]
+    assert report.trace.read_back == {"log"}
+    assert report.trace.phases["task"]["rlog"] == report.trace.written["log"]
 
 
 def test_found_missing_and_then_created(bench):
     report = bench.run("[ -e a ] || echo > a; cat b || echo > b; echo > c; [ -e c ]; : <> d; cat b")
-    assert report.probed == {"a", "b", "d"}
-    assert report.read_back == {"b"}
+    assert report.trace.probed == {"a", "b", "d"}
+    assert report.trace.read_back == {"b"}
 
 
 def test_moves_and_links_name_the_first_source(bench):
     for name in ("a", "folder/b", "c"):
         bench.write(name, name)
     report = bench.run("mv a $TMPDIR/t; mv $TMPDIR/t a2; mv folder moved; ln c c2; echo > new; mv new new2")
-    assert report.moved == {"a2": "a", "moved/b": "folder/b", "c2": "c"}
-    assert {"ra", "rfolder/b", "rc"} <= report.phases["task"].keys()
-    assert {"bash", "mv", "ln"} == report.programs
+    assert report.trace.moved == {"a2": "a", "moved/b": "folder/b", "c2": "c"}
+    assert {"ra", "rfolder/b", "rc"} <= report.trace.phases["task"].keys()
+    assert {"bash", "mv", "ln"} == report.trace.programs
 
 
 def test_the_hook_hears_each_use_once_and_may_remove_the_file(bench, monkeypatch):
@@ -53,6 +53,6 @@ def test_the_hook_hears_each_use_once_and_may_remove_the_file(bench, monkeypatch
     bench.write("__pycache__/x.nbi")
     report = bench.run("[ ! -e old ]; cat __pycache__/x.nbi ./__pycache__/x.nbi; mkdir d; ls d; echo > f")
     lines = heard.read_text().splitlines()
-    assert report.status == 0 and report.phases["task"]["sold"] == 0
+    assert report.status == 0 and report.trace.phases["task"]["sold"] == 0
     assert {"examine old", "read __pycache__/x.nbi", "make d", "list d", "change f"} <= set(lines)
     assert len(lines) == len(set(lines))

@@ -8,6 +8,7 @@ import os
 
 from ensue import paths, settings
 from ensue.errors import EnsueError
+from ensue.project import trash
 from ensue.store import eviction
 from ensue.store.local import Store
 from ensue.store.sizes import readable
@@ -28,11 +29,12 @@ def main(argv: list[str]) -> int:
     trim.add_argument("--size", type=size, help="trim to this size instead, such as 2G; 0 empties it")
     verbs.add_parser("check", help="read everything, and remove what is damaged")
     options = parser.parse_args(argv)
-    chosen = settings.load(paths.find_root(os.getcwd()))
+    root = paths.find_root(os.getcwd())
+    chosen = settings.load(root)
     store = Store(chosen.cache_dir, chosen.cache_size)
     try:
         if options.verb == "info":
-            _info(store, chosen.cache_dir, options.json)
+            _info(store, chosen, root, options.json)
         elif options.verb == "trim":
             store.limit = store.limit if options.size is None else options.size
             removed = eviction.trim(store)
@@ -51,12 +53,15 @@ def main(argv: list[str]) -> int:
     return 0
 
 
-def _info(store: Store, folder: str, as_json: bool) -> None:
+def _info(store: Store, chosen: settings.Settings, root: str | None, as_json: bool) -> None:
     blobs, keys = (eviction.tally(eviction.listed(store, area)) for area in ("blobs", "keys"))
     total = blobs.size + keys.size
-    if as_json:
-        facts = {"folder": folder, "size": total, "limit": store.limit, "keys": keys.files, "files": blobs.files}
-        print(json.dumps(facts))
-    else:
-        print(f"folder  {folder}\nsize    {readable(total)} of {readable(store.limit)}")
-        print(f"keys    {keys.files}\nfiles   {blobs.files}")
+    facts = {"folder": chosen.cache_dir, "size": total, "limit": store.limit, "keys": keys.files, "files": blobs.files}
+    lines = [f"folder  {chosen.cache_dir}", f"size    {readable(total)} of {readable(store.limit)}"]
+    lines += [f"keys    {keys.files}", f"files   {blobs.files}"]
+    if root:
+        os.chdir(root)
+        trashed = sum(batch.size for batch in trash.batches())
+        facts |= {"trash": trashed, "trash_limit": chosen.trash_size}
+        lines.append(f"trash   {readable(trashed)} of {readable(chosen.trash_size)}, in {root}/{trash.TRASH}")
+    print(json.dumps(facts) if as_json else "\n".join(lines))

@@ -11,11 +11,11 @@ from argparse import SUPPRESS, ArgumentParser
 from importlib import import_module
 
 from ensue import paths
-from ensue.cli.commands import COMMANDS
-from ensue.engine.graph import PLANS, Plan
-from ensue.engine.history import History
+from ensue.cli.flags import flags_of
+from ensue.cli.table import COMMANDS
 from ensue.errors import EnsueError
-from ensue.formats.table import Table
+from ensue.plan.stored import PLANS, Plan
+from ensue.project.history import History
 
 SCRIPTS = {
     "bash": """\
@@ -55,7 +55,6 @@ end
 complete -c ensue -f -a '(__ensue_complete)'
 """,
 }
-_TAKE_TASKS = ("run", "get", "why", "list", "log", "graph", "report", "accept", "verify", "clean")
 
 
 def main(argv: list[str]) -> int:
@@ -104,8 +103,8 @@ def _candidates(before: list[str], word: str) -> list[str]:
     command, *rest = before
     if command not in COMMANDS:
         return []
-    if command in _TAKE_TASKS and word[:1] != "-" and not (rest and rest[-1][:1] == "-"):
-        return _tasks(word)  # the commonest case, which needs no parser
+    if COMMANDS[command].on_project:
+        return _for_a_project(command, rest[-1] if rest else "", word)
     about = _help(command)
     verbs = re.search(r"^  \{([\w,-]+)\}", about, re.M)
     verb = next((one for one in rest if verbs and one in verbs[1].split(",")), None)
@@ -117,12 +116,22 @@ def _candidates(before: list[str], word: str) -> list[str]:
     if rest and rest[-1][:1] == "-":
         if value := re.search(rf"(?:^  |, ){re.escape(rest[-1])} (?:\{{(.*?)\}}|[A-Z])", about, re.M):
             return value[1].split(",") if value[1] else []
-    return _tasks(word) if command in _TAKE_TASKS else verbs[1].split(",") if verbs and not verb else []
+    return verbs[1].split(",") if verbs and not verb else []
+
+
+def _for_a_project(command: str, previous: str, word: str) -> list[str]:
+    flags = flags_of(command)
+    if word.startswith("-"):
+        return ["-h", "--help", *(spelling for flag in flags for spelling in flag.spellings)]
+    for flag in flags:
+        if flag.value and previous in flag.spellings:
+            return list(flag.choices)
+    return _tasks(word)
 
 
 def _help(command: str, *verb: str) -> str:
-    """Ask the command itself, so that no second list of flags can fall behind."""
-    module, function, _ = COMMANDS[command]
+    """Ask a command that has verbs of its own, so that no second list of flags can fall behind."""
+    module, function = COMMANDS[command].module, COMMANDS[command].function
     with contextlib.redirect_stdout(io.StringIO()) as text, contextlib.suppress(SystemExit):
         getattr(import_module(f"ensue.cli.{module}"), function)([*verb, "--help"])
     return text.getvalue().partition("\n\n")[2]  # without the usage
@@ -135,16 +144,14 @@ def _tasks(start: str) -> list[str]:
     os.chdir(root)
     with contextlib.suppress(OSError, EnsueError):
         for entry in sorted(os.scandir(PLANS), key=lambda entry: -entry.stat().st_mtime_ns):
-            plan = Plan(Table(entry.path), {"observed": {}, "stamp": ""})
-            if plan.shelf.head and not plan["goal"]:  # one with a goal is a script's
-                names = [name for name in plan["specs"] if name not in plan["hidden"]]
-                added = _added(start, plan["specs"])
-                return [*names, *plan["stand_ins"], *added, *(name + "=" for name in plan["params"])]
+            plan = Plan.read(entry.path)
+            if plan and not plan.goal:  # One with a goal is a script's.
+                names = [name for name in plan.tasks if name not in plan.hidden]
+                return [*names, *plan.stand_ins, *_added(start, plan.tasks), *(name + "=" for name in plan.params)]
     return []
 
 
 def _added(start: str, planned: dict[str, int]) -> list[str]:
     history = History()
-    others = [name for name in history.tables["task"] if name.startswith(start) and name not in planned]
-    records = ((name, history.record(name)) for name in others if name.partition("[")[0] != "gather")
-    return [name for name, record in records if record and record.parent]
+    others = [name for name in history.recorded if name.startswith(start) and name not in planned]
+    return [name for name in others if name.partition("[")[0] != "gather" and history.last_parent(name)]

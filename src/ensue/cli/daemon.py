@@ -10,22 +10,25 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
-from ensue.cli import project, start, words
-from ensue.cli.commands import COMMANDS
-from ensue.cli.display import duration
+from ensue.certificate.check import Check
+from ensue.cli import idle
+from ensue.cli.commands import dispatch
+from ensue.cli.invocation import enter_project
+from ensue.cli.table import COMMANDS
 from ensue.daemon import client
-from ensue.engine.session import Session
 from ensue.errors import EnsueError, Mistake
-from ensue.fingerprint.certificate import Check
+from ensue.frontends.preloaded import Preloaded
+from ensue.text import duration
 
 # What runs import only once they need it.
-_LATE = """json fnmatch shutil tomllib _blake2 wcmatch.glob ensue.cli.run ensue.cli.ask ensue.cli.terminal
-    ensue.engine.answers ensue.execute.shell ensue.graph.sources ensue.store.eviction ensue.values.show""".split()
+_LATE = """json fnmatch shutil tomllib _blake2 wcmatch.glob ensue.cli.run ensue.cli.query ensue.observe.names
+    ensue.cli.terminal ensue.engine.answers ensue.execute.shell ensue.graph.sources
+    ensue.store.eviction ensue.values.show""".split()
 _PATIENCE = 120.0  # seconds; before it reports, the daemon finishes loading
 
 
 def main(argv: list[str]) -> int:
-    parser = ArgumentParser("ensue daemon", description=COMMANDS["daemon"][2].capitalize() + ".", allow_abbrev=False)
+    parser = ArgumentParser("ensue daemon", description=COMMANDS["daemon"].about.capitalize() + ".", allow_abbrev=False)
     verbs = parser.add_subparsers(dest="verb", required=True)
     starting = verbs.add_parser("start", help="start it, unless it is running")
     starting.add_argument(
@@ -34,7 +37,7 @@ def main(argv: list[str]) -> int:
     verbs.add_parser("stop", help="stop it; commands that are running go on")
     verbs.add_parser("status", help="say whether it is running, and what it holds")
     given = parser.parse_args(argv)
-    project.enter()
+    enter_project()
     if given.verb == "start":
         return _start(given.idle)
     facts = _ask(given.verb)
@@ -63,9 +66,10 @@ def _described(facts: dict[str, Any]) -> str:
         f"the daemon is running as process {facts['pid']}",
         f"  up for {duration(facts['seconds'])}; calls served: {facts['calls']:,}",
         f"  files watched: {facts['watched']:,}; other paths, polled at each call: {facts['polled']:,}",
-        *["  the build file is imported, and kept for functions"] * facts["imported"],
-        *(f"  {notice}" for notice in facts["notices"]),
     ]
+    if facts["imported"]:
+        lines.append("  the build file is imported, and kept for functions")
+    lines += [f"  {notice}" for notice in facts["notices"]]
     if facts["objection"]:
         lines.append(f"  commands from here do not use it, since {facts['objection']}; stop it and start it from here")
     return "\n".join(lines)
@@ -84,14 +88,18 @@ def _start(most_idle: float) -> int:
 
         for name in _LATE:
             import_module(name)
-        commands = Commands(words.identify, start.idle_text, _carry_out)
-        launch(lambda listener: Server(listener, commands, most_idle, start.BEGAN).serve())
+        commands = Commands(idle.identify, idle.idle_text, _carry_out)
+        launch(lambda listener: Server(listener, commands, most_idle, client.BEGAN).serve())
         if not (facts := _ask("status")):
             raise EnsueError(f"the daemon ended as it started; {CRASH} may say why. Every command works without it")
     print(_described(facts))
     return 0
 
 
-def _carry_out(argv: list[str], here: str, check: Callable[[], Check | None], sessions: type[Session]) -> int:
-    project.new_session = sessions
-    return start.flushed(start.carry_out(argv, here, check()))
+def _carry_out(argv: list[str], here: str, find_check: Callable[[], Check | None], preloaded: Preloaded) -> int:
+    check = find_check()
+    if check and (text := idle.idle_text(argv, check)):
+        sys.stderr.write(text)
+        return client.flushed(0)
+    os.chdir(here)
+    return client.flushed(dispatch(argv, check, preloaded))

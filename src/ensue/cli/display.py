@@ -2,38 +2,52 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 import time
+from collections.abc import Iterator
 
-from ensue.engine.events import Listener, Progress, Request
-from ensue.engine.graph import Node
-from ensue.engine.locks import log_path
-from ensue.engine.session import Session
+from ensue.cli import github
+from ensue.engine.build import Build
+from ensue.engine.events import Listener, Progress
+from ensue.engine.summary import WORKED
+from ensue.plan.task import Task, TaskResult
+from ensue.project.locks import log_path, stderr_path
+from ensue.reasons import Why
+from ensue.records import Outcome
+from ensue.text import counted, duration, printable
 
-_LIVE_AFTER = 2.0  # seconds; a task that is quicker has its output shown in one piece
-_COLOURS = {"executed": 32, "from-cache": 36, "failed": 31, "skipped": 33, "would-run": 33, "may-run": 33}
-_WORDS = {"from-cache": "from cache", "up-to-date": "up to date", "would-run": "would run", "may-run": "may run"}
+_LIVE_AFTER = 2.0  # Seconds. A task that is quicker has its output shown in one piece.
+_PIECE = 1 << 20  # Logs are read in pieces of so many bytes, since one may be larger than memory.
+RED, GREEN, YELLOW, CYAN, FAINT = 31, 32, 33, 36, 2
+_COLOURS = {Outcome.EXECUTED: GREEN, Outcome.FROM_CACHE: CYAN, Outcome.FAILED: RED, Outcome.UP_TO_DATE: 0}
 
 
-def duration(seconds: float) -> str:
-    if seconds < 60:
-        return f"{seconds:.2f} s" if seconds < 10 else f"{seconds:.0f} s"
-    minutes, rest = divmod(round(seconds), 60)
-    return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
+class Running:
+    """A task whose process has started."""
+
+    def __init__(self) -> None:
+        self.since = time.monotonic()
+        self.shown = 0  # How many bytes of its log have been shown.
 
 
-def printable(text: str) -> str:
-    """A file's name may hold a newline or an escape sequence, which must not act on the terminal."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+def _pieces(path: str, start: int = 0) -> Iterator[bytes]:
+    with contextlib.suppress(OSError), open(path, "rb") as file:
+        file.seek(start)
+        while data := file.read(_PIECE):
+            yield data
+
+
+def _word(outcome: Outcome) -> str:
+    return outcome.value.replace("-", " ")
 
 
 class Display(Listener):
     def __init__(self, colour: bool = False) -> None:
         self._colour = colour
-        self._folds = os.environ.get("GITHUB_ACTIONS") == "true"
-        self._shown: dict[str, int] = {}  # how much of a running task's log has been shown
-        self._since: dict[str, float] = {}
+        self._folds = github.is_listening()
+        self._running: dict[str, Running] = {}
         self._pending: list[bytes] = []
 
     def __enter__(self) -> Display:
@@ -43,109 +57,141 @@ class Display(Listener):
         self.flush()
 
     def flush(self) -> None:
-        data, self._pending = b"".join(self._pending), []
-        if data:
-            try:
+        pending, self._pending = self._pending, []
+        if data := b"".join(pending):
+            with contextlib.suppress(OSError):  # Nobody may be reading, which is no reason to stop the work.
                 sys.stderr.buffer.write(data)
                 sys.stderr.buffer.flush()
-            except OSError:
-                pass  # nobody is reading, which is no reason to stop the work
+
+    def _add(self, text: str) -> None:
+        self._pending.append(text.encode(errors="backslashreplace"))
 
     def line(self, text: str) -> None:
-        self._pending.append(text.encode(errors="backslashreplace") + b"\n")
+        self._add((github.inert(text) if self._folds else text) + "\n")
 
     def paint(self, text: str, colour: int) -> str:
         return f"\x1b[{colour}m{text}\x1b[0m" if self._colour else text
 
     def say(self, text: str) -> None:
-        self.line(f"{self.paint('ensue:', 33)} {printable(text)}")
+        self.line(f"{self.paint('ensue:', YELLOW)} {printable(text)}")
 
     def printed(self, data: bytes) -> None:
-        self._pending.append(data + b"\n" * (data[-1:] not in b"\n"))
+        if data:
+            self._show_output(iter([data]))
         self.flush()
 
-    def started(self, node: Node) -> None:
-        self._shown[node.name], self._since[node.name] = 0, time.monotonic()
+    def started(self, task: Task) -> None:
+        self._running[task.name] = Running()
 
-    def _new_output(self, node: Node, start: int) -> bytes:
-        try:
-            with open(log_path(node.name), "rb") as log:
-                log.seek(start)
-                return log.read()
-        except OSError:
-            return b""
+    def _show_output(self, pieces: Iterator[bytes]) -> None:
+        """Show what a task printed as it is, ending with a whole line."""
+        before, after = github.fence() if self._folds else ("", "")
+        self._add(before)
+        unfinished = b""
+        for data in pieces:
+            lines, newline, unfinished = (unfinished + data).rpartition(b"\n")
+            self._pending.append(lines + newline)
+            if len(unfinished) > _PIECE:
+                self._pending.append(unfinished[:-1])
+                unfinished = unfinished[-1:]
+            if len(data) == _PIECE:
+                self.flush()
+        if unfinished:
+            self._pending.append(unfinished + b"\n")
+        self._add(after)
 
-    def _live(self, node: Node, data: bytes) -> None:
-        name = self.paint(f"{printable(node.name)} |", 2).encode(errors="backslashreplace")
-        # Of a line that a progress bar has rewritten, only the last form is shown.
-        self._pending += [
-            b"%s %s\n" % (name, line.rstrip(b"\r").rpartition(b"\r")[2]) for line in data.split(b"\n")[:-1]
-        ]
-
-    def tick(self, progress: Progress) -> None:
-        for node in progress.running:
-            if time.monotonic() - self._since[node.name] > _LIVE_AFTER and not self._folds:
-                data = self._new_output(node, self._shown[node.name])
-                self._shown[node.name] += (end := data.rfind(b"\n") + 1)
-                self._live(node, data[:end])
-        self.flush()
-
-    def is_worth_a_line(self, node: Node, output: bytes) -> bool:
-        return True
-
-    def finished(self, node: Node) -> None:
-        shown = self._shown.pop(node.name, None)
-        self._since.pop(node.name, None)
-        failed, names = node.outcome == "failed", node.shown_as
-        if not names or (node.outcome == "up-to-date" and not node.reasons[0].startswith("accepted")):
-            return
-        output = self._new_output(node, 0 if failed else shown) if shown is not None and node.logged else b""
-        if not self.is_worth_a_line(node, output):
-            return
-        if shown and not failed:
-            self._live(node, output + b"\n" * (output[-1:] not in b"\n"))
-            output = b""
-        past = node.origin.seconds if node.origin else 0.0
-        took = (
-            f" ({duration(node.seconds)})"
-            if shown is not None
-            else f" (took {duration(past)})"
-            if past >= 0.005
-            else ""
-        )
-        word = self.paint(f"{_WORDS.get(node.outcome, node.outcome):<10}", _COLOURS.get(node.outcome, 0))
-        head = f"{word} {printable(', '.join(names))}{took}"
-        if not failed:
-            head += self.paint(f": {printable('; '.join(node.reasons[:3]))}", 2)
-        fold = self._folds and output and not failed
-        self.line(f"::group::{head}" if fold else head)
-        if output:
-            stop = os.urandom(8).hex().encode()  # what a task prints must not pass for a workflow command
-            output += b"\n" * (output[-1:] != b"\n")
-            self._pending.append(b"::stop-commands::%s\n%s::%s::\n" % (stop, output, stop) if self._folds else output)
-        if fold:
-            self.line("::endgroup::")
-        if failed:
-            self.line(self.paint(f"'{printable(node.name)}' ({node.spec.where}) failed: {node.error}", 31))
-            for hint in node.hints:
-                self.line(f"  {printable(hint)}")
+    def _show_live(self, task: Task, running: Running, to_the_end: bool) -> None:
+        """Show the new whole lines of a task's log, each after the task's name."""
+        prefix = self.paint(f"{printable(task.name)} |", FAINT).encode(errors="backslashreplace")
+        while data := next(_pieces(log_path(task.name), running.shown), b""):
+            is_last = len(data) < _PIECE
+            end = len(data) if is_last and to_the_end else data.rfind(b"\n") + 1
+            if not end and is_last:
+                return
+            end = end or len(data)
+            running.shown += end
+            for line in data[:end].removesuffix(b"\n").split(b"\n"):
+                # Of a line that a progress bar has rewritten, only the last form is shown.
+                self._pending.append(b"%s %s\n" % (prefix, line.rstrip(b"\r").rpartition(b"\r")[2]))
+            if is_last or not to_the_end:
+                return
             self.flush()
 
-    def summarise(self, session: Session) -> None:
-        counts = session.counts()
-        total = sum(counts.values())
-        parts = ", ".join(f"{count:,} {_WORDS.get(outcome, outcome)}" for outcome, count in sorted(counts.items()))
-        worked = any(outcome in counts for outcome in ("executed", "from-cache", "failed"))
-        text = f"{total:,} task{'s' * (total != 1)}: {parts}{f', in {duration(session.clock())}' * worked}"
-        self.line(text if total else "no task runs by default; `ensue list` shows those that can be named")
-        if session.stopping:
+    def tick(self, progress: Progress) -> None:
+        for task in progress.running:
+            running = self._running.get(task.name)
+            if running and time.monotonic() - running.since > _LIVE_AFTER and not self._folds:
+                self._show_live(task, running, to_the_end=False)
+        self.flush()
+
+    def is_worth_a_line(self, result: TaskResult, has_output: bool) -> bool:
+        return True
+
+    def finished(self, task: Task, result: TaskResult) -> None:
+        running, failed = self._running.pop(task.name, None), result.outcome is Outcome.FAILED
+        if result.outcome is Outcome.UP_TO_DATE and result.reasons[0].kind is not Why.ACCEPTED:
+            return
+        names, log = task.shown_as(failed), self._log_to_show(task, result, running)
+        if not names or not self.is_worth_a_line(result, bool(log)):
+            return
+        if running and running.shown and not failed:
+            self._show_live(task, running, to_the_end=True)
+            log = ""
+        head = self._head(names, result, was_executed=running is not None)
+        is_folded = self._folds and log and not failed
+        if is_folded:
+            self._add(f"::group::{head.replace('##[', '## [')}\n")
+        else:
+            self.line(head)
+        if log:
+            self._show_output(_pieces(log))
+        if is_folded:
+            self._add("::endgroup::\n")
+        if failed:
+            self._show_failure(task, result)
+
+    def _log_to_show(self, task: Task, result: TaskResult, running: Running | None) -> str:
+        """A hit repeats the warnings of the run that did the work."""
+        if not result.logged:
+            return ""
+        if running:
+            return log_path(task.name)
+        warnings = stderr_path(log_path(task.name))
+        return warnings if result.outcome is Outcome.FROM_CACHE and os.path.exists(warnings) else ""
+
+    def _head(self, names: list[str], result: TaskResult, was_executed: bool) -> str:
+        word = self.paint(f"{_word(result.outcome):<10}", _COLOURS.get(result.outcome, YELLOW))
+        head = f"{word} {printable(', '.join(names))}"
+        if was_executed:
+            head += f" ({duration(result.seconds)})"
+        elif result.origin and result.origin.seconds >= 0.005:
+            head += f" (took {duration(result.origin.seconds)})"
+        if result.outcome is not Outcome.FAILED:
+            head += self.paint(f": {printable('; '.join(map(str, result.reasons[:3])))}", FAINT)
+        return head
+
+    def _show_failure(self, task: Task, result: TaskResult) -> None:
+        self.line(self.paint(f"'{printable(task.name)}' ({task.spec.where}) failed: {result.error}", RED))
+        for hint in result.hints:
+            self.line(f"  {printable(hint)}")
+        self.flush()
+
+    def summarise(self, build: Build) -> None:
+        counts = build.summary.counts()
+        parts = [f"{counts[outcome]:,} {_word(outcome)}" for outcome in sorted(counts, key=_word)]
+        if any(outcome in counts for outcome in WORKED):
+            parts.append(f"in {duration(build.clock())}")
+        if counts:
+            self.line(f"{counted(sum(counts.values()), 'task')}: {', '.join(parts)}")
+        else:
+            self.line("no task runs by default; `ensue list` shows those that can be named")
+        if build.is_stopping:
             self.line("ensue: interrupted")
         self.flush()
 
 
-def display_for(request: Request) -> Display:
-    if not sys.stderr.isatty() or os.environ.get("TERM") == "dumb":
-        return Display()
-    from ensue.cli.terminal import Terminal
+class Quiet(Display):
+    """Shows what the build file prints, and nothing about tasks."""
 
-    return Terminal(colour=not os.environ.get("NO_COLOR"), complete=request.mode != "run")
+    def finished(self, task: Task, result: TaskResult) -> None:
+        pass

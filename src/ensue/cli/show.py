@@ -5,41 +5,37 @@ from __future__ import annotations
 import os
 import sys
 
-from ensue import paths, settings
-from ensue.cli import project
-from ensue.cli.ask import Quiet
-from ensue.engine.session import LAST_RUN
+from ensue import paths
+from ensue.cli.display import Quiet
+from ensue.cli.invocation import Invocation, build_for
+from ensue.engine.build import Parts
+from ensue.engine.events import Mode
+from ensue.engine.summary import read_last_run
 from ensue.formats import frames
 from ensue.report.diagram import FORMATS
 from ensue.report.outline import outline
 
-REPORT = f"{paths.STATE}/report.html"  # not among the sources, where it could replace one or become a task's input
+REPORT = f"{paths.STATE}/report.html"  # Among the sources, it could replace one or become a task's input.
 
 
-def graph(argv: list[str]) -> int:
-    parser = project.parser("graph")
-    parser.add_argument("--format", choices=FORMATS, default="mermaid", help="default %(default)s")
-    given = parser.parse_intermixed_args(argv)
-    request = project.request_of(given.words, project.enter(), mode="dry")
-    with Quiet() as display, project.session_for(request, display) as session:
-        sys.stdout.writelines(line + "\n" for line in FORMATS[given.format](outline(session.open())))
+def graph(invocation: Invocation) -> int:
+    draw = FORMATS[invocation.flags.get("format", "mermaid")]
+    with Quiet() as display, invocation.build(invocation.request(mode=Mode.DRY), display) as build:
+        sys.stdout.writelines(line + "\n" for line in draw(outline(build.open())))
     return 0
 
 
-def report(argv: list[str]) -> int:
-    from ensue.report.account import render
+def report(invocation: Invocation) -> int:
+    from ensue.report.html import render
 
-    parser = project.parser("report")
-    parser.add_argument("-o", "--output", metavar="FILE", help=f"default {REPORT}")
-    given = parser.parse_intermixed_args(argv)
-    target = given.output and os.path.abspath(given.output)
-    request = project.request_of(given.words, project.enter(), mode="dry")
-    last = (frames.read(LAST_RUN) or [{}])[0]
-    # As settings, since it is no mistake if the build file has dropped one since.
-    params = {**settings.load(os.getcwd()).params, **last.get("params", {})}
-    with Quiet() as display, project.session_for(request, display, params=params) as session:
-        text = render(session.open(), last)
-    with open(frames.create(target := target or os.path.abspath(REPORT)), "wb") as file:
+    last, settings = read_last_run(), invocation.settings()
+    # The run's parameters are given as settings, since it is no mistake if the build file has dropped one since.
+    settings = settings._replace(params={**settings.params, **last.params})
+    request, parts = invocation.request(mode=Mode.DRY), Parts(preloaded=invocation.preloaded)
+    with Quiet() as display, build_for(settings, request, display, parts) as build:
+        text = render(build.open(), last)
+    target = invocation.path("output") or os.path.abspath(REPORT)
+    with open(frames.create(target), "wb") as file:
         file.write(text.encode(errors="backslashreplace"))
     print(target)
     return 0

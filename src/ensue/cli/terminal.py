@@ -6,19 +6,24 @@ import _signal as signal  # type: ignore[import-not-found]
 import os
 import sys
 import time
+from collections.abc import Sequence
 
-from ensue.cli.display import Display, duration, printable
+from ensue.cli.display import FAINT, GREEN, Display
+from ensue.engine.build import Build
 from ensue.engine.events import Progress
-from ensue.engine.graph import Node
+from ensue.plan.task import Task, TaskResult
+from ensue.reasons import Reason
+from ensue.text import duration, printable
 
-_QUICK_LINES = 40  # after so many, a task gets a line only if it fails, prints or takes a while
+_QUICK_LINES = 40  # After so many, a task gets a line only if it fails, prints or takes a while.
 _MOST_RUNNING = 8
+_BAR = 24
 
 
 class Terminal(Display):
-    def __init__(self, colour: bool, complete: bool) -> None:
+    def __init__(self, colour: bool, shows_every_task: bool) -> None:
         super().__init__(colour)
-        self._complete = complete
+        self._shows_every_task = shows_every_task
         self._lines = self._height = 0
         self._footer: list[str] = []
 
@@ -26,22 +31,24 @@ class Terminal(Display):
         self._footer = []
         self.flush()
 
-    def is_worth_a_line(self, node: Node, output: bytes) -> bool:
+    def is_worth_a_line(self, result: TaskResult, has_output: bool) -> bool:
         self._lines += 1
-        return self._complete or self._lines <= _QUICK_LINES or bool(output or node.error) or node.seconds > 1
+        is_notable = has_output or bool(result.error) or result.seconds > 1
+        return self._shows_every_task or self._lines <= _QUICK_LINES or is_notable
 
     def tick(self, progress: Progress) -> None:
-        done, now = 24 * progress.finished // max(progress.total, 1), time.monotonic()
+        done, now = _BAR * progress.finished // max(progress.total, 1), time.monotonic()
         left = f", about {duration(progress.seconds_left)} left" if progress.seconds_left >= 1 else ""
-        bar = self.paint("━" * done, 32) + self.paint("─" * (24 - done), 2)
+        bar = self.paint("━" * done, GREEN) + self.paint("─" * (_BAR - done), FAINT)
         self._footer = [f"{bar} {progress.finished:,}/{progress.total:,}{left} {progress.transfers}"]
-        for node in progress.running[:_MOST_RUNNING]:
-            self._footer.append(f"  {duration(now - self._since[node.name]):>8}  {printable(node.name)}")
+        for task in progress.running[:_MOST_RUNNING]:
+            if running := self._running.get(task.name):
+                self._footer.append(f"  {duration(now - running.since):>8}  {printable(task.name)}")
         super().tick(progress)
 
-    def summarise(self, session: object) -> None:
+    def summarise(self, build: Build) -> None:
         self._footer = []
-        super().summarise(session)  # type: ignore[arg-type]
+        super().summarise(build)
 
     def flush(self) -> None:
         erase = f"\x1b[{self._height}F\x1b[J" if self._height else ""
@@ -51,15 +58,13 @@ class Terminal(Display):
         self._height = len(self._footer)
         super().flush()
 
-    def confirm(self, node: Node) -> bool:
-        if not sys.stdin.isatty() or not node.record:
+    def confirm(self, task: Task, seconds: float, reasons: Sequence[Reason]) -> bool:
+        if not sys.stdin.isatty():
             return True
         self._footer = []
-        self.line(
-            f"'{printable(node.name)}' took {duration(node.record.entry.origin.seconds)}, and is due only because:"
-        )
-        for reason in node.reasons:
-            self.line(f"  {printable(reason)}")
+        self.line(f"'{printable(task.name)}' took {duration(seconds)}, and is due only because:")
+        for reason in reasons:
+            self.line(f"  {printable(str(reason))}")
         self._pending.append(b"Run it again? With no, its outputs are accepted as current. [Y/n] ")
         # A run's handlers only take note of a signal, after which the read would go on.
         handlers = {one: signal.signal(one, signal.default_int_handler) for one in (signal.SIGINT, signal.SIGTERM)}

@@ -1,4 +1,4 @@
-"""`ensue run --watch`: runs again whenever something changes that the last run looked at."""
+"""`ensue run --watch`: runs again whenever something changes that the last run rested on."""
 
 from __future__ import annotations
 
@@ -10,45 +10,143 @@ import sys
 import time
 from collections.abc import Callable
 
-from ensue.cli import project
-from ensue.cli.display import printable
-from ensue.daemon.followed import Follower
+from ensue import paths
+from ensue.certificate import check as certificates
+from ensue.cli.display import Display
+from ensue.cli.invocation import Invocation
+from ensue.cli.screen import display_for
 from ensue.daemon.footprint import Footprint
-from ensue.daemon.vigil import Vigil
+from ensue.daemon.hosts import OnlyHosts
+from ensue.daemon.statcache import StatCache
 from ensue.daemon.watches import Watches
-from ensue.engine.events import Request
+from ensue.engine import news
+from ensue.engine.build import Build
+from ensue.engine.events import Listener, Mode, Request
 from ensue.errors import EnsueError
-from ensue.fingerprint import certificate
-from ensue.fingerprint.certificate import Check
+from ensue.records import Observed
+from ensue.text import printable
 
-_PAUSE = 0.05  # seconds between looks; also the time that an editor gets to finish saving
-_MOST_PAUSES = 20  # to wait for a burst of changes to end
+_PAUSE = 0.05  # Seconds between looks. It is also the time that an editor gets to finish saving.
+_MOST_PAUSES = 20  # To wait for a burst of changes to end.
+
+Perform = Callable[[Invocation, Build, Display], int]
 
 
-def watch(request: Request, perform: Callable[[bytes, Check | None], int]) -> int:
-    call = certificate.identity(("watch", request.targets, request.params, request.here))
-    follower, vigil, check = Follower(), Vigil(Watches(_say)), None
-    project.new_session = follower.session
-    stop = _Stop()
-    while True:
-        try:
-            stop.at_once = True
-            if perform(call, check) == 130:
-                return 130
-        except BrokenPipeError:
-            raise
-        except (EnsueError, OSError) as error:
-            if follower.planned and not follower.begun:  # a mistake in the call, which no edit is expected to cure
-                raise
-            _say(str(error))
-        stop.at_once = False
+def watch(invocation: Invocation, request: Request, perform: Perform) -> int:
+    watcher = _Watcher(invocation, request, perform)
+    while watcher.run() != 130:
         sys.stdout.flush()
         _tidy()
-        changed = _wait(follower.footprint, vigil, stop)
-        os.getcwd()  # fails once the project is deleted
-        _say(f"{printable(changed[0])}{f' and {len(changed) - 1:,} more' * (len(changed) > 1)} changed")
-        head = certificate.read_head(call) if request.mode == "run" and not request.force else None
-        check = Check(head) if head else None
+        changed = watcher.wait()
+        more = f" and {len(changed) - 1:,} more" if len(changed) > 1 else ""
+        _say(f"{printable(changed[0].removesuffix('/.'))}{more} changed")
+    return 130
+
+
+class _Watcher:
+    def __init__(self, invocation: Invocation, request: Request, perform: Perform) -> None:
+        self._invocation, self._request, self._perform = invocation, request, perform
+        invocation.preloaded = OnlyHosts()
+        self._call = certificates.identity(("watch", request.targets, request.source.params, request.here))
+        self._footprint, self._statcache, self._stop = Footprint(), StatCache(Watches(_say)), _Stop()
+        self._has_begun = False  # The call's names have been found in the plan at least once.
+        self._failed_plan: Observed | None = None  # What the build file had observed when its import failed.
+        self._was_refused = False  # The last run ended on a mistake, before it could decide its tasks.
+
+    def _check(self) -> certificates.Check | None:
+        is_plain = self._request.mode is Mode.RUN and not self._request.force
+        head = certificates.read_head(self._call) if is_plain else None
+        return certificates.Check(head) if head else None
+
+    def run(self) -> int:
+        self._stop.at_once, self._failed_plan, self._was_refused = True, None, False
+        try:
+            with display_for(self._request) as display:
+                with self._invocation.build(self._request, display, self._footprint) as build:
+                    return self._run_build(build, display)
+        except BrokenPipeError:
+            raise
+        except _WrongCall as wrong:
+            raise wrong.error from None
+        except (EnsueError, OSError) as error:
+            self._was_refused = True
+            _say(str(error))
+            return 1
+        finally:
+            self._stop.at_once = False
+
+    def _run_build(self, build: Build, display: Display) -> int:
+        try:
+            return self._perform(self._invocation, build.open(self._call, self._check()), display)
+        except EnsueError as error:
+            self._failed_plan = build.loader.failed_on
+            if self._failed_plan is None and not self._has_begun and not build.has_begun:
+                raise _WrongCall(error) from None
+            raise
+        finally:
+            self._has_begun |= build.has_begun
+            self._footprint.complete(build)
+            head = certificates.read_head(self._call)
+            if head and head.run == build.project.run:
+                self._footprint.keep_only(head.folders)
+
+    def wait(self) -> list[str]:
+        """Return what has changed, once that calls for a run."""
+        changed = self._look(self._footprint.folders())
+        if self._calls_for_a_run(changed, even_if_unchanged=True):
+            return changed or ["an input"]
+        for _ in self._statcache.watch(self._footprint.folders()):
+            self._stop.heed()
+        _say("watching for changes; Ctrl-C ends this")
+        while not self._calls_for_a_run(changed := self._next_burst()):
+            pass
+        files = [path for path in changed if not path.endswith("/.")]
+        return list(filter(paths.inside, files)) or files or changed
+
+    def _look(self, folders: list[certificates.Folder]) -> list[str]:
+        return self._footprint.absorb(self._statcache.changed(folders))
+
+    def _next_burst(self) -> list[str]:
+        changed: list[str] = []
+        folders, pause, pauses = self._footprint.folders(), _PAUSE, 0
+        while pauses < _MOST_PAUSES:
+            time.sleep(pause)
+            self._stop.heed()
+            began, differing = time.monotonic(), self._statcache.changed(folders)
+            more = self._footprint.absorb(differing)
+            if differing:
+                folders = self._footprint.folders()
+            if changed and not more:
+                break
+            changed += more
+            pauses += bool(changed)
+            # While nothing changes, looking takes at most a twentieth of a core.
+            pause = _PAUSE if changed else min(max(_PAUSE, 20 * (time.monotonic() - began)), 1.0)
+        os.getcwd()  # This fails once the project is deleted.
+        return list(dict.fromkeys(changed))
+
+    def _calls_for_a_run(self, changed: list[str], even_if_unchanged: bool = False) -> bool:
+        """A new signature may mean no more than an editor's scratch file beside the sources, so ask the engine."""
+        if not changed and (self._was_refused or not even_if_unchanged):
+            return False
+        if self._was_refused and any(not path.endswith("/.") for path in changed):
+            return True
+        try:
+            with self._invocation.build(self._request._replace(mode=Mode.DRY), Listener()) as build:
+                if self._failed_plan is not None:
+                    return news.differs_from(build, self._failed_plan)
+                return news.has_news(build, self._call, self._check(), only_the_plan=self._was_refused)
+        except (EnsueError, OSError):
+            return bool(changed)
+        finally:
+            _tidy()
+
+
+class _WrongCall(Exception):
+    """A mistake in the call itself, which no edit is expected to cure."""
+
+    def __init__(self, error: EnsueError) -> None:
+        self.error = error
 
 
 class _Stop:
@@ -81,26 +179,3 @@ def _tidy() -> None:
     with contextlib.suppress(ChildProcessError):
         while os.waitpid(-1, os.WNOHANG)[0]:
             pass
-
-
-def _wait(footprint: Footprint, vigil: Vigil, stop: _Stop) -> list[str]:
-    """Return what has changed, once something has."""
-    changed = footprint.absorb(vigil.changed(footprint.folders()), at_rest=False)
-    folders = footprint.folders()
-    if not changed:
-        for _ in vigil.tend(folders):
-            stop.heed()
-        _say("watching for changes; Ctrl-C ends this")
-    pause, pauses = _PAUSE, 0
-    while pauses < _MOST_PAUSES:
-        time.sleep(pause)
-        stop.heed()
-        began, more = time.monotonic(), []
-        if differing := vigil.changed(folders):
-            more, folders = footprint.absorb(differing), footprint.folders()
-        if changed and not more:
-            break
-        changed += more
-        pauses += bool(changed)
-        pause = _PAUSE if changed else min(max(_PAUSE, 20 * (time.monotonic() - began)), 1.0)  # to spare the processor
-    return list(dict.fromkeys(changed))

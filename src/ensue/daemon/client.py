@@ -10,6 +10,7 @@ from __future__ import annotations
 import _signal as signal  # type: ignore[import-not-found]
 import os
 import sys
+import time
 
 from ensue import paths
 
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 
     from ensue.execute.channel import Channel
 
+BEGAN = time.time_ns()  # This is among the first modules to be loaded.
 DECLINED, ANSWERED, RUNNING = range(3)
 PATIENCE = 5.0  # seconds that either side waits for the other to speak
 
@@ -27,6 +29,16 @@ def address(root: str) -> str:
     """It is outside the project, since a socket's path must be short, and tools that copy a folder choke on one."""
     place = os.stat(root)
     return f"/tmp/ensue-daemon-{os.getuid()}/{place.st_dev:x}-{place.st_ino:x}"
+
+
+def flushed(status: int) -> int:
+    """Write out what a command has printed, and return its exit status."""
+    try:
+        sys.stdout.flush()
+        sys.stderr.flush()
+    except BrokenPipeError:
+        return status or 141
+    return status
 
 
 def in_task() -> bool:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import _signal as signal  # type: ignore[import-not-found]
-import contextlib
 import fcntl
 import gc
 import io
@@ -15,29 +14,23 @@ import traceback
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from ensue.daemon.hosts import KeptHost
-from ensue.daemon.warm import Warm
-from ensue.engine.session import Session
+from ensue.daemon.preload import ForOneRun, Preloader
 from ensue.execute.channel import Channel
+from ensue.frontends.preloaded import Preloaded
 
 
 def become(
-    question: dict[str, Any], caller: Channel, server: Channel, warm: Warm, command: Callable[[type[Session]], int]
+    question: dict[str, Any],
+    caller: Channel,
+    server: Channel,
+    preloader: Preloader,
+    command: Callable[[Preloaded], int],
 ) -> NoReturn:
     """The server has taken on the caller's variables already. The run needs the server no more, and outlives it."""
-
-    def tell(message: tuple[Any, ...], *channels: Channel) -> None:
-        with contextlib.suppress(OSError):
-            server.send(message, [one.fileno() for one in channels])
-
-    def keep(host: KeptHost) -> None:
-        tell(("host", host.key, tuple(host.report)), host.channel, host.lifeline)
-        host.release()
-
     try:
         gc.freeze()  # a collection would copy every page
         if _take_over(question, caller):
-            status = _guarded(lambda: command(warm.sessions(keep, lambda path: tell(("plan", path)))))
+            status = _guarded(lambda: command(ForOneRun(preloader, server)))
             os.closerange(0, 3)  # the caller's readers wait for the end of its streams
             caller.send(status)
     finally:

@@ -11,18 +11,18 @@ from collections.abc import Callable, Iterator
 from socket import socket
 from typing import Any, NamedTuple
 
+from ensue.certificate.check import Check
 from ensue.daemon import client, runner
-from ensue.daemon.circumstances import Circumstances
-from ensue.daemon.hosts import KeptHost
-from ensue.daemon.vigil import Vigil
-from ensue.daemon.warm import Heads, Warm
+from ensue.daemon.compatibility import Compatibility
+from ensue.daemon.preload import Heads, Preloader
+from ensue.daemon.statcache import StatCache
 from ensue.daemon.watches import Watches
-from ensue.engine.session import Session
 from ensue.execute import channel as channels
 from ensue.execute.channel import Channel
 from ensue.execute.job import Report
-from ensue.fingerprint.certificate import Check
+from ensue.execute.pool import Host
 from ensue.fingerprint.signature import of_path
+from ensue.frontends.preloaded import Preloaded
 
 _TICK = 1.0  # seconds between looks at whether there is still a reason to stay
 _MANY = 3000  # paths; to poll more than these, a plain check with its several processes is quicker
@@ -33,7 +33,7 @@ class Commands(NamedTuple):
 
     identify: Callable[[list[str], str], bytes | None]  # the call that a certificate may answer, from words and folder
     idle: Callable[[list[str], Check], str]  # the whole answer, if there is nothing to do
-    carry_out: Callable[[list[str], str, Callable[[], Check | None], type[Session]], int]
+    carry_out: Callable[[list[str], str, Callable[[], Check | None], Preloaded], int]
 
 
 class Server:
@@ -45,14 +45,14 @@ class Server:
         self._bound = of_path(self._address)
         self._notices: list[str] = []
         self._told = self._calls = 0
-        self._warm, self._heads, self._vigil = Warm(), Heads(), Vigil(Watches(self._notices.append))
-        self._circumstances = Circumstances(loading_since)
+        self._preloader, self._heads, self._statcache = Preloader(), Heads(), StatCache(Watches(self._notices.append))
+        self._compatibility = Compatibility(loading_since)
         self._runners: dict[int, Channel] = {}
-        self._chores: Iterator[None] | None = self._prepare()
+        self._background: Iterator[None] | None = self._prepare()
         self._started = self._last_call = time.monotonic()
         self._leaving = False
         self._poll = select.poll()
-        for descriptor in (listener.fileno(), self._vigil.watches.descriptor):
+        for descriptor in (listener.fileno(), self._statcache.watches.descriptor):
             if descriptor >= 0:
                 self._poll.register(descriptor, select.POLLIN)
 
@@ -61,19 +61,19 @@ class Server:
         signal.signal(signal.SIGTERM, lambda *_: self._leave())
         next_look = 0.0
         while not self._leaving:
-            ready = dict(self._poll.poll(0 if self._chores else _TICK * 1000))
+            ready = dict(self._poll.poll(0 if self._background else _TICK * 1000))
             if heard := ready.keys() & self._runners.keys():
                 for descriptor in heard:
                     self._hear(descriptor)
             elif self._listener.fileno() in ready:
                 self._accept()
-            elif self._chores and next(self._chores, True):
-                self._chores = None
-            self._vigil.watches.drain()
+            elif self._background and next(self._background, True):
+                self._background = None
+            self._statcache.watches.drain()
             if (now := time.monotonic()) >= next_look:
                 next_look = now + _TICK
                 idle = not self._runners and now - self._last_call > self._most_idle
-                self._leaving |= idle or not self._is_at_home()
+                self._leaving |= idle or not self._is_in_place()
         self._leave()
 
     def _leave(self) -> None:
@@ -81,7 +81,7 @@ class Server:
         if of_path(self._address) == self._bound:
             os.unlink(self._address)
 
-    def _is_at_home(self) -> bool:
+    def _is_in_place(self) -> bool:
         try:
             return os.getcwd() == self._root and of_path(self._address) == self._bound
         except OSError:
@@ -89,9 +89,9 @@ class Server:
 
     def _prepare(self) -> Iterator[None]:
         """Get ready for the next call, in steps between which it may come."""
-        self._warm.refresh()
+        self._preloader.refresh()
         yield
-        yield from self._vigil.tend(self._heads.folders())
+        yield from self._statcache.watch(self._heads.folders())
 
     def _hear(self, descriptor: int) -> None:
         channel, message = self._runners[descriptor], None
@@ -100,13 +100,12 @@ class Server:
         if message is None:
             self._poll.unregister(descriptor)
             self._runners.pop(descriptor).close()
-            self._last_call, self._chores = time.monotonic(), self._prepare()
+            self._last_call, self._background = time.monotonic(), self._prepare()
         elif message[0] == "plan":
-            self._warm.plan_path = message[1]
+            self._preloader.plan_path = message[1]
         else:
-            if self._warm.host:
-                self._warm.host.release()
-            self._warm.host = KeptHost(message[1], Report._make(message[2]), *map(Channel, channel.descriptors))
+            host = Host(Channel(channel.descriptors[0]), Channel(channel.descriptors[1]))
+            self._preloader.hosts.keep(message[1], host, Report.from_flat(message[2]))
 
     def _accept(self) -> None:
         # A caller who has gone, or is too slow, costs only its own call.
@@ -117,14 +116,14 @@ class Server:
                 self._answer(question, caller, process)
 
     def _objection(self, question: dict[str, Any], process: int) -> str:
-        if self._circumstances.is_outdated() or not self._is_at_home():
+        if self._compatibility.is_outdated() or not self._is_in_place():
             self._leave()
             return "Ensue or the project has changed since it started"
         if question["root"] != self._root:
             return f"it knows this project as {self._root}"
         if question["interpreter"] != client.interpreter():
             return "it runs on another Python, or with other PYTHON* variables or another encoding"
-        return self._circumstances.difference(process)
+        return self._compatibility.difference(process)
 
     def _answer(self, question: dict[str, Any], caller: Channel, process: int) -> None:
         argv, objection = question["argv"], self._objection(question, process)
@@ -137,23 +136,28 @@ class Server:
         _adopt(question["variables"])
         call = self._commands.identify(argv, question["here"])
         head, check = self._heads.of(call) if call else None, None
-        if head and self._vigil.polled(head["folders"]) <= max(_MANY, head["paths"] // 2):
-            check = Check(head, self._vigil.changed(head["folders"]))
+        if head and self._statcache.polled(head.folders) <= max(_MANY, head.path_count // 2):
+            check = Check(head, self._statcache.changed(head.folders))
             if text := self._commands.idle(argv, check):
-                self._chores = self._chores or self._prepare()
+                self._background = self._background or self._prepare()
                 return caller.send((client.ANSWERED, text, notices))
 
-        def command(sessions: type[Session]) -> int:
+        def command(preloaded: Preloaded) -> int:
             return self._commands.carry_out(
-                argv, question["here"], lambda: check or (Check(head) if head else None), sessions
+                argv, question["here"], lambda: check or (Check(head) if head else None), preloaded
             )
 
-        self._warm.refresh()
+        self._preloader.refresh()
         mine, theirs = channels.pair()
         if not (pid := os.fork()):
-            for descriptor in (self._listener.fileno(), self._vigil.watches.descriptor, mine.fileno(), *self._runners):
+            for descriptor in (
+                self._listener.fileno(),
+                self._statcache.watches.descriptor,
+                mine.fileno(),
+                *self._runners,
+            ):
                 os.closerange(descriptor, descriptor + 1)  # a long run must not keep them open after the server's end
-            runner.become(question, caller, theirs, self._warm, command)
+            runner.become(question, caller, theirs, self._preloader, command)
         theirs.close()
         mine.socket.settimeout(client.PATIENCE)
         self._runners[mine.fileno()] = mine
@@ -173,9 +177,9 @@ class Server:
             "pid": os.getpid(),
             "seconds": time.monotonic() - self._started,
             "calls": self._calls,
-            "watched": len(self._vigil.watches.alive),
-            "polled": self._vigil.polled(self._heads.folders()),
-            "imported": bool(self._warm.host),
+            "watched": len(self._statcache.watches.alive),
+            "polled": self._statcache.polled(self._heads.folders()),
+            "imported": self._preloader.hosts.has_one,
             "notices": self._notices,
             "objection": objection,
         }

@@ -1,4 +1,4 @@
-"""Decides what is due, and owns, rescues and restores outputs.
+"""Brings tasks up to date. `update` takes one task through the stages, and `schedule` decides which goes next.
 
-Data goes one way: plan -> manifest -> decision -> job -> harvest -> record -> events.
+plan -> check -> restore, or prepare and run -> record -> events
 """

@@ -2,59 +2,69 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 
 from ensue import paths
-from ensue.engine.locks import log_path
-from ensue.engine.session import Session
-from ensue.engine.targets import named, planned_ancestor
+from ensue.engine import restore, state, targets
+from ensue.engine.build import Build
 from ensue.errors import Mistake
+from ensue.project import trash
 
 
-def orphans(session: Session) -> list[str]:
-    """Return the tasks that history knows and the graph no longer has. The session must be a dry one."""
-    graph, history = session.world.graph, session.history
-    session.perform(list(graph.plan["specs"]))
-    parents = {record.parent for name in history.tables["task"] if (record := history.record(name))}
-    for node in session.nodes:
-        if node.broken and not node.awaited and node.name in parents:
+def orphans(build: Build) -> list[str]:
+    """Return the tasks that history knows and the graph no longer has. The build must be a dry one."""
+    project, history = build.project, build.project.history
+    build.perform(list(project.graph.plan.tasks))
+    graph, former_names = project.graph, restore.FormerNames(project)
+    parents = {history.last_parent(name) for name in history.recorded}
+    renamed = set()
+    for task in build.summary.decided:
+        if task.result and not task.result.is_usable and task.name in parents:
             raise Mistake(
-                f"part of the graph is unknown until '{node.name}' has run, so no task is surely gone; run it first"
+                f"part of the graph is unknown until '{task.name}' has run, so no task is surely gone; run it first"
             )
-    return [name for name in history.names() if name not in graph]
+        if task.result and task.name not in history.recorded:
+            renamed.add(former_names.find(task, task.result.key))
+    return [name for name in history.names() if name not in graph and name not in renamed]
 
 
-def clean(session: Session, only_orphans: bool) -> int:
-    """Return the number of paths removed."""
-    history, workspace, request = session.history, session.workspace, session.request
-    specs = session.world.graph.plan["specs"]
+def clean(build: Build, only_orphans: bool) -> int:
+    """Return the number of files removed."""
+    project, request = build.project, build.request
     if only_orphans:
-        names = orphans(session)
+        names = orphans(build)
     elif request.targets:
-        names = [name for target in request.targets for name in named(target, request.here, session.world)]
+        names = [name for target in request.targets for name in targets.named(target, request.here, project)]
     else:
-        names = [name for name in history.names() if name in specs or planned_ancestor(name, session.world)]
+        names = [name for name in project.history.names() if project.ownership.planned_ancestor(name)]
     removed = 0
     folders: set[str] = set()
     for name in names:
-        if not session.locks.take(name):
-            session.listener.say(f"'{name}' is running, so its outputs stay")
+        held = project.locks.take_all([name])
+        if held is None:
+            build.listener.say(f"'{name}' is running, so its outputs stay")
             continue
-        history.refresh()
-        record = history.record(name)
-        owned = history.owned(name, record)
-        there = [path for path in owned if os.path.lexists(path) and not os.path.isdir(path)]
-        for path in workspace.clear(name, record, take_edits=False):
-            session.listener.say(f"{path} has been edited, so it stays")
-        if aside := workspace.waiting(name):
-            session.listener.say(f"what '{name}' made is in no cache, so it waits in {aside}")
+        project.history.catch_up()
+        made = list(project.ownership.claims(name))
+        there = [path for path in made if os.path.lexists(path) and not os.path.isdir(path)]
+        _clean_task(build, name, forget=only_orphans)
         removed += sum(not os.path.lexists(path) for path in there)
-        folders.update(one for path in owned for one in (path, *paths.parents(path)))
-        if only_orphans:
-            history.write(name, None)
-            with contextlib.suppress(OSError):
-                os.unlink(log_path(name))
-        session.locks.release(name)
-    workspace.prune(folders)
+        folders.update(one for path in made for one in (path, *paths.parents(path)))
+        project.locks.release_all(held)
+    for folder in sorted(filter(paths.inside, folders), reverse=True):
+        build.workspace.remover.remove_folder(folder)
+    if build.workspace.has_trashed:
+        trash.trim(project.settings.trash_size)
     return removed
+
+
+def _clean_task(build: Build, name: str, forget: bool) -> None:
+    project, workspace = build.project, build.workspace
+    for path in workspace.clean(name):
+        build.listener.say(f"{path} has been edited, so it stays")
+    if name in project.graph:
+        state.clean(build.context, project.graph[name])
+    workspace.announce(workspace.remover.take_moves())
+    if forget:
+        project.history.write(name, None)
+        workspace.remove_logs(name)

@@ -2,41 +2,40 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Iterable, Sequence
+from enum import Enum
+from typing import NamedTuple, Protocol
 
-if TYPE_CHECKING:
-    from ensue.engine.graph import Node
-    from ensue.records import Origin
+from ensue.frontends.hosts import Source
+from ensue.observe.view import Consulted
+from ensue.plan.task import Task, TaskResult
+from ensue.reasons import Reason
+
+
+class Mode(Enum):
+    RUN = "run"
+    DRY = "dry"  # Decide, and change nothing.
+    ACCEPT = "accept"
+    VERIFY = "verify"
 
 
 class Request(NamedTuple):
     targets: tuple[str, ...] = ()
-    params: dict[str, str] = {}
-    mode: str = "run"  # or "dry", "accept", "verify"
+    source: Source = Source()
+    mode: Mode = Mode.RUN
     force: bool = False
+    resume: bool = False  # Folders that can resume do so even after an edit.
     keep_going: bool = False
-    values: bool = False  # the targets' results are wanted
-    here: str = "."  # the caller's folder, from which a target may be a path
-    payload: bytes = b""  # from `ensue.run`
-    named: bool = True  # the build file takes part
-
-
-class Row(NamedTuple):
-    """One task's line in the account of a run."""
-
-    name: str
-    outcome: str
-    reasons: list[str]
-    seconds: float
-    origin: Origin | None
-    started: float = 0.0  # seconds into the run
+    values: bool = False  # The targets' results are wanted.
+    as_if_just_run: bool = False  # For a dry run: a task that always runs counts as up to date unless it has changed.
+    here: str = "."  # The caller's folder, from which a target may be a path.
 
 
 class Progress(NamedTuple):
     finished: int
     total: int
-    running: list[Node]
-    seconds_left: float  # by past durations; 0 where there are none
+    running: list[Task]
+    seconds_left: float  # By past durations; 0 where there are none.
     transfers: str
 
 
@@ -49,15 +48,24 @@ class Listener:
     def printed(self, data: bytes) -> None:
         """What the build file printed."""
 
-    def started(self, node: Node) -> None:
-        pass
+    def started(self, task: Task) -> None:
+        """A task's process is about to start, with an empty log."""
 
-    def finished(self, node: Node) -> None:
+    def finished(self, task: Task, result: TaskResult) -> None:
         pass
 
     def tick(self, progress: Progress) -> None:
         pass
 
-    def confirm(self, node: Node) -> bool:
-        """Whether to repeat a long task when only files outside the project have changed."""
+    def confirm(self, task: Task, seconds: float, reasons: Sequence[Reason]) -> bool:
+        """Whether to repeat a task that took so long, when only files outside the project have changed."""
         return True
+
+
+class Dependencies(Protocol):
+    """Hears what each task's outcome rests on. The certificate and `--watch` are made from that."""
+
+    def decided(self, task: Task, result: TaskResult, consulted: Consulted) -> None: ...
+
+    def wrote(self, written: Iterable[str]) -> None:
+        """The run itself has changed these paths."""

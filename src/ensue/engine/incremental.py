@@ -2,59 +2,83 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from ensue import paths
-from ensue.engine import decide
-from ensue.engine.graph import Node
-from ensue.engine.manifest import inputs_of
-from ensue.engine.world import World
-from ensue.fingerprint.files import FOLDER
-from ensue.records import Manifest, Observed
+from ensue.engine.check import Checker, Decision
+from ensue.engine.manifest import differing_labels, inputs_of
+from ensue.fingerprint import states
+from ensue.fingerprint.states import FOLDER
+from ensue.formats import labels
+from ensue.plan.task import Task
+from ensue.project.context import Project
+from ensue.records import Manifest, Record, Unfinished
 
-THERE = "\0\0"  # in the journal: what was in an untraced task's output folders when it began
-Lists = tuple[list[str], list[str], list[str], bool]  # added, modified, removed, incremental
+
+class FileChanges(NamedTuple):
+    """The arguments of `Changes`."""
+
+    added: list[str]
+    modified: list[str]
+    removed: list[str]
+    incremental: bool
 
 
-def changes(node: Node, manifest: Manifest, world: World, forced: bool) -> tuple[str, Lists]:
-    """Return the digest of the set of the task's input files, and how they differ from its last run's."""
-    now: dict[str, str] = {}
-    for leaf, path, _ in inputs_of(node, world):
-        state = manifest[f"input {leaf} ({path})"]
-        files = (world.find_set(state[2:]) or {}) if state[:2] == "d:" else {path: state}
-        now |= {f"{leaf.partition('.')[0]}\0{one}": found for one, found in files.items() if found != FOLDER}
-    digest, record = world.history.intern(now), node.record
-    before = world.find_set(record.files) if record and record.files and not forced else None
-    if record and before is not None and _only_files_differ(node, manifest, before.keys() != now.keys(), world):
+def input_files(project: Project, task: Task, manifest: Manifest) -> dict[str, str]:
+    """Return the state of each of a task's input files, by its argument, a NUL and its path."""
+    found: dict[str, str] = {}
+    for leaf, path, _ in inputs_of(task, project.graph, project.root):
+        state, argument = manifest[labels.of_input(leaf, path)], leaf.partition(".")[0]
+        files = (project.find_set(states.tree_in(state)) or {}) if states.tree_in(state) else {path: state}
+        found |= {f"{argument}\0{one}": its for one, its in files.items() if its != FOLDER}
+    return found
+
+
+def file_changes(task: Task, decision: Decision, checker: Checker, is_forced: bool) -> FileChanges:
+    """Say how a task's input files differ from its last run's. After any other change, every file is added."""
+    project = checker.observer.project
+    now, record = input_files(project, task, decision.manifest), project.history.record(task.name)
+    before = project.find_set(record.files) if record and record.files and not is_forced else None
+    if (
+        record
+        and before is not None
+        and _only_files_differ(task, record, decision, checker, before.keys() != now.keys())
+    ):
         added, removed = _paths(now.keys() - before.keys()), _paths(before.keys() - now.keys())
         modified = _paths({key for key in now if before.get(key, now[key]) != now[key]})
         if (added or modified or removed) and not set(added) & set(removed):
-            return digest, (added, modified, removed, True)
-    return digest, (_paths(set(now)), [], [], False)
+            return FileChanges(added, modified, removed, True)
+    return FileChanges(_paths(set(now)), [], [], False)
 
 
 def _paths(keys: set[str]) -> list[str]:
     return sorted({key.partition("\0")[2] for key in keys})
 
 
-def _only_files_differ(node: Node, manifest: Manifest, came_or_went: bool, world: World) -> bool:
-    record = node.record
-    assert record
-    if record.due or world.history.left(node.name):
+def _only_files_differ(task: Task, record: Record, decision: Decision, checker: Checker, came_or_went: bool) -> bool:
+    if record.due or checker.observer.project.history.has_unfinished(task.name):
         return False
-    differing = {
-        name for name in manifest.keys() | record.manifest.keys() if manifest.get(name) != record.manifest.get(name)
-    }
-    others = {name for name in differing if not name.startswith("input ")}
-    if others - ({"the structure of the arguments"} if came_or_went else set()):
-        return False
-    return decide.holds(record.entry, world) and not decide.output_changes(record.entry.outputs, world)
+    others = {label for label in differing_labels(record.manifest, decision.manifest) if not labels.is_input(label)}
+    if came_or_went:
+        others.discard(labels.STRUCTURE)
+    view = checker.observer.view(task)
+    return not (others or checker.misfits(task, view, record.entry, decision, decision.key)) and not (
+        checker.output_changes(view, record)
+    )
 
 
-def resumable(node: Node, key: str, folders: list[str], world: World) -> tuple[dict[str, str], Observed]:
-    """Return what an unfinished try left in these folders, and what it observed, if its inputs are still the same."""
-    left = world.history.left(node.name)
-    observed = {name[1:]: state for name, state in left.items() if name[0] == "\0" and name not in ("\0", THERE)}
-    if left.get("\0") != key or world.differences(observed):
-        return {}, {}
-    return {
-        path: state for path, state in left.items() if any(paths.under(path, folder) for folder in folders)
-    }, observed
+def resumable(task: Task, decision: Decision, checker: Checker, despite_edits: bool) -> tuple[Unfinished, bool]:
+    """Return what an unfinished try left in the folders that resume, and whether its inputs have changed since."""
+    history = checker.observer.project.history
+    left, record, view = history.unfinished(task.name), history.record(task.name), checker.observer.view(task)
+    is_same = left.key == decision.key and checker.observer.holds(view, left.observed)
+    if is_same and record and record.key == left.key and record.entry.environment:
+        differing = checker.variables.differing_from(record.entry) or frozenset()
+        is_same = differing.isdisjoint(
+            checker.counting_variables(task, view, record.entry, decision.manifest, differing)
+        )
+    if not is_same and not despite_edits:
+        return Unfinished(), False
+    folders = [output.path for output in task.spec.outputs if output.resume]
+    kept = {path: state for path, state in left.outputs.items() if any(paths.under(path, one) for one in folders)}
+    return Unfinished(kept, observed=left.observed if is_same else {}), not is_same and bool(kept)

@@ -1,320 +1,423 @@
-"""Orders the work: each task after those it needs, the longest path first, within the machine's means."""
+"""Orders the work: each task after those that it needs, the longest path first, within the executors' means.
+
+This is the only code that changes a task's state or sets its result. What a task's steps do is not its concern.
+"""
 
 from __future__ import annotations
 
-import os
 import time
 from collections import deque
+from collections.abc import Callable, Iterable, Sequence
 from heapq import heappop, heappush
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
-from ensue.engine.events import Progress
-from ensue.engine.graph import Node, StaleExtension
-from ensue.engine.machine import Shape, shape_of
-from ensue.engine.manifest import missing_input
-from ensue.engine.step import Redo, Room, Stepper, Steps
+from ensue.engine import waits
+from ensue.engine.resources import Grant, Pools
+from ensue.engine.waits import Steps
 from ensue.errors import EnsueError, Mistake
-from ensue.graph import layout
+from ensue.graph.order import upstream
+from ensue.plan import validate
+from ensue.plan.graph import Graph
+from ensue.plan.task import Task, TaskResult, TaskState
+from ensue.reasons import Reason, Why
+from ensue.records import Outcome
 
-if TYPE_CHECKING:
-    from ensue.engine.session import Session
+AHEAD = 1024  # Tasks that are decided but not yet started. More would only take memory.
+MANY = 15_000  # Beyond so many tasks, saving memory is worth decoding each spec twice.
+_BETWEEN_LOOKS = 32  # Decisions between two looks at the workers.
+_TICK = 0.05
+_URGENT = 1e9  # The rank of a task that another is waiting to have redone.
 
-_AHEAD = 1024  # tasks decided but not yet started; more would only take memory
-_BETWEEN_LOOKS = 32  # decisions between two looks at the workers
-_TICK = 0.1
-_MANY = 15_000  # beyond so many tasks, saving memory is worth decoding each twice
-LOST = "its result is no longer in the cache"
+_Heap = list[tuple[float, int, "_Entry"]]
+
+
+class Work(Protocol):
+    """What is to be done for each task."""
+
+    def known_result(self, task: Task) -> TaskResult | None:
+        """Return the result of a task that is known to be up to date, with all that it needs."""
+
+    def estimate(self, task: Task) -> float:
+        """Guess a task's duration. Raises Mistake for a task that surely cannot run."""
+
+    def learned_needs(self, task: Task) -> Sequence[str]:
+        """Return tasks that should finish first, though they need not succeed."""
+
+    def steps(self, task: Task, forced: Reason | None) -> Steps[TaskResult]: ...
+
+    def finished(self, task: Task, result: TaskResult, earlier: TaskResult | None) -> None:
+        """A task's own work is over. `earlier` is what it had come to before it was redone."""
+
+    def tick(self, finished: int, total: int, running: list[Task], seconds_of_work: float) -> None: ...
+
+
+class Loop(Protocol):
+    """Where the scheduler sleeps."""
+
+    stops_asked: int  # How often the user has asked the run to stop.
+
+    def wait(self, seconds: float) -> None: ...
+
+    def wake(self) -> None:
+        """End a `wait` early. Any thread may call this."""
+
+    def stop_tasks(self, at_once: bool) -> None: ...
+
+
+class _Entry:
+    """The scheduler's notes on a task that is wanted and not done."""
+
+    __slots__ = (
+        "blockers",
+        "earlier",
+        "estimate",
+        "followers",
+        "forced",
+        "rank",
+        "reserved",
+        "started",
+        "steps",
+        "task",
+        "waiters",
+    )
+
+    def __init__(self, task: Task, estimate: float) -> None:
+        self.task, self.estimate = task, estimate
+        self.rank = self.started = 0.0
+        self.blockers = 0
+        self.waiters: list[_Entry] = []  # These wait until it is done.
+        self.followers: tuple[_Entry, ...] = ()  # These wait only until its own work is over.
+        self.steps: Steps[TaskResult] | None = None
+        self.reserved: tuple[waits.Reserve, Grant] | None = None
+        self.forced: Reason | None = None
+        self.earlier: TaskResult | None = None
 
 
 class Schedule:
-    def __init__(self, session: Session) -> None:
-        self._session, self._graph, self._stepper = session, session.world.graph, Stepper(session)
-        self.wanted: list[Node] = []
-        self._steps: dict[Node, Steps] = {}
-        self._ready: list[tuple[float, int, Node]] = []
-        self._woken: deque[tuple[Node, Any]] = deque()  # other threads add to it
-        self._queues: dict[Shape, list[tuple[float, int, Node]]] = {}
-        self._held: dict[Node, tuple[Shape, list[str]]] = {}
-        self._paused: list[Node] = []
-        self._running: dict[Node, None] = {}
-        self._culprits: dict[Node, Node] = {}  # the failed task behind one that has no result
-        self._followers: dict[Node, list[Node]] = {}  # those whose steps wait for this one's
-        self._queued = self._futures = self._count = self._finished = 0
-        self._work = self._next_tick = 0.0
-        self._halted = ""
+    def __init__(
+        self, graph: Graph, work: Work, loop: Loop, pools: Pools, keep_going: bool, clock: Callable[[], float]
+    ) -> None:
+        self._graph, self._work, self._loop, self._pools = graph, work, loop, pools
+        self._keep_going, self._clock = keep_going, clock
+        self.wanted: dict[str, Task] = {}  # Those that were decided, or were to be.
+        self._entries: dict[str, _Entry] = {}
+        self._learned: dict[str, list[str]] = {}
+        self._ready: _Heap = []
+        self._queues: dict[waits.Reserve, _Heap] = {}
+        self._woken: deque[tuple[_Entry, waits.Future | None]] = deque()  # Other threads add to it.
+        self._paused: list[_Entry] = []
+        self._running: dict[_Entry, None] = {}
+        self._culprits: dict[str, str] = {}  # The failed task behind each one that has no result.
+        self._queued = self._awaiting = self._count = self._finished = 0
+        self._work_left = 0.0
+        self._halted: Reason | None = None
 
     @property
     def backlog(self) -> int:
         return self._queued + len(self._ready)
 
-    def want(self, names: list[str], rank: float = 0.0) -> None:
+    def want(self, names: Iterable[str], rank: float = 0.0) -> None:
         """Add tasks, and all that they need, to the work."""
-        session, graph = self._session, self._graph
-        new: list[Node] = []
-        todo = [(graph[name], False) for name in reversed(names)]
+        new = self._discover(names)
+        for entry in reversed(new):
+            entry.rank = max(entry.rank, rank) + entry.estimate
+            for name in (*entry.task.needs, *self._learned.get(entry.task.name, ())):
+                if need := self._entries.get(name):
+                    need.rank = max(need.rank, entry.rank)
+                    need.waiters.append(entry)
+                    entry.blockers += 1
+        for entry in new:
+            if not entry.blockers:
+                self._make_ready(entry)
+
+    def _discover(self, names: Iterable[str]) -> list[_Entry]:
+        """Return entries for the tasks that were not wanted so far, each after those that it needs."""
+        graph, new = self._graph, []
+        todo: list[tuple[str, _Entry | None]] = [(name, None) for name in names]
+        todo.reverse()
         while todo:
-            node, listed = todo.pop()
-            if listed:
-                new.append(node)
-                node.seconds = self._estimate(node)
-                self._shrink(node, len(new))
-            elif node.waiting < 0:
-                node.waiting, node.record = 0, session.history.record(node.name)
-                if session.trusts(node):
-                    node.done, node.outcome = True, "up-to-date"
-                    continue
-                todo.append((node, True))
-                todo += [(graph[name], False) for name in node.needs]
-        for node in reversed(new):
-            node.rank, node.seconds = max(node.rank, rank) + node.seconds, 0.0
-            for need in map(graph.__getitem__, node.needs):
-                if not need.done:
-                    need.rank = max(need.rank, node.rank)
-                    need.waiters.append(node)
-                    node.waiting += 1
-        self.wanted += new
-        for node in new:
-            if not node.waiting:
-                self._enqueue(self._ready, node)
+            name, entry = todo.pop()
+            if entry:
+                new.append(entry)
+                self.wanted[name] = entry.task
+                continue
+            task = graph[name]
+            if task.state is not TaskState.UNWANTED:
+                continue
+            if task.result is None and (known := self._work.known_result(task)):
+                task.state, task.result = TaskState.DONE, known
+                continue
+            task.state = TaskState.BLOCKED
+            entry = self._entries[name] = _Entry(task, self._work.estimate(task))
+            self._work_left += entry.estimate
+            todo.append((name, entry))
+            todo += [(need, None) for need in (*task.needs, *self._accept_learned(task))]
+            if len(self._entries) > MANY:
+                task.drop_spec()
+        return new
 
-    def _shrink(self, node: Node, count: int) -> None:
-        if count > _MANY and self._session.request.mode == "run":
-            self._graph.shrink(node)
+    def _accept_learned(self, task: Task) -> list[str]:
+        """Return the learned needs of a task that close no cycle."""
+        names = [name for name in self._work.learned_needs(task) if name in self._graph]
+        if not names:
+            return names
 
-    def _estimate(self, node: Node) -> float:
-        """Guess a task's duration. While nothing has run yet, this is also where the plan's mistakes are named."""
-        session, early = self._session, not self._finished
-        if early and (shape := shape_of(node.spec.options)) != (1, 0, 0):
-            if excess := session.capacity.excess(shape):
-                raise Mistake(f"{node.spec.where}: '{node.name}' {excess}")
-        for leaf, path in node.spec.inputs if early and not node.needs else ():
-            if not os.access(path, os.F_OK):
-                raise missing_input(node, leaf, path, session.world)
-        if node.record:
-            self._work += node.record.entry.origin.seconds
-            return node.record.entry.origin.seconds
-        return 0.01  # so new tasks go in the order declared; an input's size proved a poor guess for C files
+        def edges(one: Task) -> list[Task]:
+            earlier = (*one.needs, *self._learned.get(one.name, ()), one.parent, one.returned)
+            return [self._graph[name] for name in earlier if name]
 
-    def _enqueue(self, heap: list[tuple[float, int, Node]], node: Node) -> None:
+        is_safe = not task.parent  # A task that another has added may be what its learned need waits for.
+        names = [
+            name
+            for name in names
+            if task not in upstream([self._graph[name]], edges) and (is_safe or self._graph[name].parent == task.parent)
+        ]
+        self._learned[task.name] = names
+        return names
+
+    def redo(self, task: Task, reason: Reason | None) -> None:
+        """Decide a finished task again."""
+        earlier = task.result
+        self._finished -= task.name in self.wanted
+        task.state = TaskState.UNWANTED
+        self.want([task.name], _URGENT)
+        entry = self._entries[task.name]
+        entry.forced, entry.earlier = reason, earlier
+
+    def _make_ready(self, entry: _Entry) -> None:
+        entry.task.state = TaskState.READY
+        self._push(self._ready, entry)
+
+    def _push(self, heap: _Heap, entry: _Entry) -> None:
         self._count += 1
-        heappush(heap, (-node.rank, self._count, node))
+        heappush(heap, (-entry.rank, self._count, entry))
 
     def run(self) -> None:
-        session, told = self._session, 0
+        """Work until every wanted task is done, or the run is halted and nothing is running."""
+        loop, stops_heeded, next_tick = self._loop, 0, 0.0
         while True:
-            if session.stopping > told:
-                told, self._halted = session.stopping, "the run was interrupted"
-                session.pool.stop(at_once=told > 1)
-            busy = not self._halted and self._advance()
-            if session.stopping > told:  # the signal came during `_advance`, which then stopped short
+            if loop.stops_asked > stops_heeded:
+                stops_heeded, self._halted = loop.stops_asked, Reason(Why.RUN_INTERRUPTED)
+                loop.stop_tasks(at_once=stops_heeded > 1)
+            is_busy = self._advance()
+            if loop.stops_asked > stops_heeded:
                 continue
-            if not (busy or self._running or (not self._halted and (self._paused or self._futures or self._woken))):
+            is_waiting = not self._halted and (self._paused or self._awaiting or self._queued)
+            if not (is_busy or self._running or is_waiting):
                 break
-            if self._running or not busy:
-                session.pool.wait(0 if busy else _TICK / 2 if self._paused else _TICK)
-            if (now := time.monotonic()) >= self._next_tick:
-                self._next_tick = now + _TICK / 2
-                self._woken += [(node, None) for node in self._paused]
-                self._paused.clear()
-                left = max(0.0, self._work - sum(session.clock() - node.started for node in self._running))
-                share = left / session.capacity.jobs
-                session.listener.tick(
-                    Progress(self._finished, len(self.wanted), list(self._running), share, session.transfers())
-                )
+            if self._running or not is_busy:
+                loop.wait(0 if is_busy else _TICK if self._paused else 2 * _TICK)
+            if time.monotonic() >= next_tick:
+                next_tick = time.monotonic() + _TICK
+                self._tick()
         self._account_for_the_rest()
+
+    def _tick(self) -> None:
+        paused, self._paused = self._paused, []
+        self._woken += [(entry, None) for entry in paused]
+        under_way = sum(self._clock() - entry.started for entry in self._running)
+        running = [entry.task for entry in self._running]
+        self._work.tick(self._finished, len(self.wanted), running, max(0.0, self._work_left - under_way))
 
     def _advance(self) -> bool:
         """Do some of what can be done without waiting, and tell whether there is more."""
         for _ in range(_BETWEEN_LOOKS):
-            if self._halted or self._session.stopping:
-                return False
+            is_halted = self._halted or self._loop.stops_asked
+            may_decide = self._ready and self._queued + self._awaiting < AHEAD
             if self._woken:
-                self._resume(*self._woken.popleft())
-            elif self._ready and self._queued + self._futures < _AHEAD and not self._outranked():
+                entry, future = self._woken.popleft()
+                self._awaiting -= future is not None
+                if not is_halted or entry.reserved:
+                    self._resume(entry, future=future)
+            elif is_halted:
+                return False
+            elif may_decide and not self._is_outranked():
                 self._begin(heappop(self._ready)[2])
             elif not self._dispatch():
-                if not self._ready or self._queued + self._futures >= _AHEAD:
+                if not may_decide:
                     return False
                 self._begin(heappop(self._ready)[2])
         return True
 
-    def _outranked(self) -> bool:
+    def _is_outranked(self) -> bool:
+        """Tell whether a task that waits for room comes before the next one to be decided."""
         return bool(self._queued) and min(heap[0][0] for heap in self._queues.values() if heap) <= self._ready[0][0]
 
     def _dispatch(self) -> bool:
-        capacity = self._session.capacity
-        if not self._queued or capacity.free_cores <= 0:
+        """Give room to the first task that fits."""
+        if not self._queued:
             return False
-        for _, shape in sorted((heap[0][:2], shape) for shape, heap in self._queues.items() if heap):
-            if capacity.has_room_besides_cores(shape):
-                if capacity.cores_for(shape) > capacity.free_cores:
-                    return False  # smaller tasks must not keep it waiting for ever
-                node = heappop(self._queues[shape])[2]
-                self._queued -= 1
-                self._held[node] = shape, capacity.take(shape)
-                self._resume(node, (capacity.cores_for(shape), self._held[node][1]))
-                return True
+        queues = [(heap[0][:2], reserve) for reserve, heap in self._queues.items() if heap]
+        queues.sort(key=lambda pair: pair[0])
+        saving_up = []  # Smaller tasks must not keep a large one waiting for ever.
+        for _, reserve in queues:
+            capacity, wanted = reserve
+            if capacity in saving_up or not (self._pools.has_room(wanted) and capacity.has_room_besides_cores(wanted)):
+                continue
+            if min(wanted.cpus, capacity.jobs) > capacity.free_cores:
+                saving_up.append(capacity)
+                continue
+            entry = heappop(self._queues[reserve])[2]
+            self._queued -= 1
+            self._pools.take(wanted)
+            entry.reserved = reserve, capacity.take(wanted)
+            entry.task.state, entry.started, self._running[entry] = TaskState.RUNNING, self._clock(), None
+            self._resume(entry, answer=entry.reserved[1])
+            return True
         return False
 
-    def _begin(self, node: Node) -> None:
-        blocker = next((need for need in map(self._graph.__getitem__, node.needs) if need.broken), None)
-        node.started = self._session.clock()
-        self._graph.fill(node)
-        if blocker:
-            self._pass_over(node, blocker)
-            return self._finish(node)
-        self._steps[node] = self._life(node)
-        self._resume(node, None)
+    def _release(self, entry: _Entry) -> None:
+        if entry.reserved:
+            (capacity, wanted), grant = entry.reserved
+            capacity.give_back(wanted, grant)
+            self._pools.give_back(wanted)
+            del self._running[entry]
+            entry.reserved, entry.task.state = None, TaskState.ACTIVE
 
-    def _pass_over(self, node: Node, blocker: Node) -> None:
-        node.broken = True
-        if self._session.request.mode == "dry" and blocker.outcome != "failed":
-            node.outcome, node.reasons = (
-                "may-run",
-                [f"it needs '{blocker.name}', which {blocker.outcome.partition('-')[0]} run"],
-            )
+    def _begin(self, entry: _Entry) -> None:
+        task = entry.task
+        task.state, entry.started = TaskState.ACTIVE, self._clock()
+        if blocker := self._blocker_of(task):
+            self._conclude(entry, self._passed_over(task, blocker))
         else:
-            self._culprits[node] = culprit = self._culprits.get(blocker, blocker)
-            node.outcome, node.reasons = "skipped", [f"it needs '{culprit.name}', which did not succeed"]
+            entry.steps = self._work.steps(task, entry.forced)
+            self._resume(entry)
 
-    def _life(self, node: Node) -> Steps:
-        """Bring a task up to date, and then the tasks that it returns."""
-        session = self._session
-        while True:
-            yield from self._stepper.step(node)
-            value = node.record.entry.value if node.record and not node.broken else None
-            if value is None or not value.grows:
-                return
-            try:
-                goal = self._graph.extend(node, session.extension_of(node))
-                break
-            except StaleExtension:
-                if node.force:
-                    raise EnsueError(
-                        "it returns a task that the build file does not declare the same way twice"
-                    ) from None
-                node.force = "the tasks that it returned are no longer on record"
-        self._report(node)
-        self.want([goal.name], node.rank)
-        node.awaited = goal.name
-        if not goal.done:
-            goal.waiters.append(node)
-            yield ...
-        node.source, node.broken = goal.source, goal.broken
-        if goal.broken:
-            self._culprits[node] = self._culprits.get(goal, goal)
+    def _blocker_of(self, task: Task) -> Task | None:
+        for name in task.needs:
+            need = self._graph[name]
+            if need.source.result and not need.source.result.is_usable:
+                return need
+        return None
 
-    def _resume(self, node: Node, answer: Any) -> None:
-        session = self._session
-        session.world.viewer, session.world.deps = node, node.deps
-        if hasattr(answer, "add_done_callback"):
-            self._futures -= 1
-            answer = answer.result()
+    def _passed_over(self, task: Task, blocker: Task) -> TaskResult:
+        outcome = blocker.final_result.outcome
+        if outcome in (Outcome.WOULD_RUN, Outcome.MAY_RUN):
+            verb = "would" if outcome is Outcome.WOULD_RUN else "may"
+            return TaskResult(Outcome.MAY_RUN, [Reason(Why.NEEDS_DUE, blocker.source.name, verb)])
+        culprit = self._culprits[task.name] = self._culprits.get(blocker.source.name, blocker.source.name)
+        return TaskResult(Outcome.SKIPPED, [Reason(Why.NEEDS_FAILED, culprit)])
+
+    def _resume(self, entry: _Entry, answer: Any = None, future: waits.Future | None = None) -> None:
+        """Run a task's steps until they must wait, or end."""
+        assert entry.steps
         try:
-            wait = self._steps[node].send(answer)
-        except StopIteration:
-            return self._finish(node)
+            wait = _send(entry.steps, answer, future)
+            while self._serve_at_once(entry, wait):
+                wait = entry.steps.send(None)
+        except StopIteration as end:
+            return self._conclude(entry, end.value)
         except EnsueError as error:
-            node.mistake = isinstance(error, Mistake)
-            node.fail(str(error))
-            return self._finish(node)
+            return self._conclude(entry, _failure(str(error), isinstance(error, Mistake)))
         except OSError as error:
-            node.fail(f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}")
-            return self._finish(node)
-        if type(wait) is tuple:
-            node.started, self._running[node] = session.clock(), None
-            session.listener.started(node)
-            return session.submit(node, wait[0], wait[1], lambda report: self._ended(node, report))
-        self._release(node)
-        if type(wait) is Room:
-            if wait.shape != (1, 0, 0) and (excess := session.capacity.excess(wait.shape)):
-                node.fail(f"it {excess}")
-                return self._finish(node)
-            self._queued += 1
-            self._enqueue(self._queues.setdefault(wait.shape, []), node)
-        elif wait is None:
-            self._paused.append(node)
-        elif type(wait) is Redo:
-            self._follow(node, wait.node, redo=True)
-        elif type(wait) is Node:
-            self._follow(node, wait, redo=False)
-        elif wait is not ...:
-            self._futures += 1
-            wait.add_done_callback(lambda future: self._wake(node, future))
+            cause = error.strerror or str(error)
+            return self._conclude(entry, _failure(f"{cause}: {error.filename}" if error.filename else cause))
+        self._park(entry, wait)
 
-    def _wake(self, node: Node, future: object) -> None:
-        self._woken.append((node, future))
-        self._session.pool.wake()
-
-    def _follow(self, node: Node, other: Node, redo: bool) -> None:
-        if redo and other.done:
-            if other.force == LOST:
-                node.fail(f"the result of '{other.name}' cannot be kept; see that the disk has room")
-                return self._finish(node)
-            self.redo(other)
-        if other.reported:
-            self._woken.append((node, None))
+    def _serve_at_once(self, entry: _Entry, wait: waits.Wait) -> bool:
+        if isinstance(wait, waits.Release):
+            self._release(entry)
+        elif isinstance(wait, waits.Fail):
+            if wait.task.result and not wait.task.has_failed:
+                self._set_result(wait.task, wait.task.result._replace(outcome=Outcome.FAILED, error=wait.error), None)
         else:
-            self._followers.setdefault(other, []).append(node)
+            return False
+        return True
 
-    def redo(self, node: Node) -> None:
-        """Make a lost value again."""
-        self._session.expect(node)
-        self._graph.fill(node)
-        node.force, node.done, node.reported = LOST, False, False
-        node.waiting = -1
-        self._finished -= node in self.wanted
-        self.wanted = [one for one in self.wanted if one is not node]
-        self.want([node.name], 1e9)
-
-    def _ended(self, node: Node, report: Any) -> None:
-        del self._running[node]
-        self._resume(node, report)
-
-    def _release(self, node: Node) -> None:
-        if held := self._held.pop(node, None):
-            self._session.capacity.give_back(*held)
-
-    def _report(self, node: Node) -> None:
-        """Its own work is over, though it may still wait for tasks that it has returned."""
-        session = self._session
-        self._release(node)
-        session.unlock(node)
-        if not node.reported or node.outcome == "failed":
-            self._finished += not node.reported
-            node.reported, node.seconds = True, session.clock() - node.started
-            self._work -= node.record.entry.origin.seconds if node.record else 0.0
-            session.finished(node)
-            self._woken += [(one, None) for one in self._followers.pop(node, ())]
-        if node.outcome == "failed" and not session.request.keep_going:
-            self._halted = self._halted or f"the run stopped when '{node.name}' failed"
-
-    def _finish(self, node: Node) -> None:
-        self._steps.pop(node, None)
-        self._report(node)
-        self._shrink(node, self._finished)
-        node.done = True
-        waiters, node.waiters = node.waiters, []
-        for waiter in waiters:
-            if waiter.awaited == node.name and waiter in self._steps:
-                self._woken.append((waiter, None))
+    def _park(self, entry: _Entry, wait: Any) -> None:
+        if isinstance(wait, waits.Reserve):
+            self._release(entry)
+            if excess := wait.capacity.excess(wait.resources) or self._pools.excess(wait.resources):
+                return self._conclude(entry, _failure(f"it {excess}"))
+            self._queued += 1
+            self._push(self._queues.setdefault(wait, []), entry)
+        elif isinstance(wait, waits.Pause):
+            self._paused.append(entry)
+        elif isinstance(wait, waits.Await | waits.Redo):
+            self._release(entry)
+            if isinstance(wait, waits.Redo) and wait.task.state is TaskState.DONE:
+                self.redo(wait.task, wait.reason)
+            if wait.task.state in (TaskState.DONE, TaskState.DELEGATED):
+                self._woken.append((entry, None))
             else:
-                waiter.waiting -= 1
-                if not waiter.waiting:
-                    self._enqueue(self._ready, waiter)
+                self._entries[wait.task.name].followers += (entry,)
+        else:
+            self._awaiting += 1
+            wait.add_done_callback(lambda future: self._wake(entry, future))
+
+    def _wake(self, entry: _Entry, future: waits.Future) -> None:
+        self._woken.append((entry, future))
+        self._loop.wake()
+
+    def _conclude(self, entry: _Entry, result: TaskResult) -> None:
+        """A task's own work is over, though it may still wait for the task that it has returned."""
+        task = entry.task
+        if entry.steps:
+            entry.steps.close()
+        entry.steps = None
+        self._release(entry)
+        self._finished += 1
+        self._work_left -= entry.estimate
+        result = result._replace(started=entry.started, seconds=self._clock() - entry.started)
+        self._set_result(task, result, entry.earlier)
+        self._woken += [(follower, None) for follower in entry.followers]
+        if result.returned:
+            task.state = TaskState.DELEGATED
+            self.want([result.returned], entry.rank)
+            if goal := self._entries.get(result.returned):
+                return goal.waiters.append(entry)
+        self._finish(entry)
+
+    def _set_result(self, task: Task, result: TaskResult, earlier: TaskResult | None) -> None:
+        task.result = result
+        self._work.finished(task, result, earlier)
+        if result.outcome is Outcome.FAILED and not self._keep_going:
+            self._halted = self._halted or Reason(Why.RUN_STOPPED, task.name)
+
+    def _finish(self, first: _Entry) -> None:
+        done = [first]
+        for entry in done:  # A task that returned this one is done with it.
+            task = entry.task
+            task.state, task.source = TaskState.DONE, self._graph[task.returned].source if task.returned else task
+            del self._entries[task.name]
+            if self._finished > MANY:
+                task.drop_spec()
+            for waiter in entry.waiters:
+                if waiter.task.state is TaskState.DELEGATED:
+                    done.append(waiter)
+                    continue
+                waiter.blockers -= 1
+                if not waiter.blockers:
+                    self._make_ready(waiter)
 
     def _account_for_the_rest(self) -> None:
-        rest = [node for node in self.wanted if not node.done]
-        if rest and not self._halted:
-            graph = self._graph
-            loop = layout.cycle(
-                [node.name for node in rest], lambda name: [*graph[name].needs, *filter(None, [graph[name].awaited])]
+        graph = self._graph
+        if self._entries and not self._halted:
+            loop = validate.cycle(
+                self._entries, lambda name: [*graph[name].needs, *filter(None, [graph[name].returned])]
             )
-            raise layout.cycle_mistake(loop, lambda name: graph[name].spec.where)
-        for node in rest:
-            blocker = next((need for need in map(self._graph.__getitem__, node.needs) if need.broken), None)
-            if not node.reported:
-                node.outcome, node.reasons = "skipped", [self._halted]
-                if blocker and blocker.outcome == "failed":
-                    self._pass_over(node, blocker)
-            node.broken = True
+            raise validate.cycle_mistake(loop, lambda name: graph[name].spec.where)
+        for task in self.wanted.values() if self._entries else ():
+            entry = self._entries.get(task.name)
+            if entry is None:
+                continue
+            if entry.steps:
+                entry.steps.close()
+            if task.state is not TaskState.DELEGATED:
+                blocker = self._blocker_of(task)
+                is_behind_failure = blocker is not None and blocker.source.has_failed
+                skipped = TaskResult(Outcome.SKIPPED, [self._halted] if self._halted else [])
+                task.result = self._passed_over(task, blocker) if blocker and is_behind_failure else skipped
+
+
+def _send(steps: Steps[TaskResult], answer: Any, future: waits.Future | None) -> waits.Wait:
+    if future is not None:
+        try:
+            answer = future.result()
+        except Exception as error:
+            return steps.throw(error)
+    return steps.send(answer)
+
+
+def _failure(error: str, is_mistake: bool = False) -> TaskResult:
+    return TaskResult(Outcome.FAILED, error=error, mistake=is_mistake)

@@ -6,8 +6,10 @@ import os
 from collections.abc import Iterable
 
 from ensue import paths
-from ensue.engine.world import World
 from ensue.errors import Mistake, suggestion
+from ensue.project.context import Project
+
+_MOST_SUGGESTED = 20_000
 
 
 def is_pattern(target: str) -> bool:
@@ -18,49 +20,40 @@ def _by_name(target: str, names: Iterable[str]) -> list[str]:
     """Brackets are part of many names, so only * and ? are special. `fit` also means every `fit[...]`."""
     if not is_pattern(target):
         return [name for name in names if name.startswith(target + "[")]
-    from fnmatch import filter
+    from fnmatch import fnmatchcase
 
-    return filter(names, target.replace("[", "[[]"))
+    pattern = target.replace("[", "[[]")
+    # A sweep of one has no brackets in its name.
+    return [name for name in names if fnmatchcase(name, pattern) or name + "[*]" == target]
 
 
-def _by_path(target: str, here: str, world: World) -> list[str]:
-    makers = world.graph.makers
-    for path in (paths.normal(os.path.join(start, target), world.root) for start in (here, ".")):
+def _by_path(target: str, here: str, project: Project) -> list[str]:
+    producers = project.graph.producers
+    for path in (paths.normal(os.path.join(start, target), project.root) for start in (here, ".")):
         if is_pattern(target):
-            found = [makers.files[one] for one in _by_name(path, makers.files)]
-        elif path in makers.files:
-            found = [makers.files[path]]
+            found = [producers.files[one] for one in _by_name(path, producers.files)]
+        elif path in producers.files:
+            found = [producers.files[path]]
         else:
-            found = [*filter(None, [world.history.owners.get(path)])] or [*makers.of(path)]
-            found += [name for at, name in makers.files.items() if paths.under(at, path)]
-            found += [name for at, names in makers.folders.items() if paths.under(at, path) for name in names]
-        if found := [name for name in found if planned_ancestor(name, world)]:
+            owner = project.history.owners.get(path)
+            found = [owner] if owner else list(producers.of(path))
+            found += [name for _, name in producers.below(path)]
+        if found := [name for name in found if project.ownership.planned_ancestor(name)]:
             return found
     return []
 
 
-def planned_ancestor(name: str, world: World) -> str:
-    """Return the task of the plan that led to this one when it last ran; or nothing."""
-    specs, seen = world.graph.plan["specs"], set()
-    while name and name not in specs and name not in seen:
-        seen.add(name)
-        record = world.history.record(name)
-        name = record.parent if record else ""
-    return name if name in specs else ""
-
-
-def named(target: str, here: str, world: World) -> list[str]:
+def named(target: str, here: str, project: Project) -> list[str]:
     """Return the tasks that a name, a pattern or an output path stands for. Some may be tasks that others add."""
-    plan, past = world.graph.plan, world.history.tables["task"]
-    if target in plan["specs"] or (target in past and planned_ancestor(target, world)):
+    plan, past, ancestor_of = project.graph.plan, project.history.recorded, project.ownership.planned_ancestor
+    if target in plan.tasks or (target in past and ancestor_of(target)):
         return [target]
-    if target in plan["stand_ins"]:
-        return [plan["stand_ins"][target]]
-    hidden = plan["hidden"]
-    found = [name for name in _by_name(target, plan["specs"]) if name not in hidden]
-    found += [name for name in _by_name(target, past) if name not in plan["specs"] and planned_ancestor(name, world)]
-    if found := found or _by_path(target, here, world):
+    if target in plan.stand_ins:
+        return [plan.stand_ins[target]]
+    found = [name for name in _by_name(target, plan.tasks) if name not in plan.hidden]
+    found += [name for name in _by_name(target, past) if name not in plan.tasks and ancestor_of(name)]
+    if found := found or _by_path(target, here, project):
         return list(dict.fromkeys(found))
-    known = [name for name in plan["specs"] if name not in hidden][:20_000]
-    near = suggestion(target, dict.fromkeys([*known, *list(world.graph.makers.files)[:20_000]]))
+    known = [name for name in plan.tasks if name not in plan.hidden][:_MOST_SUGGESTED]
+    near = suggestion(target, dict.fromkeys([*known, *list(project.graph.producers.files)[:_MOST_SUGGESTED]]))
     raise Mistake(f"there is no task or output '{target}'.{near or ' `ensue list` shows the tasks.'}")

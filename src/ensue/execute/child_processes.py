@@ -11,6 +11,7 @@ import os
 import sys
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from ensue import paths
 from ensue.execute.job import Job, Site
 from ensue.execute.messages import Source
 from ensue.execute.python_hooks import TASK, PythonHooks
@@ -37,7 +38,8 @@ class _Inheritance(NamedTuple):
 def take_parameters(source: Source) -> Receiver | None:
     """Prepare `param` and `glob` for the build file. Returns the rest of what `ensue.run` sent, if it sent anything."""
     current.given = {name: Quoted(one) if name in source.quoted else one for name, one in source.params.items()}
-    current.made = set(source.made).__contains__
+    made = set(source.made)
+    current.made = lambda path: path in made or any(paths.under(path, folder) for folder in source.state)
     if not source.payload:
         return None
     from ensue.graph.payload import Receiver
@@ -69,7 +71,9 @@ def join() -> None:
             inheritance = _Inheritance._make(marshal.load(file))
     finally:
         sys.modules["_ensue_hook"].tell("u")
-    hooks = PythonHooks(Site._make(inheritance.site), Job("", "", None, {}, True, "", caller=dict(os.environ)), TASK)
+    hooks = PythonHooks(
+        Site._make(inheritance.site), Job("function", "", None, {}, True, "", caller=dict(os.environ)), TASK
+    )
     hooks.children_notes = notes
     # A worker runs only what the task hands to it, and the task's fingerprint accounts for that code.
     hooks.covered = inheritance.loaded

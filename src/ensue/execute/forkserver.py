@@ -21,8 +21,10 @@ from ensue.execute.job import Job, Site
 from ensue.execute.messages import Reply, Source
 from ensue.execute.python_hooks import LIBRARY, PLAN, TASK, PythonHooks
 from ensue.formats import frames
-from ensue.graph import freeze, layout
+from ensue.graph import freeze
 from ensue.graph.context import current
+from ensue.plan.stored import write_plan
+from ensue.spec import Function
 
 
 def main() -> None:
@@ -94,7 +96,7 @@ def _write_plan(project: ImportedProject, path: str) -> Reply:
     hooks = project.hooks
     try:
         specs, blobs = freeze.specs_of(project.handles)
-        actions = [spec.action for spec in specs if not spec.command]
+        actions = [spec.action.reference for spec in specs if isinstance(spec.action, Function)]
         if actions:
             actions += ["=" + ref for spec in specs for ref in spec.refs] + ["=" + ref for ref in SEED_REFS]
         hooks.enter(PLAN)
@@ -105,7 +107,7 @@ def _write_plan(project: ImportedProject, path: str) -> Reply:
             "goal": "" if project.goal is None else project.goal.ident,
         }
         hooks.tell("k" + PLAN)
-        hooks.quietly(lambda: layout.write_plan(path, specs, blobs, sections))
+        hooks.quietly(lambda: write_plan(path, specs, blobs, sections))
     except BaseException as error:
         return failure.describe(error, current.root)
     return {}

@@ -8,7 +8,7 @@ import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 from ensue import paths, values
 from ensue.errors import EnsueError, Unstorable
@@ -19,12 +19,12 @@ from ensue.execute.messages import Reply
 from ensue.execute.python_hooks import CODE, PythonHooks
 from ensue.fingerprint.code import resolve
 from ensue.fingerprint.digest import blake3, of_bytes
-from ensue.formats import frames
+from ensue.formats import codec, frames
 from ensue.graph import freeze
 from ensue.graph.arguments import MAX_DEPTH, build
 from ensue.graph.builtin import gather
-from ensue.graph.context import current
-from ensue.graph.function import Changes, Task, task_named
+from ensue.graph.context import current, task_named
+from ensue.graph.function import Changes, Task
 from ensue.graph.handle import Handle, HiddenHandle
 from ensue.records import SMALL_VALUE, Value
 
@@ -84,7 +84,7 @@ def _status_of(leaving: SystemExit) -> int:
 def task_of(action: str | bytes) -> Task[..., Any]:
     """Return the task function with this token, or in this pickle."""
     if isinstance(action, str):
-        return task_named(action)
+        return cast(Task[..., Any], task_named(action))
     import pickle
 
     return pickle.loads(action)  # type: ignore[no-any-return]
@@ -160,7 +160,7 @@ def _stored(result: Any, known: int, hooks: PythonHooks, path: str) -> Value:
         packed = values.pack(result)
     except HiddenHandle:
         data = _extension(result, known)
-        return _keep(Value(of_bytes(data), "", 0, None, False, grows=True), [data], path)
+        return _keep(Value(of_bytes(data), "", 0, None, False, dynamic=True), [data], path)
     except Unstorable as error:
         raise EnsueError(f"its result cannot be stored: {error}. Return plain data, or write a file") from None
     value = Value(packed.digest, "", 0, None, packed.plain, packed.paths, hooks.project_refs(packed.refs))
@@ -184,7 +184,7 @@ def _extension(result: Any, known: int) -> bytes:
     new = freeze.lowered(freeze.reachable([goal], current.handles[known:]))
     specs, blobs = freeze.specs_of(new)
     longer = {handle.ident: freeze.full_name(handle) for handle in new}
-    return marshal.dumps((goal.ident, [tuple(spec) for spec in specs], longer, blobs), 2)
+    return marshal.dumps((goal.ident, [codec.encode_spec(spec) for spec in specs], longer, blobs), 2)
 
 
 def _keep(value: Value, chunks: Sequence[bytes | memoryview], path: str) -> Value:

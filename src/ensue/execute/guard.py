@@ -1,122 +1,199 @@
-"""Stands between a task and the disk: journals what it creates, and saves what it is about to overwrite."""
+"""Stands between a running task and the disk.
+
+It removes an old by-product just before the task would use it, journals what the task creates, and saves a file of the
+user's that the task is about to replace.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import os
 import stat as modes
+from functools import cached_property
+from typing import Any
 
 from ensue import paths
-from ensue.execute.job import Job, Site
+from ensue.execute import bytecode
+from ensue.execute.job import Interventions, Job, Site, Trace
 from ensue.fingerprint import signature
-from ensue.fingerprint.files import MISSING, UNKNOWN, Files
-from ensue.formats import frames
-from ensue.trace.recorder import Memory, Recorder, Use, source_of
-from ensue.trace.scope import Scope
-
-
-class Guard:
-    def __init__(self, site: Site, job: Job, files: Files) -> None:
-        self._site, self._job, self._files = site, job, files
-        self._declared = {path for path, _ in job.outputs}
-        self._folders = {
-            paths.normal(os.path.realpath(path), site.root): path for path, folder in job.outputs if folder
-        }
-        self._kept = set(job.kept)
-        self._created: list[str] = []
-        self._edits = False
-        self._copies: dict[str, tuple[str, int]] = {}
-
-    def _in_output_folder(self, path: str) -> str | None:
-        for real, declared in self._folders.items():
-            if paths.under(path, real):
-                return path if real == declared else declared + path[len(real) :]
-        return None
-
-    def before_use(self, path: str, how: Use) -> bool:
-        """Remove what the task must not find at a project path, and return whether there was any."""
-        if how == "read" and path.endswith(".pyc"):
-            return remove_if_stale(f"{self._site.root}/{path}")
-        return False
-
-    def before_change(self, path: str, stat: os.stat_result | None) -> None:
-        mine = self._in_output_folder(path) if self._folders else None
-        if ".git" in path.split("/") or not self._job.name:
-            return
-        if stat is None:
-            if path not in self._declared and (mine or path[0] != "/"):
-                self._created.append(mine or path)
-                self._journal({mine or path: UNKNOWN})
-        elif mine and mine not in self._kept and mine not in self._declared:
-            self._rescue(mine, stat)
-        elif not mine and path[0] != "/" and path not in self._kept:
-            self._edits = True
-
-    def _rescue(self, path: str, stat: os.stat_result) -> None:
-        import shutil
-
-        if modes.S_ISDIR(stat.st_mode):
-            for entry in os.scandir(path):
-                if entry.path not in self._kept and entry.path not in self._copies and entry.path not in self._created:
-                    self._rescue(entry.path, entry.stat(follow_symlinks=False))
-        elif path not in self._copies and (modes.S_ISREG(stat.st_mode) or modes.S_ISLNK(stat.st_mode)):
-            try:
-                shutil.copy2(path, target := paths.rescue_place(path, self._site.run), follow_symlinks=False)
-            except OSError as error:
-                raise CannotRescue(
-                    f"it would overwrite {path}, which could not be saved first: {error.strerror}"
-                ) from None
-            self._copies[path] = target, signature.of_stat(stat)
-
-    def rescue_all(self) -> None:
-        """For a task that cannot be watched, save now whatever it might overwrite."""
-        for path in self._folders.values():
-            self._rescue(path, os.stat(path))
-
-    def first_read(self, key: str) -> None:
-        """For work that can resume, a kill must leave enough to tell whether its inputs have changed since."""
-        if self._job.resumes and self._in_output_folder(key[1:]) is None:
-            self._journal({"\0" + key: self._files.fresh(key[1:])[1]})
-
-    def rescued(self) -> dict[str, str]:
-        """Return where each replaced file's old bytes are. Copies of files that still have theirs are dropped."""
-        replaced = {}
-        for path, (copy, signed) in self._copies.items():
-            now = signature.of_path(path)
-            if now == signed or self._files.fresh(path)[1] == self._files.fresh(copy)[1]:
-                os.unlink(copy)
-                with contextlib.suppress(OSError):
-                    os.removedirs(os.path.dirname(copy))
-                copy = ""
-            if now != signed:
-                replaced[path] = copy
-        return replaced
-
-    def abandon(self) -> None:
-        """The engine has died: leave the states of what the task made, so that it is not taken for the user's."""
-        if self._edits:  # what it made may be all that is left of a source, so let that be rescued
-            return
-        states = {path: self._files.fresh(path)[1] for path in (*self._created, *self._declared)}
-        self._journal({path: state for path, state in states.items() if state != MISSING})
-
-    def _journal(self, states: dict[str, str]) -> None:
-        if self._site.journal and self._job.name:
-            with contextlib.suppress(OSError), open(self._site.journal, "ab", buffering=0) as file:
-                file.write(frames.frame({"left": {self._job.name: states}, "by": self._site.run}))
+from ensue.fingerprint.files import Files
+from ensue.fingerprint.states import FOLDER, MISSING, UNKNOWN
+from ensue.formats import codec, frames
+from ensue.project.aliases import Aliases
+from ensue.project.file_kinds import MarkedFolders, database_of, is_in_a_repository
+from ensue.project.removal import Claim, Remover
+from ensue.records import Unfinished
+from ensue.store.local import Store
+from ensue.trace.recorder import Memory, Recorder, Use
+from ensue.trace.scope import Scope, tool_caches
 
 
 class CannotRescue(Exception):
     pass
 
 
-class Observer:
-    """Makes a recorder for each job, and keeps what they can share."""
+class Guard:
+    """The hooks of one task's recorder."""
+
+    def __init__(self, site: Site, job: Job, files: Files, store: Store) -> None:
+        self._site, self._job, self._files = site, job, files
+        self._remover = Remover(store, files, site.run, job.leftovers.__contains__)
+        self._declared = {path for path, _ in job.outputs}
+        self._folders = [path for path, is_folder in job.outputs if is_folder]
+        self._kept = set(job.kept)
+        self._leftovers = {path: Claim(*claim) for path, claim in job.leftovers.items()}
+        self._read: set[str] = set()
+        self._last_use: tuple[str, Use] = ("", "change")
+        self._created: dict[str, None] = {}
+        self._edits = False
+        self._copies: dict[str, tuple[str, int]] = {}  # Where each saved file is, and the signature that it had.
+        self._removed: list[str] = []
+        self._met: dict[str, str] = {}
+        self._marked = MarkedFolders()
+
+    @cached_property
+    def _aliases(self) -> Aliases:
+        return Aliases([(path, True) for path in (*self._folders, *self._job.state)], self._site.root)
+
+    @cached_property
+    def _leftovers_by_folder(self) -> dict[str, list[str]]:
+        found: dict[str, list[str]] = {}
+        for path in self._leftovers:
+            found.setdefault(path.rpartition("/")[0] or ".", []).append(path)
+        return found
+
+    def before_use(self, path: str, how: Use) -> bool:
+        """Remove what the task must not find at a project path, and return whether there was any."""
+        self._last_use = path, how
+        if how == "read":
+            self._read.add(path)
+            if "__pycache__/" in path and bytecode.is_stale(path):
+                self._remover.remove_derived(path)
+                return True
+        if not self._leftovers:
+            return False
+        count = len(self._removed)
+        self._meet(path, how)
+        for entry in self._leftovers_by_folder.get(path, ()) if how == "list" else ():
+            self._meet(entry, "list")
+        return len(self._removed) > count
+
+    def _meet(self, path: str, how: Use) -> None:
+        claim = self._leftovers.pop(path, None)
+        if claim is None:
+            return
+        if claim.state != FOLDER:
+            if claim.state in (self._files.fresh(path)[1], UNKNOWN):  # Otherwise it has just become the user's.
+                self._remover.discard(path, claim)
+                self._removed.append(path)
+        elif claim.task == self._job.name:
+            # The task may be about to add a dated folder to it. Only its end shows whether this one misled it.
+            self._met[path] = how
+        else:
+            for entry in self._leftovers_by_folder.get(path, ()):
+                self._meet(entry, how)
+            if self._remover.remove_folder(path):
+                self._removed.append(path)
+
+    def before_change(self, path: str, stat: os.stat_result | None) -> None:
+        if not self._job.name or path in self._declared:
+            return
+        real, path = path, self._aliases.declared_form(path)
+        in_folder = any(paths.under(path, folder) for folder in self._folders)
+        if path in self._declared or path in self._kept or not (in_folder or self._is_ordinary(path)):
+            return
+        how = self._last_use[1] if self._last_use[0] == real else "change"
+        if how == "append" and not in_folder:
+            return
+        if stat is None:
+            self._created[path] = None
+            self._journal(Unfinished({path: UNKNOWN}))
+        elif in_folder and how != "append":
+            self._save(path, stat, how == "remove")
+        elif not in_folder:
+            self._edits = True
+            # A task that reads a file and then changes it does what its user asked for, as by hand.
+            if real not in self._read and not modes.S_ISDIR(stat.st_mode) and not database_of(path):
+                if self._job.refusal or self._job.overwritten.get(path) != self._files.fresh(path)[1]:
+                    self._save(path, stat, how == "remove")
+
+    def _is_ordinary(self, path: str) -> bool:
+        """Tell whether a path outside the output folders can hold a by-product, or a file of the user's."""
+        if path[0] == "/" or is_in_a_repository(path) or paths.tool_folder(path, self._job.cwd):
+            return False
+        return not any(paths.under(path, folder) for folder in self._job.state) and not self._marked.around(path)
+
+    def _save(self, path: str, stat: os.stat_result, is_to_be_unlinked: bool = False) -> None:
+        if path in self._copies or path in self._kept or path in self._created:
+            return
+        if modes.S_ISDIR(stat.st_mode):
+            for entry in os.scandir(path):
+                self._save(entry.path, entry.stat(follow_symlinks=False))
+        elif modes.S_ISREG(stat.st_mode) or modes.S_ISLNK(stat.st_mode):
+            try:
+                copy = self._remover.rescue_copy(path, is_to_be_unlinked)
+            except OSError as error:
+                raise CannotRescue(
+                    f"it would overwrite {path}, which could not be saved first: {error.strerror}"
+                ) from None
+            self._copies[path] = copy, signature.of_stat(stat)
+
+    def rescue_all(self) -> None:
+        """For a task that cannot be watched, save now whatever it might overwrite."""
+        for path in self._folders:
+            self._save(path, os.stat(path))
+
+    def first_read(self, key: str) -> None:
+        """For work that can resume, a kill must leave enough to tell whether its inputs have changed since."""
+        if self._job.resumes:
+            path = self._aliases.declared_form(key[1:])
+            if not any(paths.under(path, folder) for folder in self._folders):
+                self._journal(Unfinished(observed={key: self._files.fresh(key[1:])[1]}))
+
+    def findings(self, recorder: Recorder) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+        """Return the fields of the task's `Trace` and `Interventions`."""
+        trace = Trace(recorder.phases, recorder.written, list(recorder.troubles), **recorder.usage())
+        moves = [tuple(move) for move in self._remover.take_moves()]
+        return tuple(trace), tuple(Interventions(moves, self._needed_copies(), self._removed, self._met))
+
+    def _needed_copies(self) -> dict[str, str]:
+        """Drop the copies of files that still have their bytes, or that the task removed as it would by hand."""
+        needed = {}
+        for path, (copy, signed) in self._copies.items():
+            state = "" if signature.of_path(path) == signed else self._files.fresh(path)[1]
+            is_just_removed = state == MISSING and not any(paths.under(path, folder) for folder in self._folders)
+            if not state or is_just_removed or state == self._files.fresh(copy)[1]:
+                self._remover.drop_copy(copy)
+            else:
+                needed[path] = copy
+        return needed
+
+    def abandon(self) -> None:
+        """The engine has died: leave the states of what the task made, so that it is not taken for the user's."""
+        if self._edits:  # What it made may be all that is left of a source, so let that be rescued.
+            return
+        found = {path: self._files.fresh(path)[1] for path in (*self._created, *self._declared)}
+        self._journal(Unfinished({path: state for path, state in found.items() if state != MISSING}))
+
+    def _journal(self, unfinished: Unfinished) -> None:
+        if not self._site.journal or not self._job.name:
+            return
+        if any(secret in path for secret in self._job.secrets for path in unfinished.outputs):
+            return
+        with contextlib.suppress(OSError), open(self._site.journal, "ab", buffering=0) as file:
+            file.write(frames.frame(codec.unfinished_frame(self._job.name, unfinished, self._site.run)))
+
+
+class Recorders:
+    """Makes a recorder and a guard for each job, and keeps what they can share."""
 
     def __init__(self, site: Site, scratch: str) -> None:
         self._site, self._scratch = site, scratch
         self.files = Files(paths.matcher(site.by_mtime) if site.by_mtime else None)
+        self.store = Store(site.cache_dir, site.cache_size)
         self._memories: dict[tuple[object, ...], Memory] = {}
         self._epoch = ""
+        self._tool_caches: tuple[object, tuple[str, ...]] = (None, ())  # For the variables of the last job.
 
     def forget(self) -> None:
         for memory in self._memories.values():
@@ -126,29 +203,14 @@ class Observer:
     def start(self, job: Job, search: list[str]) -> tuple[Recorder, Guard]:
         if job.epoch != self._epoch:
             self.forget()
-        kind, self._epoch = (job.kind == "command", *search, "", *job.ignore), job.epoch
+            self._epoch = job.epoch
+        if self._tool_caches[0] is not job.env:
+            self._tool_caches = job.env, tuple(tool_caches(job.env))
+        kind = (job.kind == "command", tuple(search), tuple(job.ignore), self._tool_caches[1])
         if kind not in self._memories:
-            scope = Scope(self._site.root, [self._scratch, self._site.cache_dir], job.ignore, job.kind != "command")
-            self._memories[kind] = Memory(scope, self.files)
-        guard = Guard(self._site, job, self.files)
+            private = [self._scratch, self._site.cache_dir, *self._tool_caches[1]]
+            self._memories[kind] = Memory(
+                Scope(self._site.root, private, job.ignore, job.kind != "command"), self.files
+            )
+        guard = Guard(self._site, job, self.files, self.store)
         return Recorder(self._memories[kind], search, guard), guard
-
-
-def remove_if_stale(bytecode: str) -> bool:
-    """Remove bytecode unless it is newer than its source: Python trusts size and whole seconds."""
-    source = source_of(bytecode)
-    with contextlib.suppress(OSError):
-        written = os.stat(source)
-        if source != bytecode and os.stat(bytecode).st_mtime_ns <= max(written.st_mtime_ns, written.st_ctime_ns):
-            os.unlink(bytecode)
-            return True
-    return False
-
-
-def remove_all_stale(places: paths.Places) -> None:
-    """The same in advance, for commands whose opens cannot be seen."""
-    for folder, folders, names in os.walk(places.root):
-        folders[:] = [] if "pyvenv.cfg" in names else [name for name in folders if name[0] != "."]
-        if folder.endswith("/__pycache__") and paths.inside(places.portable(folder)):
-            for name in names:
-                remove_if_stale(f"{folder}/{name}")

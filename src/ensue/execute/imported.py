@@ -42,6 +42,7 @@ class ImportedProject:
         self._generators.start_collecting()
         self._receiver = child_processes.take_parameters(source)
         self.handles, self.goal = self._declare(source)
+        hooks.modules.outputs = {output[1] for handle in self.handles for output in handle.arguments.outputs}
         os.chdir(current.root)
         hooks.tell("k" + LIBRARY)
         self.unseeded = self._generators.stop_collecting()

@@ -2,7 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
+
+# "code" fingerprints some functions, "show" describes a result, and "host" imports the build file and stays.
+JobKind = Literal["command", "function", "code", "show", "host"]
+# A task's result on its way to another: ("path", one), ("paths", by leaf), ("data", bytes) or ("file", of the value).
+Result = tuple[str, Any]
 
 
 class Site(NamedTuple):
@@ -13,55 +18,87 @@ class Site(NamedTuple):
     cache_dir: str
     by_mtime: tuple[str, ...]
     grace: float
-    journal: str  # the ledger to which workers add what tasks create
+    journal: str  # The file to which workers add what tasks create.
+    cache_size: int = 0
 
 
 class Job(NamedTuple):
-    # "command", "function", "code" (fingerprint some), "show" (a result), or "host" (import the build file, and stay)
-    kind: str
-    name: str
+    kind: JobKind
+    name: str  # The task that owns what is written. It is empty for an effect, which owns nothing.
     action: Any
     env: dict[str, str]
     traced: bool
     log: str
     tree: dict[str, Any] = {}
-    results: list[tuple[str, Any]] = []  # for each handle: see `received`
+    results: list[Result] = []  # One for each handle in the tree.
     blobs: dict[str, bytes] = {}
     variables: list[str | None] = []
     secrets: list[str] = []
-    caller: dict[str, str] = {}  # the variables that a function may look up
+    caller: dict[str, str] = {}  # For a function: the caller's variables, before Ensue and the task's options set any.
     cwd: str = "."
     wrap: list[str] = []
     cpus: int = 1
     timeout: float = 0.0
     ignore: list[str] = []
-    outputs: list[tuple[str, bool]] = []  # path, is a folder
-    kept: list[str] = []  # what it made earlier and goes on from
+    outputs: list[tuple[str, bool]] = []  # Each path, and whether it is a folder.
+    kept: list[str] = []  # What it made earlier and goes on from.
     resumes: bool = False
-    changes: dict[str, Any] = {}  # parameter name -> the arguments of `Changes`
-    covered: dict[str, str] = {}  # project modules for which its code fingerprint accounts, with their digests
-    source: dict[str, Any] = {}  # what a host imports: see `execute.forkserver`
-    epoch: str = ""  # changes whenever a task may have written outside the project
-    spin: bool = False  # a core is idle
-    merged: bool = False  # one pipe for both streams: their order is exact, and standard error gets no log of its own
+    changes: dict[str, Any] = {}  # By parameter: the arguments of `Changes`.
+    covered: dict[str, str] = {}  # The project's modules for which its fingerprint accounts, with their digests.
+    source: dict[str, Any] = {}  # What a host imports: see `execute.forkserver`.
+    epoch: str = ""  # It changes whenever a task may have written outside the project.
+    spin: bool = False  # A core is idle.
+    merged: bool = False  # Both streams share a pipe, so their order is exact and standard error has no log of its own.
+    state: list[str] = []
+    leftovers: dict[str, tuple[Any, ...]] = {}  # The `Claim` of each old by-product to remove if the task asks for it.
+    overwritten: dict[str, str] = {}  # The user's files as this task last left them. It can make those again.
+    capture: bool = False  # The worker is to hash and store the outputs.
+    refusal: str = ""  # Why they are only to be hashed.
 
 
-class Report(NamedTuple):
-    status: int  # exit status, or minus the signal's number
-    seconds: float
-    ending: str  # "timeout" or "stopped" if Ensue ended it; or what went wrong before it could start
-    reply: dict[str, Any] = {}  # from a function: "value", or "error" and "mistake"
-    stdout: bytes = b""
-    logged: bool = False
-    phases: dict[str, dict[str, Any]] = {}  # tokens, as the recorder noted them
+class Trace(NamedTuple):
+    """What a task touched. These are the recorder's attributes of the same names."""
+
+    phases: dict[str, dict[str, Any]] = {}
     written: dict[str, Any] = {}
-    rescued: dict[str, str] = {}
     troubles: list[str] = []
-    appended: set[str] = set()  # This and the next four are the recorder's attributes of the same names.
+    appended: set[str] = set()
     probed: set[str] = set()
     read_back: set[str] = set()
     moved: dict[str, str] = {}
     programs: set[str] = set()
+
+    @property
+    def is_partial(self) -> bool:
+        return "foreign" in self.troubles or "sealed" in self.troubles
+
+
+class Interventions(NamedTuple):
+    """What the guard did while a task ran."""
+
+    moves: list[tuple[Any, ...]] = []  # Each is a `Move`.
+    copies: dict[str, str] = {}  # For each file that the task replaced, where its old bytes were saved.
+    removed: list[str] = []  # The old by-products that it asked for.
+    met: dict[str, str] = {}  # Its own old folders that it came upon, and by which kind of use it first did.
+
+
+class Report(NamedTuple):
+    status: int  # The exit status, or minus the signal's number.
+    seconds: float
+    ending: str  # "timeout" or "stopped" if Ensue ended it; or what went wrong before it could start.
+    reply: dict[str, Any] = {}  # From a function: "value", or "error" and "mistake".
+    stdout: bytes = b""
+    logged: bool = False
+    trace: Trace = Trace()
+    interventions: Interventions = Interventions()
+    captured: tuple[Any, ...] = ()  # The fields of a `Captured`, if the worker has read the outputs.
+
+    def flat(self) -> tuple[Any, ...]:
+        return (*self[:6], tuple(self.trace), tuple(self.interventions), *self[8:])
+
+    @staticmethod
+    def from_flat(flat: tuple[Any, ...]) -> Report:
+        return Report._make((*flat[:6], Trace(*flat[6]), Interventions(*flat[7]), *flat[8:]))
 
     @property
     def exit(self) -> str:
@@ -70,9 +107,10 @@ class Report(NamedTuple):
         # A shell reports a signal as 128 plus its number.
         number = -self.status if self.status < 0 else self.status - 128
         name = next((one.name for one in signal.Signals if one == number), "")
-        if self.status < 0:
-            return f"it was killed by {name or f'signal {number}'}" + ", perhaps for lack of memory" * (number == 9)
-        return f"exit status {self.status}" + f" ({name})" * bool(name)
+        if self.status >= 0:
+            return f"exit status {self.status} ({name})" if name else f"exit status {self.status}"
+        hint = ", perhaps for lack of memory" if number == signal.SIGKILL else ""
+        return f"it was killed by {name or f'signal {number}'}{hint}"
 
 
 def received(job: Job, node: tuple[Any, ...]) -> Any:

@@ -14,6 +14,7 @@ class Source(NamedTuple):
     payload: bytes  # What `ensue.run` sent, if anything: see `graph.payload`.
     named: bool  # Whether to import the build file.
     plan: str  # Where to write the plan. It is empty if the plan is known.
+    state: Sequence[str] = ()  # The declared state, which `glob` leaves out too.
     quoted: Sequence[str] = ()  # The parameters whose text comes from a file, and so is not a number or a boolean.
 
 

@@ -7,7 +7,6 @@ import gc
 import os
 import select
 from collections.abc import Callable
-from typing import Any
 
 from ensue.execute import channel as channels
 from ensue.execute import worker
@@ -15,31 +14,39 @@ from ensue.execute.job import Job, Report, Site
 
 
 class Slot:
+    """One worker process."""
+
     def __init__(self, site: Site, locks: int, host_end: int | None = None, seat: int = 0) -> None:
         self.channel, theirs = channels.pair()
-        self.hosts: set[bool] = set()
-        self.job: Job | None = None
-        self.then: Callable[[Report], None] | None = None
-        gc.freeze()  # a collection in the fork would copy every page, and close descriptors that it has reused
+        self._hosts: dict[bool, Host] = {}  # Those that the worker knows, by whether they are traced.
+        self._env: dict[str, str] | None = None
+        gc.freeze()  # A collection in the fork would copy every page, and close descriptors that it has reused.
         self.pid = os.fork()
         if not self.pid:
             worker.become(site, theirs, host_end, locks, os.getppid() + seat)
         theirs.close()
 
+    def knows_another_host(self, job: Job, host: Host | None) -> bool:
+        return host is not None and self._hosts.get(job.traced, host) is not host
+
     def send(self, job: Job, host: Host | None) -> None:
-        self.job = job
-        extra = [host.channel.fileno()] if host and job.traced not in self.hosts else []
-        if extra:
-            self.hosts.add(job.traced)
-        with contextlib.suppress(ConnectionError):  # `report` says so
-            self.channel.send(tuple(job), extra)
+        descriptors = []
+        if host and job.traced not in self._hosts:
+            self._hosts[job.traced] = host
+            descriptors.append(host.channel.fileno())
+        if job.env is self._env:
+            job = job._replace(env={})
+        else:
+            self._env = job.env
+        with contextlib.suppress(ConnectionError):  # `report` says so.
+            self.channel.send(tuple(job), descriptors)
 
     def report(self) -> Report:
         answer = self.channel.receive()
-        self.job = None
-        if answer is None or answer[2].startswith("Ensue's worker"):
+        report = Report.from_flat(answer) if answer else Report(1, 0.0, "its worker process was killed")
+        if answer is None or report.ending.startswith(worker.WORKER_FAILED):
             self.close()
-        return Report._make(answer) if answer else Report(1, 0.0, "its worker process was killed")
+        return report
 
     def close(self) -> None:
         self.channel.close()
@@ -50,89 +57,117 @@ class Slot:
 
 
 class Host:
-    """A process that has imported the build file, with the worker that traced the import."""
+    """A process that has imported the build file. It lives for as long as any process holds both its channels."""
 
-    def __init__(self, site: Site, job: Job) -> None:
-        self.channel, theirs = channels.pair()
+    def __init__(self, channel: channels.Channel, lifeline: channels.Channel, slot: Slot | None = None) -> None:
+        """`lifeline` leads to the worker that traced the import, and `slot` is that worker if it is our child."""
+        self.channel, self.lifeline, self.slot = channel, lifeline, slot
+
+    @staticmethod
+    def start(site: Site, job: Job) -> Host:
+        """Begin the import. The slot's next report is about it."""
+        channel, theirs = channels.pair()
         os.set_inheritable(theirs.fileno(), True)
-        self.slot = Slot(site, 0, theirs.fileno())
+        slot = Slot(site, 0, theirs.fileno())
         theirs.close()
-        self.slot.send(job, None)
+        slot.send(job, None)
+        return Host(channel, slot.channel, slot)
 
     def close(self) -> None:
         self.channel.close()
-        self.slot.close()
+        self.lifeline.close()
+        if self.slot:
+            self.slot.close()
+
+
+class Pending:
+    """A report that is still to come. To the scheduler it is a future."""
+
+    __slots__ = ("_callback", "_report")
+
+    def add_done_callback(self, callback: Callable[[Pending], object]) -> None:
+        self._callback = callback
+
+    def set_result(self, report: Report) -> None:
+        self._report = report
+        self._callback(self)
+
+    def result(self) -> Report:
+        return self._report
 
 
 class Pool:
-    """Runs jobs on this machine. Each answer goes to the job's callback, from inside `wait`."""
+    """Runs jobs on this machine. Reports arrive from inside `wait`, which is also where the engine sleeps."""
 
     def __init__(self, site: Site, locks: int) -> None:
         self.site, self._locks = site, locks
         self._idle: list[Slot] = []
         self._dismissed: list[Slot] = []
-        self._busy: dict[int, Slot] = {}
+        self._busy: dict[int, tuple[Slot, Pending]] = {}
         self._poll = select.poll()
-        self._woken, self.waker = os.pipe()
-        os.set_blocking(self.waker, False)
+        self._woken, self._waker = os.pipe()
+        os.set_blocking(self._waker, False)
         self._poll.register(self._woken, select.POLLIN)
 
     def __len__(self) -> int:
         return len(self._busy)
 
-    def _slot(self) -> Slot:
-        return self._idle.pop() if self._idle else Slot(self.site, self._locks, seat=len(self._busy))
-
-    def submit(self, job: Job, host: Host | None, then: Callable[[Report], None]) -> None:
-        slot = self._slot()
-        slot.then = then
+    def _send(self, job: Job, host: Host | None) -> Slot:
+        while self._idle and self._idle[-1].knows_another_host(job, host):  # The build file was imported anew.
+            self._idle.pop().close()
+        slot = self._idle.pop() if self._idle else Slot(self.site, self._locks, seat=len(self._busy))
         slot.send(job, host)
-        self._busy[slot.channel.fileno()] = slot
+        return slot
+
+    def _receive(self, slot: Slot) -> Report:
+        report = slot.report()
+        if slot.pid:
+            self._idle.append(slot)
+        return report
+
+    def submit(self, job: Job, host: Host | None) -> Pending:
+        slot, pending = self._send(job, host), Pending()
+        self._busy[slot.channel.fileno()] = slot, pending
         self._poll.register(slot.channel, select.POLLIN)
+        return pending
 
     def call(self, job: Job, host: Host | None) -> Report:
         """Run a short job at once, whatever else is running."""
-        slot = self._slot()
-        slot.send(job, host)
-        report = slot.report()
-        self._idle += [slot] * bool(slot.pid)
-        return report
+        return self._receive(self._send(job, host))
 
-    def wake(self, *_: Any) -> None:
+    def wake(self) -> None:
         """End a `wait` early. Any thread may call this."""
         with contextlib.suppress(OSError):
-            os.write(self.waker, b"!")
+            os.write(self._waker, b"!")
 
     def wait(self, seconds: float) -> None:
         for descriptor, _ in self._poll.poll(seconds * 1000):
             if descriptor == self._woken:
                 os.read(descriptor, 4096)
-                continue
-            self._poll.unregister(descriptor)
-            slot = self._busy.pop(descriptor)
-            report, then = slot.report(), slot.then
-            self._idle += [slot] * bool(slot.pid)
-            assert then
-            then(report)
+            else:
+                self._poll.unregister(descriptor)
+                slot, pending = self._busy.pop(descriptor)
+                pending.set_result(self._receive(slot))
 
     def stop(self, at_once: bool) -> None:
-        for slot in self._busy.values():
+        for slot, _ in self._busy.values():
             with contextlib.suppress(OSError):
                 slot.channel.send("kill" if at_once else "stop")
 
     def dismiss(self) -> None:
         """Let idle workers end now, while the engine still has other things to do."""
-        while self._idle:
-            self._dismissed.append(slot := self._idle.pop())
+        for slot in self._idle:
             slot.channel.close()
+        self._dismissed += self._idle
+        self._idle = []
 
     def close(self) -> None:
-        slots = [*self._dismissed, *self._idle, *self._busy.values()]
+        slots = [*self._dismissed, *self._idle, *(slot for slot, _ in self._busy.values())]
         for slot in slots:
             slot.channel.close()
         for slot in slots:
             slot.close()
         self._idle, self._busy = [], {}
-        waker, self.waker = self.waker, -1
+        waker, self._waker = self._waker, -1
         os.close(waker)
         os.close(self._woken)

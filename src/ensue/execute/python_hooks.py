@@ -20,11 +20,10 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar, cast
 
-from ensue import paths
+from ensue import observations, paths, variables
 from ensue.execute.environ import EnvironWatcher
 from ensue.execute.job import Job, Site
 from ensue.execute.messages import Reply
-from ensue.fingerprint.certificate import variable_state
 from ensue.fingerprint.code import Modules
 from ensue.fingerprint.code.modules import MAIN
 from ensue.fingerprint.digest import of_bytes
@@ -35,7 +34,6 @@ T = TypeVar("T")
 
 LIBRARY, PLAN, IMPORT, TASK = "library", "plan", "import", "task"
 CODE = "c="  # With "module:qualname" after it, the key of an observation of project code.
-_VARIABLE = "v"
 _PICKLERS = ("pickle", "cloudpickle", "dill")  # What these look up is seen name by name: see `note_unpickled`.
 
 
@@ -68,16 +66,17 @@ class PythonHooks:
         current.quietly, current.project_refs = self._quietly_if_noted, self.project_refs
         self.modules.install()
         self._watch_imports()
+        self._watch_getcwd()
         self._excuse_tracebacks()
         self.enter(phase)
 
     def audit(self, job: Job) -> None:
         """Where nothing is traced, start recording a job through Python's audit hooks."""
         if self._auditor:
-            from ensue.execute.guard import Observer
+            from ensue.execute.guard import Recorders
 
             self._auditor.recorder = None
-            self._auditor.recorder, self._guard = Observer(self.site, self.temporary).start(job, [])
+            self._auditor.recorder, self._guard = Recorders(self.site, self.temporary).start(job, [])
 
     def tell(self, text: str) -> None:
         """Send a message to the recorder: see `Recorder.mark`."""
@@ -195,9 +194,10 @@ class PythonHooks:
         builtins.__import__, bootstrap._gcd_import = noting, gcd_import
 
     def _is_library_code(self, path: str, module: str) -> bool:
+        """Tell whether no fingerprint has followed a file's imports. That also holds for a generated module."""
         if module == "__main__" or any(part in _PICKLERS for part in module.split(".")):
             return False
-        return not self.modules.owns(path) and not path.startswith(paths.PACKAGE + "/")
+        return path not in self.covered and not path.startswith(paths.PACKAGE + "/")
 
     def note_unpickled(self) -> set[str]:
         """Return a set that collects the names that pickle looks up from now on, as "module:qualname"."""
@@ -209,6 +209,25 @@ class PythonHooks:
 
         sys.addaudithook(on_event)
         return names
+
+    def _watch_getcwd(self) -> None:
+        """Note when the project's code asks where it is, with `os.getcwd` or `Path.cwd`."""
+        getcwd = os.getcwd
+
+        @functools.wraps(getcwd)
+        def noting() -> str:
+            asker: Any = sys._getframe(1)
+            is_explicit = not asker.f_globals.get("__name__", "").startswith("pathlib")
+            while asker and asker.f_globals.get("__name__", "").startswith("pathlib"):
+                is_explicit |= asker.f_code.co_name == "cwd"
+                asker = asker.f_back
+            source = asker.f_code.co_filename if asker else ""
+            if is_explicit and os.path.isabs(source) and self.modules.owns(source):
+                self.note(observations.PLACE_ASKED, "")
+            return getcwd()
+
+        noting.__module__ = "os"  # Pickle must find it under its name.
+        os.getcwd = noting
 
     def _excuse_tracebacks(self) -> None:
         """A warning or a look at the stack reads the project's source, which must not make its comments count."""
@@ -241,18 +260,20 @@ class PythonHooks:
     def enter_task(self, job: Job, children_notes: str) -> None:
         self.enter(TASK)
         self.covered = {os.path.join(self.site.root, path): digest for path, digest in job.covered.items()}
-        self.environ.enter_task(job.env, job.caller, job.secrets)
+        self.environ.enter_task(job.env, job.caller)
         current.running, current.cache_dir, current.secrets = True, self.site.cache_dir, job.secrets
         self.children_notes, self._task_pid = children_notes, os.getpid()
 
     def _take_children_notes(self) -> None:
         for key, state in frames.read(self.children_notes):
-            if not key.startswith(_VARIABLE) or self._is_callers_variable(key.removeprefix(_VARIABLE), state):
+            if not key.startswith(observations.VARIABLE) or self._is_callers_variable(
+                key.removeprefix(observations.VARIABLE), state
+            ):
                 self.note(key, state)
 
     def _is_callers_variable(self, name: str, state: str | None) -> bool:
         """A child process cannot tell the caller's variables from those that the task or its pool has set."""
-        return name not in self.environ.exempt and state == variable_state(self.environ.caller.get(name))
+        return state == variables.state_of(self.environ.caller.get(name))
 
     def findings(self) -> Reply:
         """Return the part of a reply that says what was observed."""
@@ -266,5 +287,5 @@ class PythonHooks:
         if self._auditor:
             recorder, self._auditor.recorder = self._auditor.recorder, None
             os.chdir(self.site.root)
-            found["audit"] = recorder.phases, recorder.written, self._guard.rescued(), recorder.usage()
+            found["audit"] = self._guard.findings(recorder)
         return found

@@ -19,16 +19,21 @@ from ensue.errors import EnsueError
 from ensue.execute import channel as channels
 from ensue.execute import command, environment
 from ensue.execute.channel import Channel
-from ensue.execute.guard import CannotRescue, Observer
-from ensue.execute.job import Job, Report, Site
+from ensue.execute.guard import CannotRescue, Recorders
+from ensue.execute.job import Interventions, Job, Report, Site, Trace
 from ensue.execute.output import Log
 from ensue.execute.supervisor import Supervisor
 from ensue.fingerprint import signature
+from ensue.fingerprint.states import MISSING
 from ensue.formats import frames
+from ensue.project.locks import stderr_path
+from ensue.records import Value
+from ensue.store.capture import Capture, Captured, Scanner
 from ensue.trace import audit
 from ensue.trace.recorder import Recorder
 from ensue.trace.scope import HOOK
 
+WORKER_FAILED = "Ensue's worker failed"
 HOST = [sys.executable, "-P", "-c", "from ensue.execute.forkserver import main; main()"]
 
 
@@ -38,8 +43,9 @@ class Worker:
         self._temporary = f"{os.path.realpath(os.environ.get('TMPDIR') or '/tmp')}/ensue-{os.urandom(5).hex()}"
         os.mkdir(self._temporary, 0o700)
         self._scratch = f"{site.root}/{paths.STATE}/tmp/{site.run}-{os.urandom(4).hex()}"
-        self._observer = Observer(site, self._temporary)
+        self._recorders = Recorders(site, self._temporary)
         self._supervisor = Supervisor(engine, site.grace, host_end, seat)
+        self._env: dict[str, str] = {}
         self._count = 0
         self._pickles = False
 
@@ -49,11 +55,14 @@ class Worker:
                 if isinstance(message, str):  # a request to stop that came too late
                     continue
                 job = Job._make(message)
+                if not job.env:  # The engine leaves out the variables that it sent with the last job.
+                    job = job._replace(env=self._env)
+                self._env = job.env
                 if self._engine.descriptors:
                     self._supervisor.hosts[job.traced] = Channel(self._engine.descriptors[0])
                 report = self._run(job)
                 with contextlib.suppress(ConnectionError):
-                    self._engine.send(tuple(report))
+                    self._engine.send(report.flat())
                 if job.kind == "host":
                     return self._supervisor.keep_host(job.traced)
         finally:
@@ -64,13 +73,13 @@ class Worker:
     def _run(self, job: Job) -> Report:
         started, supervisor = time.monotonic(), self._supervisor
         self._count += 1
-        log = Log(job.log, [*job.secrets, *environment.credentials(job.env)])
+        log = Log(job.log, job.secrets)
         supervisor.begin(job, log, f"{self._scratch}/{self._count}.value")
         cwd = self._site.root if job.cwd == "." else os.path.realpath(job.cwd)
         env = {**job.env, "TMPDIR": self._temporary, "PWD": cwd}
         env["PYTHONPATH"] = f"{HOOK}{os.pathsep}{env['PYTHONPATH']}" if env.get("PYTHONPATH") else HOOK
         search = environment.search_path(env["PATH"], cwd)
-        recorder, guard = self._observer.start(job, search)
+        recorder, guard = self._recorders.start(job, search)
         reply_path = f"{self._scratch}/{self._count}"
         status = 127 << 8
         try:
@@ -94,20 +103,37 @@ class Worker:
         reply = printed_value if job.kind == "command" else _take(reply_path)
         self._pickles |= job.traced and reply.get("pickles", False)
         recorder.finish()
-        audited = reply.pop("audit", None)
-        phases, written, rescued, usage = audited or (
-            recorder.phases,
-            recorder.written,
-            guard.rescued(),
-            recorder.usage(),
-        )
+        audited = reply.pop("audit", None) or guard.findings(recorder)
+        trace, interventions = Trace(*audited[0]), Interventions(*audited[1])
         for phase, seen in reply.pop("observed", {}).items():
-            phases.setdefault(phase, {}).update(seen)
-        for seen in phases.values():
+            trace.phases.setdefault(phase, {}).update(seen)
+        for seen in trace.phases.values():
             if not _recheck(seen):
-                self._observer.forget()
-        ended = os.waitstatus_to_exitcode(status), seconds, supervisor.ending, reply, stdout
-        return Report(*ended, log.used, phases, written, rescued, list(recorder.troubles), **usage)
+                self._recorders.forget()
+        status = os.waitstatus_to_exitcode(status)
+        report = Report(status, seconds, supervisor.ending, reply, stdout, log.used, trace, interventions)
+        if job.capture and not status and not report.ending and not supervisor.orphaned:
+            with contextlib.suppress(OSError):  # The engine tries again, and says what is wrong.
+                report = report._replace(captured=tuple(self._capture(job, report)))
+        return report
+
+    def _capture(self, job: Job, report: Report) -> Captured:
+        """Hash and store what is surely the task's result, so that the engine need not."""
+        store, scanner = self._recorders.store, Scanner(self._site.root, job.secrets)
+        capture = Capture(store, self._recorders.files, scanner, Captured(refusal=job.refusal))
+        folders = [path for path, is_folder in job.outputs if is_folder and path != "."]
+        created = [path for path, before in report.trace.written.items() if before == MISSING] if folders else []
+        for path, _ in job.outputs:
+            capture.add_output(path)
+        for path in created:
+            if any(paths.under(path, one) for one in folders) and not any(paths.under(path, one) for one in job.state):
+                capture.add_output(path)
+        if "value" in report.reply:
+            capture.add_value(Value(*report.reply["value"]), report.reply["file"])
+        if report.logged:
+            capture.add_logs(job.log, stderr_path(job.log))
+        added, store.added = store.added, 0
+        return capture.so_far()._replace(added=added)
 
     def _start(self, job: Job, env: dict[str, str], search: list[str], cwd: str, recorder: Recorder, reply: str) -> int:
         forked = job.kind in ("function", "code", "show") and not job.source
@@ -126,6 +152,7 @@ class Worker:
                 public = job._replace(caller={}, variables=[], secrets=[], env={})
                 frames.replace(reply + ".job", marshal.dumps((tuple(public), *request[1:])))
                 spawn = command.wrapped(job, HOST, search, cwd, recorder)
+                recorder.will_start(HOST[0])
             if not job.traced:
                 recorder.execute(0, spawn[0])
             request = (*spawn, env, cwd)
@@ -143,10 +170,10 @@ def _recheck(seen: dict[str, Any]) -> bool:
 
 
 def _take(path: str) -> dict[str, Any]:
-    found_frames = frames.read(path)
+    found = frames.read(path)
     with contextlib.suppress(OSError):
         os.unlink(path)
-    return found_frames[0] if found_frames else {}
+    return found[0] if found else {}
 
 
 def _empty(folder: str) -> None:
@@ -172,6 +199,6 @@ def become(site: Site, engine: Channel, host_end: int | None, locks: int, seat: 
     except Exception:
         import traceback
 
-        engine.send(tuple(Report(1, 0.0, f"Ensue's worker failed:\n{traceback.format_exc()}")))
+        engine.send(Report(1, 0.0, f"{WORKER_FAILED}:\n{traceback.format_exc()}").flat())
     finally:
         os._exit(0)

@@ -34,6 +34,15 @@ def of_path(path: str) -> int:
     return of_names([path])[0]
 
 
+def boot() -> bytes:
+    """Return what identifies this boot of the machine. A power cut can lose a file's bytes and keep its times."""
+    try:
+        with open("/proc/sys/kernel/random/boot_id", "rb", buffering=0) as file:
+            return file.read(36)
+    except OSError:
+        return b""
+
+
 def tick() -> int:
     """Return a time such that no later write gives a file an earlier one."""
     return time.clock_gettime_ns(_COARSE) if sys.platform == "linux" else time.time_ns() - 20_000_000

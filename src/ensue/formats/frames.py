@@ -49,15 +49,18 @@ def parse(data: bytes) -> tuple[list[Any], int]:
     return found, done
 
 
-def read(path: str) -> list[Any]:
+def read(path: str, skip: int = 0) -> list[Any]:
+    """Return the frames of a file, apart from the first few. One that cannot be read has none."""
     try:
         with open(path, "rb", buffering=0) as file:
+            for _ in range(skip):
+                file.seek(int.from_bytes(file.read(12)[4:8], "little"), os.SEEK_CUR)
             return parse(file.read())[0]
     except OSError:
         return []
 
 
-def write_all(descriptor: int, data: bytes) -> None:
+def write_all(descriptor: int, data: bytes | memoryview) -> None:
     view = memoryview(data)
     while view:
         view = view[os.write(descriptor, view) :]

@@ -10,15 +10,16 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
-from functools import lru_cache, reduce
+from functools import lru_cache
 from pathlib import Path, PurePath
 from typing import Any
 
-from ensue import paths, values
+from ensue import paths, spec, values
 from ensue.errors import Mistake, Unstorable
 from ensue.fingerprint.digest import of_data
+from ensue.formats import labels
 from ensue.graph.context import current
-from ensue.graph.handle import Handle
+from ensue.graph.handle import Arguments, Handle
 
 MAX_DEPTH = 100
 _SCALARS = frozenset({type(None), bool, int, float, str, bytes})
@@ -45,6 +46,26 @@ class Output(os.PathLike[str]):
 
     def __repr__(self) -> str:
         return f"{'out_dir' if self.folder else 'out'}({self.path!r})"
+
+
+class State(os.PathLike[str]):
+    """What `state` gives."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        if not isinstance(path, str | os.PathLike):
+            raise Mistake(f"state is a path, not {path!r}")
+        self.path = _local(os.fspath(path), "state")
+        holds_project = paths.under(current.root, os.path.realpath(os.path.join(current.root, self.path)))
+        if holds_project or self.path in ("/", paths.BUILD_FILE) or {".git", paths.STATE} & {*self.path.split("/")}:
+            raise Mistake(f"'{os.fspath(path)}' cannot be state, which Ensue may empty; give the tool its own folder")
+
+    def __fspath__(self) -> str:
+        return self.path
+
+    __str__ = __fspath__
+
+    def __repr__(self) -> str:
+        return f"state({self.path!r})"
 
 
 class Variable:
@@ -94,46 +115,53 @@ def words_of(value: object) -> list[str]:
     return [] if value is None else [os.fsdecode(value) if isinstance(value, bytes) else str(value)]
 
 
-class Arguments:
-    def __init__(self, given: dict[str, Any], command: bool = False) -> None:
-        self.command = command
-        self.fixed: dict[str, str] = {}
-        self.inputs: list[tuple[str, str]] = []
-        self.outputs: list[tuple[str, str, bool, bool]] = []
-        self.variables: list[tuple[str, str, str | None, bool]] = []
-        self.needs: list[tuple[str, Handle]] = []
-        self.blobs: dict[str, bytes] = {}
-        self.refs: list[str] = []
+def copy_arguments(given: dict[str, Any], command: bool = False) -> Arguments:
+    """Copy the arguments of one call, so that later changes to them do not matter."""
+    return _Copier(command).copy(given)
+
+
+class _Copier:
+    def __init__(self, command: bool) -> None:
+        self._found = Arguments(command)
         self._shape: list[object] = []
-        self.tree = {name: self._node(value, name, 0) for name, value in given.items()}
+
+    def copy(self, given: dict[str, Any]) -> Arguments:
+        self._found.tree = {name: self._node(value, name, 0) for name, value in given.items()}
         if self._shape:
-            self.fixed["the structure of the arguments"] = of_data(self._shape)[:32]
+            self._found.fixed[labels.STRUCTURE] = of_data(self._shape)[:32]
+        return self._found
 
     def _node(self, value: Any, leaf: str, depth: int) -> Any:
         kind = type(value)
         if kind in _SCALARS:
-            self._fix(f"argument {leaf}", of_data(value))
+            self._fix(labels.of_argument(leaf), of_data(value))
             return value
         if isinstance(value, Path):
-            self.inputs.append((leaf, path := _local(str(value), f"the argument {leaf}")))
+            self._found.inputs.append((leaf, path := _local(str(value), f"the argument {leaf}")))
             return "path", path
         if kind is Output:
-            self.outputs.append((leaf, value.path, value.folder, value.resume))
-            self.fixed[f"output {leaf} ({value.path})"] = "folder" if value.folder else "file"
+            self._found.outputs.append(spec.Output(leaf, value.path, value.folder, value.resume))
+            self._found.fixed[labels.of_output(leaf, value.path)] = "folder" if value.folder else "file"
+            return "path", value.path
+        if kind is State:
+            self._found.state.append(value.path)
+            self._fix(labels.of_argument(leaf), of_data(("state", value.path)))
             return "path", value.path
         if isinstance(value, Handle):
-            self.needs.append((leaf, value))
-            return "handle", len(self.needs) - 1
+            self._found.needs.append((leaf, value))
+            return "handle", len(self._found.needs) - 1
         if kind is Variable:
-            self.variables.append((leaf, value.name, value.default, value.secret))
-            return "env", len(self.variables) - 1, value.name, value.default, value.secret
+            self._found.variables.append(spec.VariableArgument(leaf, value.name, value.default, value.secret))
+            return "env", len(self._found.variables) - 1, value.name, value.default, value.secret
         if depth > MAX_DEPTH:
             raise Mistake(f"the argument {leaf.split('.')[0]} is nested over {MAX_DEPTH} deep, or contains itself")
         return self._container(value, leaf, depth + 1) or self._value(value, leaf)
 
     def _fix(self, name: str, digest: str) -> None:
-        # Keys such as "a.b" or 1 and "1" can give two leaves one name.
-        self.fixed[name] = (of_data((self.fixed[name], digest)) if name in self.fixed else digest)[:32]
+        fixed = self._found.fixed
+        if name in fixed:  # Keys such as "a.b", or 1 and "1", can give two leaves one name.
+            digest = of_data((fixed[name], digest))
+        fixed[name] = digest[:32]
 
     def _container(self, value: Any, leaf: str, depth: int) -> tuple[Any, ...] | None:
         kind = type(value)
@@ -144,7 +172,7 @@ class Arguments:
                 return None
             names: Any = list(value) if kind is dict else range(len(items))
             head = (kind.__name__,)
-            if kind is dict and self.command:
+            if kind is dict and self._found.command:
                 head, names = ("list",), list(map(str, names))
                 self._shape.append(names)
             elif kind is dict:
@@ -154,9 +182,9 @@ class Arguments:
         elif hasattr(kind, "__dataclass_fields__") or (isinstance(value, tuple) and hasattr(kind, "_fields")):
             fields = dict(zip(kind._fields, value, strict=True)) if isinstance(value, tuple) else _attributes(value)
             names, items = list(fields), list(fields.values())
-            if self.command and _SCALARS.issuperset(map(type, items)):
+            if self._found.command and _SCALARS.issuperset(map(type, items)):
                 return None
-            head = ("list",) if self.command else ("object", self._value(kind, f"{leaf} (its class)"), names)
+            head = ("list",) if self._found.command else ("object", self._value(kind, f"{leaf} (its class)"), names)
         elif isinstance(value, dict) and not _all_plain(list(value.values())) and _holds_handle(value.values()):
             return self._container(dict(value), leaf, depth)
         else:
@@ -169,36 +197,18 @@ class Arguments:
             packed = values.pack(value)
         except Unstorable as error:
             raise Mistake(f"the argument {leaf} cannot be stored: {error}") from None
-        self._fix(f"argument {leaf}", packed.digest)
+        self._fix(labels.of_argument(leaf), packed.digest)
         # In a kind of dict or set they are declared, as in a plain one; other objects may hold any path.
         files = packed.paths if isinstance(value, dict | frozenset) else filter(os.path.isfile, packed.paths)
-        self.inputs += [(leaf, paths.normal(path, current.root)) for path in files]
-        if self.command:
-            self._fix(f"argument {leaf}", of_data(words := words_of(value)))
+        self._found.inputs += [(leaf, paths.normal(path, current.root)) for path in files]
+        if self._found.command:
+            self._fix(labels.of_argument(leaf), of_data(words := words_of(value)))
             return "words", packed.digest, words
-        self.refs += packed.refs
+        self._found.refs += packed.refs
         if packed.digest not in current.blobs:
             current.blobs[packed.digest] = b"".join(packed.chunks)
-        self.blobs[packed.digest] = current.blobs[packed.digest]
+        self._found.blobs[packed.digest] = current.blobs[packed.digest]
         return "value", packed.digest
-
-    def described(self) -> dict[str, str]:
-        """Return a few words for each argument, by which people can tell calls apart."""
-        return {name: self.describe(node) for name, node in self.tree.items()}
-
-    def describe(self, node: Any) -> str:
-        if type(node) is not tuple:
-            return reduce(lambda text, secret: text.replace(secret, "…"), current.secrets, str(node))
-        if node[0] == "path":
-            return str(node[1])
-        if node[0] == "env":
-            return f"${node[2]}"
-        if node[0] == "handle":
-            need = self.needs[node[1]][1]
-            return str(need.settings.get("name") or need.label)
-        if node[0] in ("value", "words"):
-            return str(node[1][:8])
-        return ",".join(map(self.describe, node[-1][:8]))
 
 
 def _all_plain(items: Any) -> bool:
@@ -211,7 +221,9 @@ def _all_plain(items: Any) -> bool:
 
 
 def _holds_handle(items: Any) -> bool:
-    return any(isinstance(item, Handle | Output) or (type(item) is list and _holds_handle(item)) for item in items)
+    return any(
+        isinstance(item, Handle | Output | State) or (type(item) is list and _holds_handle(item)) for item in items
+    )
 
 
 def _attributes(value: Any) -> dict[str, Any]:

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import Any
 
-from ensue.errors import EnsueError, Mistake, suggestion
+from ensue.errors import EnsueError, suggestion
 from ensue.graph.function import Task
-from ensue.graph.handle import Handle
 
 
 def _part(whole: Any, key: Any) -> Any:
@@ -24,14 +22,3 @@ def _gather(value: Any) -> Any:
 
 part = Task(_part, {"hidden": True, "default": False, "label": "part"})
 gather = Task(_gather, {"hidden": True, "default": False, "label": "gather"})
-
-
-def part_of(handle: Handle, key: Any) -> Handle:
-    outputs = {leaf: path for leaf, path, _, _ in handle.arguments.outputs}
-    if isinstance(handle.action, str) and len(outputs) > 1:
-        if key not in outputs:
-            raise Mistake(f"'{handle.label}' has no output {key!r}.{suggestion(str(key), outputs)}")
-        return gather(Path(outputs[key]))
-    made = part(handle, key)
-    made.settings["label"] = f"{handle.label[:60]}[{key!r}]"
-    return made

@@ -2,40 +2,39 @@
 
 from __future__ import annotations
 
+import importlib
 import os
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from ensue.errors import Mistake
 from ensue.paths import PACKAGE, find_root
 
-if TYPE_CHECKING:
-    from ensue.graph.function import Task
-    from ensue.graph.handle import Handle
-
-Lowering = Callable[[list["Handle"]], list["Handle"]]
+# This module comes before those of handles and task functions, and so cannot name their types.
+Lowering = Callable[[list[Any]], list[Any]]
 
 
 class Context:
     def __init__(self) -> None:
         self._root: str | None = None
-        self.hosted = False  # Ensue started this process, to plan or to run a task
-        self.running = False  # it is inside a task
-        self.cache_dir = ""  # inside a task; what it does there is not observed
-        self.secrets: list[str] = []  # inside a task; no name of a task that it adds may show them
-        self.sending = False  # handles may be pickled, to be sent to a host
-        self.handles: list[Handle] = []
-        self.tasks: dict[str, Task[..., Any]] = {}
+        self.hosted = False  # Ensue started this process, to plan or to run a task.
+        self.running = False  # It is inside a task.
+        self.cache_dir = ""  # Known inside a task. What it does there is not observed.
+        self.secrets: list[str] = []  # Known inside a task. No name of a task that it adds may show them.
+        self.sending = False  # Handles may be pickled, to be sent to a host.
+        self.handles: list[Any] = []  # Each is a `Handle`.
+        self.tasks: dict[str, Any] = {}  # Each `Task`, by its token.
         self.blobs: dict[str, bytes] = {}
         self.lowerings: list[Lowering] = []
         self.transforms: dict[tuple[str, str, str], Any] = {}
         self.sources: dict[tuple[str, int], tuple[str, str]] = {}  # of code from `ensue.run`: see graph.payload
         self.script: Any = None  # in a script or notebook, its `graph.script_state.ScriptState`
-        self.given: dict[str, Any] = {}  # parameters, from the command line and the settings
-        self.params: dict[str, Any] = {}  # those that were asked for, each as a `graph.params.Parameter`
+        self.given: dict[str, Any] = {}  # The parameters from the command line and the settings.
+        self.params: dict[str, Any] = {}  # Those that were asked for, each a `graph.params.Parameter`.
         self.made: Callable[[str], bool] = lambda path: False
-        self.observed: dict[str, Any] = {}  # what only the interpreter can see: globs, variables, code
-        self.quietly: Callable[[Callable[[], Any]], Any] = lambda action: action()  # runs it unobserved
+        self.observed: dict[str, Any] = {}  # What only the interpreter can see, such as globs.
+        self.quietly: Callable[[Callable[[], Any]], Any] = lambda action: action()  # Runs it unobserved.
         self.project_refs: Callable[[tuple[str, ...]], tuple[str, ...]] = lambda refs: refs
 
     @property
@@ -58,6 +57,15 @@ def caller() -> str:
     if "get_ipython" in frame.f_globals and not os.path.exists(frame.f_code.co_filename):
         return f"line {frame.f_lineno} of a cell"
     return f"{frame.f_code.co_filename.removeprefix(current.root + '/')}:{frame.f_lineno}"
+
+
+def task_named(token: str) -> Any:
+    """Return the task function with this token, importing its module if need be."""
+    if token not in current.tasks:
+        importlib.import_module(token.partition(":")[0])
+    if token not in current.tasks:
+        raise Mistake(f"the task function {token} no longer exists")
+    return current.tasks[token]
 
 
 def add_lowering(lower: Lowering) -> None:

@@ -7,11 +7,11 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from ensue import paths, settings
+from ensue import observations, paths, settings
 from ensue.errors import Mistake
 from ensue.fingerprint.files import entries_of, names_state
 from ensue.graph import sources
-from ensue.graph.arguments import Arguments, Output, Variable
+from ensue.graph.arguments import Output, State, Variable, copy_arguments
 from ensue.graph.context import current
 from ensue.graph.handle import Handle
 
@@ -20,7 +20,7 @@ def sh(text: str, /, **arguments: Any) -> Handle:
     """Declare a command. Each `{name}` in the text is replaced by that argument, quoted."""
     if not isinstance(text, str) or not text.strip() or "\0" in text:
         raise Mistake(f"sh takes the text of a command, not {text!r}")
-    return Handle(str(text), Arguments(arguments, command=True), {})
+    return Handle(str(text), copy_arguments(arguments, command=True), {})
 
 
 def out(path: str | os.PathLike[str]) -> Output:
@@ -31,6 +31,11 @@ def out(path: str | os.PathLike[str]) -> Output:
 def out_dir(path: str | os.PathLike[str], resume: bool = False) -> Output:
     """Mark an argument as a folder that the task fills. With `resume`, what a failed try left there is kept."""
     return Output(path, folder=True, resume=bool(resume))
+
+
+def state(path: str | os.PathLike[str]) -> State:
+    """Mark an argument as a file or folder that an incremental tool keeps from one run to the next."""
+    return State(path)
 
 
 def env(name: str, default: str | None = None, secret: bool = False) -> Variable:
@@ -62,7 +67,7 @@ def head(path: str | os.PathLike[str], size: int) -> bytes:
         with open(os.path.join(current.root, local), "rb") as file:
             return file.read(size)
 
-    current.observed[key := f"h{size}:{local}"] = names_state(None)
+    current.observed[key := f"{observations.HEAD}{size}:{local}"] = names_state(None)
     data: bytes = current.quietly(read)
     current.observed[key] = names_state((data.hex(),))
     return data

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Any
+import sys
 
 from ensue import paths
 from ensue.errors import Mistake
 from ensue.fingerprint.digest import of_data
+from ensue.formats import codec, labels
 from ensue.graph.context import current
 from ensue.graph.handle import Handle
 from ensue.graph.options import IN_KEY
 from ensue.graph.order import upstream
-from ensue.records import Spec
+from ensue.spec import Action, Command, Function, TaskSpec
+from ensue.text import one_result_notice
 
 _LONGEST_HINT = 60
 
@@ -27,12 +29,14 @@ def _new_edges(handle: Handle) -> list[Handle]:
 
 
 def reachable(goals: list[Handle], among: list[Handle]) -> list[Handle]:
-    """Return the goals and what they need, through handles or through paths. The latest maker of a path counts."""
-    makers = {path: handle for handle in among for _, path, _, _ in handle.arguments.outputs}
+    """Return the goals and what they need, through handles or through paths. The latest producer of a path counts."""
+    producers = {output.path: handle for handle in among for output in handle.arguments.outputs}
 
     def edges(handle: Handle) -> list[Handle]:
-        wanted = [one for _, path in handle.arguments.inputs for one in (path, *paths.parents(path))] if makers else []
-        return _new_edges(handle) + [makers[path] for path in wanted if path in makers]
+        wanted = (
+            [one for _, path in handle.arguments.inputs for one in (path, *paths.parents(path))] if producers else []
+        )
+        return _new_edges(handle) + [producers[path] for path in wanted if path in producers]
 
     return upstream([goal for goal in goals if not goal.planned], edges)
 
@@ -94,7 +98,7 @@ def _name(label: str, hint: str, handle: Handle, enough: bool) -> str:
     if enough and hint and len(hint) <= _LONGEST_HINT and hint.isprintable():
         return f"{label}[{hint}]"
     start = "".join(filter(str.isprintable, hint[:24]))
-    return f"{label}[{start}{'#' * bool(start)}{handle.ident[:8]}]"
+    return f"{label}[{start}#{handle.ident[:8]}]" if start else f"{label}[{handle.ident[:8]}]"
 
 
 def full_name(handle: Handle) -> str:
@@ -103,43 +107,73 @@ def full_name(handle: Handle) -> str:
     return _name(handle.settings.get("name", handle.label), hint, handle, not handle.needs)
 
 
-def specs_of(handles: list[Handle]) -> tuple[list[Spec], dict[str, bytes]]:
+def specs_of(handles: list[Handle]) -> tuple[list[TaskSpec], dict[str, bytes]]:
     """Return one spec for each distinct declaration, and the packed values that they use."""
     names = names_of(handles)
-    specs: dict[str, Spec] = {}
+    distinct: dict[str, Handle] = {}
+    after: dict[str, list[str]] = {}  # Equal declarations may each name tasks to run after.
     blobs: dict[str, bytes] = {}
+    repeated: Handle | None = None
     for handle in handles:
-        if handle.ident not in specs:
-            specs[handle.ident] = _spec(handle, names[handle.ident])
+        if distinct.setdefault(handle.ident, handle) is handle:
             blobs.update(handle.arguments.blobs)
+        elif _looks_like_repeated_draws(distinct[handle.ident], handle):
+            repeated = repeated or handle
         if handle.after:
-            specs[handle.ident].options.setdefault("after", []).extend(one.ident for one in handle.after)
-    return list(specs.values()), blobs
+            after.setdefault(handle.ident, []).extend(one.ident for one in handle.after)
+    if repeated:
+        print(f"ensue: {repeated.where}: {one_result_notice(names[repeated.ident])}", file=sys.stderr)
+    return [_spec(handle, names[ident], after.get(ident)) for ident, handle in distinct.items()], blobs
 
 
-def _spec(handle: Handle, name: str) -> Spec:
-    given, options = handle.arguments, dict(handle.settings)
-    fixed = dict(given.fixed)
-    action: str | bytes
+def _looks_like_repeated_draws(first: Handle, again: Handle) -> bool:
+    """Tell whether one line has made the same call twice, as a loop does, or the function asks for random numbers."""
+    if again is first or first.arguments.outputs or first.settings.get("hidden"):
+        return False
+    code = getattr(getattr(first.action, "__wrapped__", None), "__code__", None)
+    text = first.action if isinstance(first.action, str) else " ".join(code.co_names if code else ())
+    return first.where == again.where or "rand" in text.lower() or "rng" in text
+
+
+def _spec(handle: Handle, name: str, after: list[str] | None) -> TaskSpec:
+    given, settings = handle.arguments, dict(handle.settings)
+    action, fixed = _action(handle), dict(given.fixed)
+    if isinstance(action, Command):
+        fixed[labels.COMMAND] = of_data(action.text)[:32]
+    for option in IN_KEY:
+        if option in settings and (option != "trace" or not settings[option]):
+            fixed[f"option {option}"] = of_data(settings[option])[:32]
+    makes_nothing = not given.outputs and (given.command or settings.get("void", False))
+    if makes_nothing and settings.get("always", True):
+        settings.update(effect=True, always=True, default=settings.get("default", False))
+    if after:
+        settings["after"] = tuple(after)
+    if given.state:
+        settings["state"] = sorted(set(given.state))
+    options, traits = codec.options_from(settings)
+    return TaskSpec(
+        name=name,
+        ident=handle.ident,
+        action=action,
+        tree=given.tree,
+        fixed=fixed,
+        inputs=given.inputs,
+        outputs=given.outputs,
+        variables=given.variables,
+        needs=[(leaf, need.ident) for leaf, need in given.needs],
+        blobs=list(given.blobs),
+        refs=list(current.project_refs(tuple(given.refs))) if given.refs else [],
+        options=options,
+        traits=traits,
+        where=handle.where,
+    )
+
+
+def _action(handle: Handle) -> Action:
     if isinstance(handle.action, str):
-        action = handle.action
-        fixed["the command"] = of_data(action)[:32]
-    elif handle.action.local:
+        return Command(handle.action)
+    if handle.action.local:
         import cloudpickle  # type: ignore[import-untyped]
 
-        action = cloudpickle.dumps(handle.action)
-    else:
-        action = handle.action.token
-    for option in IN_KEY:
-        if option in options and (option != "trace" or not options[option]):
-            fixed[f"option {option}"] = of_data(options[option])[:32]
-    _settle_effect(options, not given.outputs and (given.command or options.get("void", False)))
-    needs = [(leaf, need.ident) for leaf, need in given.needs]
-    refs = list(current.project_refs(tuple(given.refs))) if given.refs else []
-    lists = given.inputs, given.outputs, given.variables, needs, list(given.blobs), refs
-    return Spec(name, handle.ident, given.command, action, given.tree, fixed, *lists, options, handle.where)
-
-
-def _settle_effect(options: dict[str, Any], makes_nothing: bool) -> None:
-    if makes_nothing and options.get("always", True):
-        options.update(effect=True, always=True, default=options.get("default", False))
+        return Function(cloudpickle.dumps(handle.action))
+    return Function(handle.action.token)

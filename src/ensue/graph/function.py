@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import functools
-import importlib
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
 from ensue.errors import Mistake
 from ensue.graph import options as known
-from ensue.graph.arguments import Arguments
-from ensue.graph.context import current
+from ensue.graph.arguments import Output, State, Variable, copy_arguments
+from ensue.graph.context import current, task_named
 from ensue.graph.handle import Handle
 
 P = ParamSpec("P")
@@ -22,8 +22,6 @@ class Changes:
     """Which files of a task's `Path` arguments differ from its last run. Annotate a parameter with it to get one."""
 
     def __init__(self, added: Any = (), modified: Any = (), removed: Any = (), incremental: bool = False) -> None:
-        from pathlib import Path
-
         self.added = [Path(path) for path in added]
         self.modified = [Path(path) for path in modified]
         self.removed = [Path(path) for path in removed]
@@ -100,7 +98,7 @@ class Task(Generic[P, R]):
         }
         settings = {**self.traits, **self.settings}
         after = settings.pop("after", None)
-        handle = Handle(self, Arguments(given), settings)
+        handle = Handle(self, copy_arguments(given), settings)
         return handle.options(after=after) if after is not None else handle
 
     def invoke(self, arguments: dict[str, Any]) -> R:
@@ -143,13 +141,9 @@ def _by_reference(value: object) -> str | None:
 
 
 def _is_declarable(value: object) -> bool:
-    from pathlib import Path
-
-    from ensue.graph.arguments import Output, Variable
-
     if type(value) in (list, tuple):
         return any(map(_is_declarable, value))  # type: ignore[call-overload]
-    return isinstance(value, Path | Output | Variable | Handle)
+    return isinstance(value, Path | Output | State | Variable | Handle)
 
 
 def _innermost(function: Any) -> Any:
@@ -179,14 +173,6 @@ def _importing() -> bool:
 def _is_importable(task: Task[..., Any]) -> bool:
     module, _, name = task.token.partition(":")
     return module != "__main__" and getattr(sys.modules.get(module), name, None) is task
-
-
-def task_named(token: str) -> Task[..., Any]:
-    if token not in current.tasks:
-        importlib.import_module(token.partition(":")[0])
-    if token not in current.tasks:
-        raise Mistake(f"the task function {token} no longer exists")
-    return current.tasks[token]
 
 
 @overload

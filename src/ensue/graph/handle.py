@@ -2,17 +2,63 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, NoReturn
+from pathlib import Path
+from typing import Any, NoReturn, Protocol, cast
 
-from ensue.errors import Mistake
+from ensue import spec
+from ensue.errors import Mistake, suggestion
 from ensue.fingerprint.digest import of_data
 from ensue.graph import options as known
-from ensue.graph.context import caller, current
+from ensue.graph.context import caller, current, task_named
 from ensue.graph.order import MAX_TASKS, upstream
 
-if TYPE_CHECKING:
-    from ensue.graph.arguments import Arguments
-    from ensue.graph.function import Task
+_PART, _GATHER = "ensue.graph.builtin:_part", "ensue.graph.builtin:_gather"
+
+
+class TaskFunction(Protocol):
+    """What `@task` makes of a function."""
+
+    label: str
+    token: str  # The name by which another process finds it.
+    local: bool  # It was defined inside a task, and so has no such name.
+    settings: dict[str, Any]
+
+
+class Arguments:
+    """The arguments of one call, and what they declare. `graph.arguments` fills this in, and explains the tree."""
+
+    def __init__(self, command: bool) -> None:
+        self.command = command
+        self.tree: dict[str, Any] = {}
+        self.fixed: dict[str, str] = {}  # Their part of the manifest.
+        self.inputs: list[tuple[str, str]] = []
+        self.outputs: list[spec.Output] = []
+        self.state: list[str] = []
+        self.variables: list[spec.VariableArgument] = []
+        self.needs: list[tuple[str, Handle]] = []
+        self.blobs: dict[str, bytes] = {}
+        self.refs: list[str] = []
+
+    def described(self) -> dict[str, str]:
+        """Return a few words for each argument, by which people can tell calls apart."""
+        return {name: self.describe(node) for name, node in self.tree.items()}
+
+    def describe(self, node: Any) -> str:
+        if type(node) is not tuple:
+            text = str(node)
+            for secret in current.secrets:
+                text = text.replace(secret, "…")
+            return text
+        if node[0] == "path":
+            return str(node[1])
+        if node[0] == "env":
+            return f"${node[2]}"
+        if node[0] == "handle":
+            need = self.needs[node[1]][1]
+            return str(need.settings.get("name") or need.label)
+        if node[0] in ("value", "words"):
+            return str(node[1][:8])
+        return ",".join(map(self.describe, node[-1][:8]))
 
 
 class HiddenHandle(Mistake):
@@ -28,7 +74,7 @@ class Handle:
     its reasons as theirs).
     """
 
-    def __init__(self, action: str | Task[..., Any], arguments: Arguments, settings: dict[str, Any]) -> None:
+    def __init__(self, action: str | TaskFunction, arguments: Arguments, settings: dict[str, Any]) -> None:
         self.action = action
         self.arguments = arguments
         self.settings = settings
@@ -86,16 +132,23 @@ class Handle:
         return self._ident
 
     def __getitem__(self, key: Any) -> Handle:
-        from ensue.graph.builtin import part_of
-
-        return part_of(self, key)
+        """Declare the task that takes one part of this one's result."""
+        outputs = {output.leaf: output.path for output in self.arguments.outputs}
+        if isinstance(self.action, str) and len(outputs) > 1:
+            if key not in outputs:
+                raise Mistake(f"'{self.label}' has no output {key!r}.{suggestion(str(key), outputs)}")
+            return cast(Handle, task_named(_GATHER)(Path(outputs[key])))
+        part = cast(Handle, task_named(_PART)(self, key))
+        part.settings["label"] = f"{self.label[:60]}[{key!r}]"
+        return part
 
     def __repr__(self) -> str:
         shown = ", ".join(f"{name}={text}" for name, text in self.arguments.described().items())
-        what = f"sh({self.action!r}{', ' * bool(shown)}" if isinstance(self.action, str) else f"{self.action.label}("
-        return (
-            f"<task {self.settings.get('name', self.label)}: {what}{shown}) at {self.where}; ensue.run gives its value>"
-        )
+        if isinstance(self.action, str):
+            call = f"sh({self.action!r}, {shown})" if shown else f"sh({self.action!r})"
+        else:
+            call = f"{self.action.label}({shown})"
+        return f"<task {self.settings.get('name', self.label)}: {call} at {self.where}; ensue.run gives its value>"
 
     def _too_early(self, *_: object) -> NoReturn:
         raise Mistake(

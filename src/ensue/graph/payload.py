@@ -269,5 +269,5 @@ def _fed_handles(which: Handle | str, handles: list[Handle], names: dict[str, st
 
 
 def _takes_path_of(maker: Handle, other: Handle) -> bool:
-    made = {path for _, path, _, _ in maker.arguments.outputs}
+    made = {output.path for output in maker.arguments.outputs}
     return any(path in made for _, path in other.arguments.inputs)

@@ -6,13 +6,13 @@ import os
 from collections.abc import Callable, Iterable
 
 from ensue import paths
-from ensue.paths import IGNORED_NAMES
+from ensue.observations import GLOB
 
 Lister = Callable[[str], "tuple[str, ...] | None"]
 
 
 def key_of(patterns: Iterable[str], exclude: Iterable[str]) -> str:
-    return "g" + "\0".join([*patterns, "", *exclude])
+    return GLOB + "\0".join([*patterns, "", *exclude])
 
 
 def find(key: str, entries: Lister, made: Callable[[str], bool]) -> tuple[str, ...]:
@@ -54,7 +54,7 @@ def _descend(places: list[str], part: str, entries: Lister) -> list[str]:
                 found[found.index(place)] = os.devnull
                 continue
             folders = [name[:-1] for name in names if name[-1] == "/" and name[0] != "."]
-            found += [paths.child(place, name) for name in folders if name not in IGNORED_NAMES]
+            found += [paths.child(place, name) for name in folders if not paths.is_unlisted(place, name)]
         return [place for place in found if place != os.devnull]
     if not any(mark in part for mark in "*?["):
         return [paths.child(place, part) for place in places]
@@ -62,5 +62,5 @@ def _descend(places: list[str], part: str, entries: Lister) -> list[str]:
         paths.child(place, name)
         for place in places
         for name in _matching([entry.rstrip("/") for entry in entries(place) or ()], part)
-        if name not in IGNORED_NAMES
+        if not paths.is_unlisted(place, name)
     ]

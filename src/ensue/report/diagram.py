@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator
 
-from ensue.cli.display import printable
 from ensue.report.outline import Box
+from ensue.text import printable
 
 # All but the characters of common names; and these too where they could start a list, a link or emphasis.
 _MEANINGFUL = re.compile(
@@ -15,7 +15,7 @@ _MEANINGFUL = re.compile(
 
 
 def _lines(box: Box) -> list[str]:
-    return [printable(line) for line in (*box.names, box.node.spec.options.get("details")) if line]
+    return [printable(line) for line in (*box.names, box.task.spec.traits.details) if line]
 
 
 def _arrows(boxes: dict[str, Box]) -> Iterator[tuple[int, int, bool]]:
@@ -46,7 +46,7 @@ def dot(boxes: dict[str, Box]) -> Iterator[str]:
         label = "\\n".join(line.translate(escapes) for line in _lines(box))
         yield f'  t{number} [label="{label}"];'
     for tail, head, added in _arrows(boxes):
-        yield f"  t{tail} -> t{head}{' [style=dashed]' * added};"
+        yield f"  t{tail} -> t{head}{' [style=dashed]' if added else ''};"
     yield "}"
 
 

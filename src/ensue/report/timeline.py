@@ -6,9 +6,8 @@ from collections.abc import Iterable
 from heapq import heappop, heappush
 from typing import NamedTuple
 
-from ensue.engine.events import Row
+from ensue.engine.summary import WORKED, Row
 
-WORKED = ("executed", "from-cache", "failed")
 _ROUNDING = 1e-4  # of a row's seconds
 
 

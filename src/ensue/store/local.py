@@ -16,12 +16,13 @@ from collections.abc import Iterable
 
 from ensue.fingerprint.digest import blake3, of_bytes
 from ensue.fingerprint.files import chunks, digest_file
-from ensue.formats import frames
-from ensue.records import Entry, Observed, entry_from
+from ensue.formats import codec, frames
+from ensue.records import Entry, Observed, Origin
 
 INLINE = 2048  # a file up to this size lives in its entry: a file of its own would cost more than the task
 ENTRIES_PER_KEY = 16
 BLOCK = 4096
+_HOLE = bytes(1 << 16)
 
 
 def encode_set(observed: Observed) -> bytes:
@@ -34,6 +35,7 @@ class Store:
         self.folder = f"{folder}/v1"
         self.limit = limit
         self._grain = grain  # seconds within which a second use is not recorded
+        self.known_sets: set[str] = set()  # The sets of observations that this process has seen to be stored.
         self.added = 0  # bytes of disk that this process has taken
 
     def blob_path(self, digest: str) -> str:
@@ -83,7 +85,7 @@ class Store:
             if data is None:
                 break
             hasher.update(data)
-            frames.write_all(descriptor, data)
+            write_sparsely(descriptor, data)
         if hasher.hexdigest() != digest:
             self.discard(digest)
             return False
@@ -118,12 +120,20 @@ class Store:
     def adopt(self, path: str, digest: str) -> None:
         """Move a file of the same file system, whose digest is known, into the cache."""
         target = self.blob_path(digest)
-        self.added += on_disk(os.stat(path).st_size)
+        self.added += on_disk(os.stat(path).st_blocks * 512)
         try:
             os.replace(path, target)
         except FileNotFoundError:
             os.makedirs(os.path.dirname(target), exist_ok=True)
             os.replace(path, target)
+
+    def move_in(self, path: str, digest: str) -> None:
+        """The same from any file system."""
+        try:
+            self.adopt(path, digest)
+        except OSError:
+            self.put(chunks(path))
+            os.unlink(path)
 
     def observations(self, digest: str) -> Observed | None:
         data = self.read(digest)
@@ -143,14 +153,14 @@ class Store:
         finally:
             os.close(descriptor)
         found: list[Entry] = []
-        for entry in map(entry_from, reversed(found_frames)):
+        for entry in map(codec.decode_entry, reversed(found_frames)):
             if not any(_same_case(entry, newer) for newer in found):
                 found.append(entry)
         return found
 
     def add(self, key: str, entry: Entry) -> None:
         """Record an entry whose blobs are already stored. Raises OSError."""
-        data = frames.frame(entry.flat())
+        data = frames.frame(codec.encode_entry(entry))
         descriptor = frames.create(self.key_path(key), frames.APPEND)
         try:
             frames.write_all(descriptor, data)
@@ -160,14 +170,46 @@ class Store:
         self.added += on_disk(len(data))
         if size > len(data) * 2 * ENTRIES_PER_KEY:
             kept = reversed(self.entries(key)[:ENTRIES_PER_KEY])
-            frames.replace(self.key_path(key), b"".join(frames.frame(one.flat()) for one in kept))
+            frames.replace(self.key_path(key), b"".join(frames.frame(codec.encode_entry(one)) for one in kept))
+
+    def recall(self, key: str) -> bytes | None:
+        """Return what `remember` was given on this machine, if it is still there."""
+        for entry in self.entries(key):
+            digest = entry.outputs.get("data")
+            if digest and not entry.unsigned:
+                if digest in entry.inline:
+                    return entry.inline[digest]
+                return self.read(digest) if self.has(digest) else None
+        return None
+
+    def remember(self, key: str, data: bytes) -> None:
+        """Keep bytes that can be worked out again. If they cannot be written, nothing is kept."""
+        with contextlib.suppress(OSError):
+            inline = {of_bytes(data): data} if len(data) <= INLINE else {}
+            digest = of_bytes(data) if inline else self.put([data])
+            self.add(key, Entry({}, (), {"data": digest}, None, Origin("", "", "", 0.0), inline=inline))
+
+
+def write_sparsely(descriptor: int, data: bytes) -> None:
+    """Write at the end of a file, and leave holes for long runs of zeros."""
+    if len(data) < len(_HOLE):
+        return frames.write_all(descriptor, data)
+    view, written = memoryview(data), 0
+    for start in range(0, len(data) - len(_HOLE) + 1, len(_HOLE)):
+        if data.startswith(_HOLE, start):
+            frames.write_all(descriptor, view[written:start])
+            os.lseek(descriptor, len(_HOLE), os.SEEK_CUR)
+            written = start + len(_HOLE)
+    frames.write_all(descriptor, view[written:])
+    if written == len(data):
+        os.ftruncate(descriptor, os.lseek(descriptor, 0, os.SEEK_CUR))
 
 
 def _write_while_hashing(descriptor: int, pieces: Iterable[bytes], hasher: blake3) -> None:
     source = iter(pieces)
     for count, data in enumerate(source):
         hasher.update(data)
-        frames.write_all(descriptor, data)
+        write_sparsely(descriptor, data)
         if count > 16:
             break
     else:
@@ -179,7 +221,7 @@ def _write_while_hashing(descriptor: int, pieces: Iterable[bytes], hasher: blake
     writes: deque[Future[None]] = deque()
     with ThreadPoolExecutor(1) as writer:
         for data in source:
-            writes.append(writer.submit(frames.write_all, descriptor, data))
+            writes.append(writer.submit(write_sparsely, descriptor, data))
             hasher.update(data)
             if len(writes) > 4:
                 writes.popleft().result()
@@ -188,12 +230,12 @@ def _write_while_hashing(descriptor: int, pieces: Iterable[bytes], hasher: blake
 
 
 def _same_case(one: Entry, other: Entry) -> bool:
-    return (one.observed, one.sets, one.place, one.unsigned) == (
-        other.observed,
-        other.sets,
-        other.place,
-        other.unsigned,
-    )
+    return _case_of(one) == _case_of(other)
+
+
+def _case_of(entry: Entry) -> tuple[object, ...]:
+    """Return all that decides whether an entry fits."""
+    return entry.observed, entry.sets, entry.place, entry.unsigned, entry.environment, entry.secrets, entry.amended
 
 
 def on_disk(size: int) -> int:

@@ -16,6 +16,7 @@ from typing import Annotated, NamedTuple, TypeVar
 from msgspec import DecodeError, Meta, Struct, msgpack
 
 from ensue.fingerprint.digest import of_bytes
+from ensue.formats import codec
 from ensue.records import Entry, Observed, Origin, Value
 from ensue.store.errors import Unusable
 
@@ -27,7 +28,8 @@ Digest = Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")]
 Size = Annotated[int, Meta(ge=0)]
 Seen = dict[bytes, bytes]
 T = TypeVar("T")
-# The kinds in `records`, in the forms that can be looked up.
+_DIGEST = re.compile(r"[0-9a-f]{64}")
+# The kinds in `observations`, in the forms that can be looked up.
 _OBSERVATION = re.compile(rb"[rsdmpvwWcf][^\0]+|h[0-9]{1,7}:[^\0]+|g(?:[^\0]+\0)*(?:\0[^\0]+)*")
 
 
@@ -45,7 +47,7 @@ class _Value(Struct, array_like=True):
     plain: bool
     paths: list[bytes]
     refs: list[bytes]
-    grows: bool
+    dynamic: bool
 
 
 class _Body(Struct, array_like=True):
@@ -115,10 +117,10 @@ def _signature(key: str, body: bytes, secret: str) -> bytes:
 def seal(key: str, parcel: SharedEntry, secret: str) -> SignedEntry:
     entry, value = parcel.entry, parcel.entry.value
     body = _Body(
-        _raw_table(entry.observed),
+        _raw_table(codec.stored_observations(entry)),
         list(entry.sets),
         _raw_table(entry.outputs),
-        value and _Value(*value[:5], [*map(_raw, value.paths)], [*map(_raw, value.refs)], value.grows),
+        value and _Value(*value[:5], [*map(_raw, value.paths)], [*map(_raw, value.refs)], value.dynamic),
         (_raw(entry.origin.run), _raw(entry.origin.host), _raw(entry.origin.time), entry.origin.seconds),
         entry.log or None,
         _raw(entry.place),
@@ -129,7 +131,8 @@ def seal(key: str, parcel: SharedEntry, secret: str) -> SignedEntry:
     data = msgpack.encode(body)
     if len(data) > LARGEST - 1024:
         raise Unusable(f"an entry of {len(entry.outputs)} files is too large to share")
-    case = _signature(key, seen := msgpack.encode((body.observed, body.sets, body.place)), secret).hex()
+    seen = msgpack.encode((_raw_table(entry.observed), body.sets, body.place))
+    case = _signature(key, seen, secret).hex()
     return SignedEntry(case or of_bytes(seen), data, _signature(key, data, secret))
 
 
@@ -151,6 +154,9 @@ def unseal(key: str, sealed: SignedEntry, secret: str) -> SharedEntry | None:
         {of_bytes(data): data for data in body.inline},
         unsigned=not secret,
     )
+    entry = codec.with_later_fields(entry)
+    if entry.stderr and not _DIGEST.fullmatch(entry.stderr):
+        raise Unusable("it sent an entry that cannot be read")
     if entry.files() - entry.inline.keys() != body.sizes.keys():
         raise Unusable("it sent an entry that does not list its files")
     return SharedEntry(entry, body.sizes)
@@ -164,7 +170,7 @@ def _value(one: _Value) -> Value:
     if one.data is not None and (of_bytes(one.data), len(one.data)) != (one.blob, one.size):
         raise Unusable("it sent a value that does not match its digest")
     paths, refs = tuple(map(_text, one.paths)), tuple(map(_text, one.refs))
-    return Value(one.digest, one.blob, one.size, one.data, one.plain, paths, refs, one.grows)
+    return Value(one.digest, one.blob, one.size, one.data, one.plain, paths, refs, one.dynamic)
 
 
 def unpack_index(data: bytes) -> list[SignedEntry]:

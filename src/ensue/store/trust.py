@@ -7,28 +7,45 @@ from functools import cache
 from unicodedata import normalize
 
 from ensue import paths
-from ensue.fingerprint.files import FOLDER
+from ensue.fingerprint import states
+from ensue.fingerprint.states import FOLDER
 from ensue.records import Entry, Value
 
 _GUARDED = frozenset((".git", paths.STATE))
 _HEX = frozenset("0123456789abcdef")
 
 
-def allowed(entry: Entry, declared: list[tuple[str, bool]]) -> bool:
-    """Tell whether an entry may be restored for a task that declares these (path, is a folder) outputs."""
+def objection(entry: Entry, declared: list[tuple[str, bool]]) -> str:
+    """Say why an entry may not be restored for a task that declares these (path, is a folder) outputs, if so."""
     if entry.unsigned and entry.value and not _harmless(entry.value):
-        return False
-    if not all(path in entry.outputs and 0 <= mode <= 0o777 for path, mode in entry.modes.items()):
-        return False
-    if not all(folder or path in entry.outputs for path, folder in declared):
-        return False
+        return "it is not signed, and loading its value could run code; set ENSUE_CACHE_SECRET on both sides"
+    has_sound_modes = all(path in entry.outputs and 0 <= mode <= 0o777 for path, mode in entry.modes.items())
+    has_its_outputs = all(is_folder or path in entry.outputs for path, is_folder in declared)
+    if not (has_sound_modes and has_its_outputs and all(map(_may_be_state, entry.state))):
+        return "it is malformed"
     rules = _Rules(entry, dict(declared))
-    return all(_well_formed(path, state) and rules.permit(path, state) for path, state in entry.outputs.items())
+    for path, state in entry.outputs.items():
+        if not _well_formed(path, state):
+            return "it is malformed"
+        if entry.unsigned and (path in entry.amended or not rules.permit(path, state)):
+            return f"it is not signed, and writes {path}; declare that file, or set ENSUE_CACHE_SECRET on both sides"
+        if not rules.permit(path, state):
+            return f"it writes {path}, which no task may own"
+    return ""
+
+
+def allowed(entry: Entry, declared: list[tuple[str, bool]]) -> bool:
+    return not objection(entry, declared)
+
+
+def _may_be_state(path: str) -> bool:
+    is_normal = paths.inside(path) and path != "." and os.path.normpath(path) == path
+    return is_normal and (_GUARDED.isdisjoint(path.split("/")) or paths.under(path, paths.TOOL_CACHES))
 
 
 def _harmless(value: Value) -> bool:
     """A value that is not inline is examined when it is needed."""
-    if value.grows or value.refs or not value.plain:
+    if value.dynamic or value.refs or not value.plain:
         return False
     if value.data is None:
         return True
@@ -40,11 +57,11 @@ def _harmless(value: Value) -> bool:
 def _well_formed(path: str, state: str) -> bool:
     if "\0" in path + state or max(len(path), len(state)) > 4096 or os.path.normpath(path) != path:
         return False
-    if state.startswith("l:"):
+    if states.is_link(state):
         # After a name, which may be a link, ".." could lead anywhere.
-        names = [part for part in state[2:].split("/") if part not in ("", ".")]
-        return state != "l:" and ".." not in names[names.count("..") :]
-    return state == FOLDER or (len(state) >= 64 and state[64:] in ("", "x") and _HEX.issuperset(state[:64]))
+        names = [part for part in states.link_target(state).split("/") if part not in ("", ".")]
+        return bool(states.link_target(state)) and ".." not in names[names.count("..") :]
+    return state == FOLDER or (len(state) >= 64 and state[64:] in ("", "x", "p", "xp") and _HEX.issuperset(state[:64]))
 
 
 def _folded(path: str) -> str:
@@ -55,7 +72,7 @@ def _folded(path: str) -> str:
 class _Rules:
     def __init__(self, entry: Entry, declared: dict[str, bool]) -> None:
         self._entry, self._declared, self._root = entry, declared, os.getcwd()
-        self._links = {_folded(path) for path, state in entry.outputs.items() if state.startswith("l:")}
+        self._links = {_folded(path) for path, state in entry.outputs.items() if states.is_link(state)}
         self._above = {parent for path in declared for parent in paths.parents(path)}
         self._real = cache(os.path.realpath)
         self._passable = cache(self._is_passable)
@@ -80,9 +97,9 @@ class _Rules:
                 return False
             if not (self._within(place, home) if home else self._in_project(place)):
                 return False
-        if not state.startswith("l:"):
+        if not states.is_link(state):
             return True
-        target = os.path.join(self._real(parent), state[2:])
+        target = os.path.join(self._real(parent), states.link_target(state))
         return all(self._may_point_to(one, home) for one in (os.path.normpath(target), os.path.realpath(target)))
 
     def _is_passable(self, folder: str) -> bool:

@@ -6,7 +6,7 @@ import os
 import stat as modes
 
 from ensue.fingerprint import signature
-from ensue.fingerprint.files import MISSING
+from ensue.fingerprint.states import MISSING
 from ensue.trace.observations import Observations, Use
 from ensue.trace.resolver import Stop
 

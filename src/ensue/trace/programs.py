@@ -63,13 +63,16 @@ class PathSearch:
         self.folders = folders
         self._looks: dict[str, dict[str, Notes]] = {}  # program -> folder -> what was seen there
         self._executed: set[str] = set()
+        self.started_by_path = ""  # The first program of this name is started by Ensue, which does not search for it.
         self._found: dict[str, str] = {}  # program -> folder, where Ensue itself has searched
 
     def looked(self, folder: str, name: str, notes: Notes) -> None:
         self._looks.setdefault(name, {}).setdefault(folder, []).extend(notes)
 
     def executed(self, name: str) -> None:
-        if name in self._looks:
+        if name == self.started_by_path:
+            self.started_by_path = ""
+        elif name in self._looks:
             self._executed.add(name)
 
     def find(self, name: str, folders: list[str]) -> str | None:

@@ -68,6 +68,10 @@ class Recorder:
             self.look("s", path, True)
         return path
 
+    def will_start(self, path: str) -> None:
+        """Note that a program is about to be started by its path, though it may be first on PATH too."""
+        self._search.started_by_path = path.rpartition("/")[2]
+
     def execute(self, pid: int, path: str) -> None:
         """Note an attempt to run a program, which also reads its interpreters."""
         if path.startswith("/proc/self/"):

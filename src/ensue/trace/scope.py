@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from ensue import paths
 
@@ -13,21 +13,36 @@ _MACHINE = (
     "/etc/group /etc/nsswitch.conf /etc/mtab /run/nscd /run/systemd /run/user /var/cache/fontconfig"
 ).split()
 _IN_HOME = (
-    ".cache/matplotlib .cache/fontconfig .cache/ccache .cache/sccache .cache/pip .cache/uv .config/go/telemetry "
-    ".nv/ComputeCache .triton/cache"
+    ".ccache .config/go/telemetry .nv/ComputeCache .triton/cache .npm/_cacache .npm/_logs "
+    ".npm/_update-notifier-last-checked"
 ).split()
+_IN_CACHE_HOME = "matplotlib fontconfig ccache sccache go-build pip uv".split()
+_IN_CARGO_HOME = ".global-cache .global-cache-journal .package-cache .package-cache-mutate".split()
+_NAMED_BY_VARIABLES = ("CCACHE_DIR", "CCACHE_TEMPDIR", "SCCACHE_DIR", "GOCACHE")
+_JAVA_COUNTERS = "/tmp/hsperfdata_"  # Every Java program lists the others that are running there.
 HOOK = f"{paths.PACKAGE}/trace/hook"
 _KINDS = tuple(f"{paths.PACKAGE}/{name}/" for name in ("tensor", "models"))
 
 
+def tool_caches(env: Mapping[str, str]) -> list[str]:
+    """Return where well-known tools keep caches that change no result, for a task with these variables."""
+    home = env.get("HOME") or os.path.expanduser("~")
+    cache_home, cargo_home = env.get("XDG_CACHE_HOME") or f"{home}/.cache", env.get("CARGO_HOME") or f"{home}/.cargo"
+    found = [f"{home}/{name}" for name in _IN_HOME] + [f"{cache_home}/{name}" for name in _IN_CACHE_HOME]
+    found += [f"{cargo_home}/{name}" for name in _IN_CARGO_HOME]
+    return found + [env[name] for name in _NAMED_BY_VARIABLES if env.get(name)]
+
+
 class Scope:
     def __init__(self, root: str, private: Iterable[str], patterns: Iterable[str], in_python: bool) -> None:
-        """`private` are Ensue's own folders. `in_python`: the task runs inside Ensue's code, which is not its input."""
+        """`private` are the folders of Ensue and of tools.
+
+        `in_python`: the task runs inside Ensue's code, which is not its input."""
         self.root = root
         self.places = paths.Places(root)
-        home = os.path.realpath(os.path.expanduser("~"))
-        folders = [*_MACHINE, *(f"{home}/{name}" for name in _IN_HOME), HOOK, *map(os.path.realpath, private)]
+        folders = [*_MACHINE, HOOK, *map(os.path.realpath, private)]
         self._left_out = tuple(folder + "/" for folder in folders if not paths.under(root, folder))
+        self._left_out += (_JAVA_COUNTERS,)
         self._ours = paths.PACKAGE + "/" if in_python else "\0"
         self._ignored = paths.matcher(patterns)
 
@@ -46,4 +61,4 @@ class Scope:
         path = self.places.portable(real)
         if not path or path[0] == "/":
             path = real or "/"
-        return None if paths.ignored_by_name(path) or self._ignored(path) else path
+        return None if paths.is_never_observed(path) or self._ignored(path) else path

@@ -8,6 +8,8 @@ from importlib import import_module
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from types import ModuleType
 
+from ensue import paths
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -38,6 +40,7 @@ class Modules:
         # For the functions that a script has sent, whose source is not here: see `unwrap.twins`.
         self.script_twins: dict[CodeType, CodeType] = {}
         self.spellings = tuple(dict.fromkeys([self.root, os.path.realpath(root)]))
+        self.outputs: set[str] = set()  # The files and folders that tasks declare, relative to the root.
         self._owned: dict[str, bool] = {}
         self._editable: list[str] | None = None
 
@@ -61,6 +64,14 @@ class Modules:
         if owned is None:
             owned = self._owned[filename] = self._owns(os.fspath(filename))
         return owned
+
+    def is_generated(self, name: str, folders: list[str]) -> bool:
+        """Whether a task may make this module. It is not there yet, or is old, so it counts as a file that is read."""
+        for folder in folders:
+            path = paths.normal(f"{folder or '.'}/{name}", self.root)
+            if not self.outputs.isdisjoint([f"{path}.py", f"{path}/__init__.py", path, *paths.parents(path)]):
+                return True
+        return False
 
     def run_main(self, path: str) -> ModuleType:
         path = os.path.abspath(path)

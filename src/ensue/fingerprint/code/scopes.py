@@ -183,6 +183,8 @@ class Scopes:
         parent = self.named(package) if package else None
         if not last or (package and not (parent and parent.folders)):
             return None
+        if self.modules.is_generated(last, parent.folders if parent else sys.path):
+            return None
         spec = _spec(name, parent.folders if parent else None)
         if spec is None:
             self.unfound.add(name)

@@ -1,0 +1,237 @@
+"""Reads from the last certificate which tasks a change concerns, and writes the next one.
+
+A *user* of a path or a variable is a task of the plan, a shared set, the plan itself, or all added tasks together.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+from ensue.certificate import check
+from ensue.certificate.check import Check
+from ensue.certificate.rows import PathRows, Rows, add_user, merge_row
+from ensue.execute.job import Result
+from ensue.fingerprint import signature
+from ensue.formats import frames
+from ensue.frontends.loader import keep_newest
+from ensue.observe.observer import Observer
+from ensue.observe.view import Consulted
+from ensue.paths import HISTORY
+from ensue.plan.task import Task, TaskResult
+
+# No task's name holds a control character.
+_SET, _PLAN, _ADDED = "\1", "\2plan", "\2added"
+_MOST_VARYING = 200
+
+
+class Tail(NamedTuple):
+    """The part of a certificate that only a run with work to do reads."""
+
+    plan: str = ""  # The stamp of the plan.
+    plan_paths: dict[str, int] = {}  # The project's paths on which that rests.
+    covered: list[str] = []  # The plan's tasks that are up to date.
+    added: list[str] = []  # The tasks that others have added.
+    roots: list[str] = []  # The plan's tasks that add others.
+    feeders: list[str] = []  # Those, and the plan's tasks that added ones need.
+    shown: dict[str, list[str]] = {}  # The names under which a task is reported, where that is not just its own.
+    followers: dict[str, list[str]] = {}  # The tasks that read each task's by-products without depending on it.
+    path_users: list[bytes] = []
+    variable_users: dict[str, list[str]] = {}
+    pushed: bool = False  # The shared cache was offered all its results.
+
+
+class Untouched(Mapping[str, list[str]]):
+    """The tasks that were trusted without a look, each with the names under which it is reported."""
+
+    def __init__(self, names: set[str], shown: dict[str, list[str]]) -> None:
+        self._names, self._shown = names, shown
+
+    def __getitem__(self, name: str) -> list[str]:
+        return self._shown.get(name, [name])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def reported_names(self) -> set[str]:
+        renamed = {name: shown for name, shown in self._shown.items() if name in self._names}
+        return self._names.difference(renamed).union(*renamed.values()) if renamed else self._names
+
+
+class Certifier:
+    def __init__(self, call: bytes, last: Check | None) -> None:
+        """Without `call`, no certificate is kept."""
+        self._call, self.is_kept = call, bool(call)
+        self.varying: frozenset[str] = frozenset()
+        self.forget()
+        if last:
+            known = last.head.varying if len(last.head.varying) < _MOST_VARYING else frozenset()
+            self.varying = known | last.new_variables
+            if not last.new_variables:
+                self._read(last)
+
+    def forget(self) -> None:
+        """Trust nothing of the last certificate."""
+        self._old = Tail()
+        self.covered: set[str] = set()  # The plan's tasks that are known to be up to date.
+        self._suspects: set[str] = set()
+        self._paths = PathRows([], [])
+        self._variables: Rows = {}
+        self._new_paths: Rows = {}
+        self._new_variables: Rows = {}
+        self._sets: set[str] = set()
+        self._shown: dict[str, list[str]] = {}
+        self._due: set[str] = set()
+
+    def _read(self, last: Check) -> None:
+        head, found = last.head, frames.read(check.path_for(self._call), skip=1)
+        if not found or found[0][0] != head.run:
+            return
+        self._old = Tail(*found[0][1:])
+        self._paths = PathRows(head.folders, self._old.path_users)
+        self._variables = {name: [state, *self._old.variable_users[name]] for name, state in head.variables.items()}
+        self._suspects, self.covered = set(head.due), set(self._old.covered)
+        for name in last.variables:
+            self._suspects.update(self._variables.pop(name)[1:])
+        for folder, name in last.paths:
+            self._suspects.update(self._paths.block_of(folder, name).pop(name)[1:])
+
+    @property
+    def vouched_plan(self) -> str:
+        """The stamp of a plan that is known to be current."""
+        return "" if _PLAN in self._suspects else self._old.plan
+
+    def has_plan_changed(self) -> bool:
+        """Look again at the project's paths on which the vouched plan rests."""
+        return signature.of_names(list(self._old.plan_paths)) != list(self._old.plan_paths.values())
+
+    def narrow(self, observer: Observer, pushes: bool) -> bool:
+        """Stop trusting the tasks that the changes reach. Returns False if none can be trusted."""
+        graph, old = observer.project.graph, self._old
+        sets = [user[1:] for user in self._suspects if user[0] == _SET]
+        is_usable = old.plan == graph.plan.basis.stamp and (old.pushed or not pushes)
+        if not is_usable or any(observer.set_differences(observer.view(None), digest) for digest in sets):
+            self.forget()
+            return False
+        self._sets.update(sets)
+        feeders = set(old.feeders)
+        todo = [user for user in self._suspects if user[0] != _SET and user != _PLAN]
+        for name in todo:
+            following = list(old.roots if name == _ADDED else graph[name].users)
+            following += old.followers.get(name, ())
+            if name in feeders:
+                following.append(_ADDED)
+            todo += [one for one in following if one not in self._suspects]
+            self._suspects.update(following)
+        self.covered -= self._suspects
+        return True
+
+    def _kept_added(self) -> Tail:
+        """Return the old tail if what it says of added tasks still holds."""
+        return Tail() if _ADDED in self._suspects else self._old
+
+    @property
+    def untouched(self) -> Untouched:
+        added = self._kept_added().added
+        return Untouched(self.covered.union(added) if added else self.covered, self._old.shown)
+
+    def decided(self, task: Task, result: TaskResult, consulted: Consulted) -> None:
+        if self.is_kept:
+            user = _ADDED if task.parent else task.name
+            self._add(user, consulted)
+            if result.due or task.spec.options.always:
+                self._due.add(user)
+            if (names := task.shown_as(False)) != [task.name]:
+                self._shown[task.name] = names
+
+    def wrote(self, written: Iterable[str]) -> None:
+        pass
+
+    def _add(self, user: str, consulted: Consulted) -> None:
+        add_user(self._new_paths, consulted.paths, user)
+        add_user(self._new_variables, consulted.variables, user)
+        self._sets |= consulted.sets
+
+    def write(
+        self,
+        observer: Observer,
+        decided: list[Task],
+        plan: Consulted | None,
+        environment: dict[str, str],
+        answers: dict[str, Result],
+        pushed: bool,
+    ) -> None:
+        """Certify the tasks decided in this run, with those that the last certificate still covers."""
+        project = observer.project
+        for digest in list(self._sets):
+            if not observer.still_holds(digest):
+                return
+            self._add(_SET + digest, observer.consulted_by_set(digest))
+        if plan is not None:
+            self._add(_PLAN, plan)
+        for name, (tag, file) in answers.items():
+            if tag == "file":
+                add_user(
+                    self._new_paths,
+                    {file: project.files.look(file)[0]},
+                    project.ownership.planned_ancestor(name) or _ADDED,
+                )
+        self._merge(project.files.settle(), has_plan=plan is not None)
+        folders, path_users = self._paths.encoded()
+        tail = self._tail(observer, decided, plan)._replace(path_users=path_users, pushed=pushed)
+        is_refused = project.settings.trace and observer.probe.untraced_because()
+        holds_a_secret = any(task.result and task.result.secret for task in decided)
+        head = {
+            "call": self._call,
+            "run": project.run,
+            "history": signature.of_path(HISTORY),
+            "boot": signature.boot(),
+            "confinement": check.confinement() if is_refused else None,
+            "variables": {name: row[0] for name, row in self._variables.items()},
+            "environment": environment,
+            "varying": self.varying,
+            "folders": folders,
+            "path_count": sum(names.count("\0") + 1 for _, names, _ in folders),
+            "task_count": len(tail.covered) + len(tail.added) + sum(len(names) - 1 for names in tail.shown.values()),
+            "due": list(self._due),
+            "answers": {} if self._due and holds_a_secret else answers,
+        }
+        path = check.path_for(self._call)
+        frames.replace(path, frames.frame(head), [frames.frame((project.run, *tail))])
+        keep_newest(path.rpartition("/")[0])
+
+    def _merge(self, unvouched: set[str], has_plan: bool) -> None:
+        for path in unvouched & self._new_paths.keys():
+            self._new_paths[path][0] = signature.UNKNOWN
+        redone = self._suspects | {_SET + digest for digest in self._sets} | ({_PLAN} if has_plan else set())
+        self._paths.merge(self._new_paths, redone)
+        for name, row in self._new_variables.items():
+            merge_row(self._variables, name, row, redone)
+
+    def _tail(self, observer: Observer, decided: list[Task], plan: Consulted | None) -> Tail:
+        old, kept = self._old, self._kept_added()
+        added = dict.fromkeys([*kept.added, *(task.name for task in decided if task.parent)])
+        roots = {*kept.roots, *(task.name for task in decided if task.returned and not task.parent)}
+        needed = {name for task in decided for name in (*(task.needs if task.parent else ()), task.returned)}
+        covered = self.covered.union([task.name for task in decided if not task.parent])
+        followers = {name: list(names) for name, names in old.followers.items()}
+        for task in decided:
+            for name in task.result.after if task.result else ():
+                producer, reader = name if name in covered else _ADDED, _ADDED if task.parent else task.name
+                if reader not in followers.setdefault(producer, []):
+                    followers[producer].append(reader)
+        shown = {name: names for name, names in old.shown.items() if name in covered or name in added}
+        return Tail(
+            plan=observer.project.graph.plan.basis.stamp,
+            plan_paths={path: one for path, one in plan.paths.items() if path[0] != "/"} if plan else old.plan_paths,
+            covered=list(covered),
+            added=list(added),
+            roots=list(roots),
+            feeders=list({*kept.feeders, *roots, *(needed & covered)}),
+            shown=shown | self._shown,
+            followers=followers,
+            variable_users={name: row[1:] for name, row in self._variables.items()},
+        )

@@ -1,0 +1,70 @@
+"""What the commands that work on a project have in common."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from ensue import paths, settings
+from ensue.certificate.check import Check
+from ensue.cli.flags import Call
+from ensue.engine.build import Build, Parts
+from ensue.engine.events import Dependencies, Listener, Request
+from ensue.errors import Mistake
+from ensue.frontends.hosts import Source
+from ensue.frontends.preloaded import NothingPreloaded, Preloaded
+from ensue.settings import Settings
+
+
+def enter_project() -> None:
+    here = os.getcwd()
+    root = paths.find_root(here)
+    if root is None:
+        raise Mistake(f"there is no {paths.BUILD_FILE} in {here} or above it; `ensue init` writes a starter")
+    os.chdir(root)
+
+
+def build_for(chosen: Settings, request: Request, listener: Listener, parts: Parts) -> Build:
+    if chosen.cluster:
+        from ensue.cluster import executor_for
+
+        parts = parts._replace(remote=executor_for(chosen.cluster))
+    return Build(chosen, request, listener, parts)
+
+
+class Invocation:
+    """One call of such a command. Making it moves to the project's root."""
+
+    def __init__(self, call: Call, check: Check | None, preloaded: Preloaded | None) -> None:
+        self.flags, self.check, self.preloaded = call.flags, check, preloaded or NothingPreloaded()
+        self._here = os.getcwd()
+        enter_project()
+        self.identity = call.identity(self._here) if call.is_plain else b""  # It names the call's certificate.
+        self.targets: list[str] = []
+        self.params: dict[str, Any] = {}
+        for word in call.words:
+            name, is_pair, value = word.partition("=")
+            # A name such as `fit[rate=1]` or an output such as `runs/rate=1.csv` is not a parameter.
+            if is_pair and name and not set(name) & set("[/*?"):
+                self.params[name] = value
+            else:
+                self.targets.append(word)
+
+    def path(self, flag: str) -> str:
+        """Return the absolute form of a flag's path; or nothing, if the flag was not given."""
+        return os.path.normpath(os.path.join(self._here, self.flags[flag])) if flag in self.flags else ""
+
+    def request(self, **more: Any) -> Request:
+        fields = {"keep_going": "keep_going" in self.flags, "here": os.path.relpath(self._here), **more}
+        return Request(tuple(self.targets), Source(self.params), **fields)
+
+    def settings(self) -> Settings:
+        """The flags that were given override the settings."""
+        found = settings.load(os.getcwd())
+        jobs = self.flags.get("jobs", "0")
+        if not jobs.isdecimal():
+            raise Mistake(f"-j takes a number of cores, not '{jobs}'")
+        return found._replace(jobs=int(jobs) or found.jobs, cluster=self.flags.get("cluster", found.cluster))
+
+    def build(self, request: Request, listener: Listener, dependencies: Dependencies | None = None) -> Build:
+        return build_for(self.settings(), request, listener, Parts(preloaded=self.preloaded, dependencies=dependencies))

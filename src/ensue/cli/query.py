@@ -1,0 +1,155 @@
+"""The commands that only ask: why, list and log."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+
+from ensue.cli.display import Quiet
+from ensue.cli.invocation import Invocation
+from ensue.engine import targets
+from ensue.engine.build import Build
+from ensue.engine.events import Mode
+from ensue.errors import Mistake
+from ensue.plan.graph import Graph
+from ensue.plan.task import Task, TaskResult
+from ensue.project.locks import Locks, log_path
+from ensue.reasons import MOST_REASONS
+from ensue.records import Outcome, Record
+from ensue.text import duration, printable
+
+_WIDEST_NAME = 48
+
+
+def why(invocation: Invocation) -> int:
+    if not invocation.targets:
+        raise Mistake("name a task or an output, as in `ensue why build/app`")
+    request = invocation.request(mode=Mode.DRY, keep_going=True)
+    with Quiet() as display, invocation.build(request, display) as build:
+        stand_ins = build.open().project.graph.plan.stand_ins
+        reporters = (stand_ins[name] for name in request.targets if name in stand_ins)
+        build.request = request._replace(targets=(*request.targets, *reporters))
+        build.perform()
+        for name in build.chosen:
+            print("\n".join(map(printable, _explanation(build, name))))
+    return 0
+
+
+def _explanation(build: Build, name: str) -> list[str]:
+    graph, record = build.project.graph, build.project.history.record(name)
+    task = graph.loaded.get(name)
+    lines = [f"{name} ({task.spec.where})" if task else name]
+    if task and task.spec.traits.details:
+        lines.append(f"  {task.spec.traits.details}")
+    if name in graph.plan.stand_ins and not record:  # The task that reports for it comes next.
+        return lines
+    lines += _past(record)
+    if not task or not task.result:
+        return [*lines, "  now: not in the graph until the task that adds it has run"]
+    lines += _present(task, task.result, graph)
+    if not build.checker.manifests.is_traced(task):
+        lines.append(f"  not traced: {build.checker.observer.probe.untraced_because() or 'it has trace=False'}")
+    return lines
+
+
+def _past(record: Record | None) -> list[str]:
+    if record is None:
+        return ["  last: it has never run here"]
+    origin = record.entry.origin
+    lines = [f"  last: {record.outcome.value}, because", *(f"    {reason}" for reason in record.reasons)]
+    lines.append(f"  origin: run {origin.run} on {origin.host} at {origin.time}, which took {duration(origin.seconds)}")
+    if record.note:
+        lines.append(f"  {'error' if record.outcome is Outcome.FAILED else 'not in the cache'}: {record.note}")
+    return lines
+
+
+def _present(task: Task, result: TaskResult, graph: Graph) -> list[str]:
+    if result.outcome is Outcome.UP_TO_DATE:
+        if task.final_result.outcome is Outcome.UP_TO_DATE:
+            return ["  now: up-to-date"]
+        return [f"  now: up-to-date, but '{result.returned}', which it returns, is not"]
+    lines = [f"  now: {result.outcome.value}, because"]
+    lines += [f"    {reason}" for reason in (*result.reasons, result.error) if reason]
+    for cause in _causes(task, graph)[:MOST_REASONS]:
+        assert cause.result
+        lines.append(f"    '{cause.name}': {'; '.join(map(str, cause.result.reasons)) or cause.result.error}")
+    return lines
+
+
+def _causes(task: Task, graph: Graph) -> list[Task]:
+    """Return the tasks before this one that are due by themselves, the nearest first."""
+    causes, seen, todo = [], {task.name}, [task]
+    for one in todo:
+        for need in (graph[name] for name in (*one.needs, one.returned) if name and name not in seen):
+            seen.add(need.name)
+            if need.result and need.result.outcome in (Outcome.WOULD_RUN, Outcome.FAILED):
+                causes.append(need)
+            if need.result and need.final_result.outcome is not Outcome.UP_TO_DATE:
+                todo.append(need)
+    return causes
+
+
+def list_tasks(invocation: Invocation) -> int:
+    request = invocation.request(mode=Mode.DRY)
+    with Quiet() as display, invocation.build(request, display) as build:
+        project = build.open().project
+        plan = project.graph.plan
+        names = [name for target in request.targets for name in targets.named(target, request.here, project)]
+        shown = [name for name in names or plan.tasks if name in plan.tasks and name not in plan.hidden]
+        rows = [(name, _about(project.graph[name])) for name in shown]
+        if any(name not in plan.tasks for name in project.history.recorded):
+            from ensue.report.outline import replay
+
+            added = [task for task in replay(build, plan.tasks) if task.parent and task.shown_as(False)]
+            rows += [(task.name, f"added by {task.parent}") for task in added if not names or task.name in names]
+        if not names:
+            rows += [(f"{name}={value}", "parameter") for name, value in plan.params.items()]
+    width = min(max((len(name) for name, _ in rows), default=0), _WIDEST_NAME)
+    sys.stdout.write("".join(f"{printable(name):<{width}}  {printable(about)}\n" for name, about in rows))
+    return 0
+
+
+def _about(task: Task) -> str:
+    notes = [task.spec.where]
+    if not task.spec.options.default:
+        notes.append("(only when named)")
+    if outputs := [output.path for output in task.spec.outputs if output.path != task.name]:
+        notes.append(f"-> {', '.join(outputs)}")
+    return "  ".join(notes)
+
+
+def log(invocation: Invocation) -> int:
+    if not invocation.targets:
+        raise Mistake("name the task whose output you want, as in `ensue log train`")
+    request = invocation.request(mode=Mode.DRY)
+    with Quiet() as display, invocation.build(request, display) as build:
+        names = []
+        for target in request.targets:
+            if target in build.project.history.recorded or os.path.exists(log_path(target)):
+                names.append(target)
+            else:
+                names += targets.named(target, request.here, build.open().project)
+        for name in names:
+            if len(names) > 1:
+                print(f"==> {printable(name)} <==", flush=True)
+            _copy_log(name, build.project.locks if "follow" in invocation.flags else None)
+    return 0
+
+
+def _copy_log(name: str, locks: Locks | None) -> None:
+    position = 0
+    while True:
+        is_running = locks is not None and locks.is_held(name)
+        try:
+            with open(log_path(name), "rb") as file:
+                file.seek(position if position <= os.fstat(file.fileno()).st_size else 0)
+                while data := file.read(1 << 20):
+                    sys.stdout.buffer.write(data)
+                position = file.tell()
+        except FileNotFoundError:
+            position = 0
+        sys.stdout.buffer.flush()
+        if not is_running:
+            return
+        time.sleep(0.1)

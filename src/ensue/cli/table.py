@@ -1,0 +1,34 @@
+"""The commands, and where the code of each is."""
+
+from __future__ import annotations
+
+
+class Command:
+    def __init__(self, place: str, about: str, on_project: bool = True) -> None:
+        """`place` is a module of this package and a function in it.
+
+        A command that works on a project is called with an `Invocation`, and any other with its words.
+        """
+        self.module, _, self.function = place.partition(".")
+        self.about, self.on_project = about, on_project
+
+
+COMMANDS = {
+    "run": Command("run.run", "bring tasks up to date"),
+    "get": Command("run.get", "bring a task up to date and print its result"),
+    "why": Command("query.why", "say why a task last ran, and what a run would do now"),
+    "list": Command("query.list_tasks", "list the tasks and parameters"),
+    "log": Command("query.log", "print what a task printed"),
+    "graph": Command("show.graph", "print the graph as Mermaid or DOT"),
+    "report": Command("show.report", "write one HTML page about the last run"),
+    "accept": Command("run.accept", "keep today's outputs as current"),
+    "verify": Command("run.verify", "run tasks again and compare their outputs"),
+    "clean": Command("clean.clean", "remove what tasks made"),
+    "init": Command("init.main", "write a starter build file", on_project=False),
+    "cache": Command("cache.main", "inspect, trim or check the cache", on_project=False),
+    "daemon": Command("daemon.main", "start or stop the resident process", on_project=False),
+    "serve": Command("serve.main", "serve a shared cache over HTTP", on_project=False),
+    "gocacheprog": Command("gocacheprog.main", "be Go's build cache", on_project=False),
+    "model": Command("model.main", "inspect, run, cut, quantize and compare model files", on_project=False),
+    "completion": Command("completion.main", "print a shell's completion script", on_project=False),
+}

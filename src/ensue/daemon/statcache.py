@@ -1,0 +1,107 @@
+"""Gives the answer of `check.changed_in`, but calls `lstat` only where no watch vouches for the last one.
+
+A watch speaks for a file, not for a path. So each folder is looked up afresh every time, which covers links, moved
+parents and permissions; and so is whatever is not a plain file: missing paths, links, folders and listings.
+"""
+
+from __future__ import annotations
+
+import marshal
+import os
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from ensue.certificate import check
+from ensue.daemon.watches import Watches
+from ensue.fingerprint import signature
+
+if TYPE_CHECKING:
+    from ensue.certificate.check import Folder
+
+
+class _Group:
+    """Some names in one folder, and their latest signatures."""
+
+    def __init__(self, folder: str, joined: str) -> None:
+        self.folder, self.names = folder, joined.split("\0")
+        self.now = [signature.UNKNOWN] * len(self.names)
+        self.packed = b""
+        self.polled = list(range(len(self.names)))
+        self._place: tuple[int, int] | None = None
+
+    def path(self, index: int) -> str:
+        return f"{self.folder}/{self.names[index]}"
+
+    def refresh(self, alive: set[int]) -> None:
+        try:
+            stat = os.stat(self.folder + "/.")
+            place = stat.st_dev, stat.st_ino
+        except OSError:
+            place = None
+        if place != self._place:
+            self._place, self.polled = place, list(range(len(self.names)))
+        if self.polled:
+            now, folder, names = self.now, self.folder, self.names
+            found = signature.of_names([f"{folder}/{names[index]}" for index in self.polled])
+            if found != [now[index] for index in self.polled]:
+                for index, signed in zip(self.polled, found, strict=True):
+                    now[index] = signed
+                self.packed = check.pack(now)
+            if not alive.isdisjoint(found):
+                self.polled = [index for index in self.polled if now[index] not in alive]
+
+
+class StatCache:
+    def __init__(self, watches: Watches) -> None:
+        self.watches = watches
+        self._groups: dict[tuple[str, str], _Group] = {}
+
+    def _listen(self) -> None:
+        self.watches.drain()
+        if ended := self.watches.ended:
+            for group in self._groups.values():
+                if not ended.isdisjoint(group.now):
+                    group.polled = list({*group.polled, *(i for i, one in enumerate(group.now) if one in ended)})
+            ended.clear()
+
+    def _group(self, folder: str, joined: str) -> _Group:
+        group = self._groups.get((folder, joined))
+        if group is None:
+            group = self._groups[folder, joined] = _Group(folder, joined)
+        group.refresh(self.watches.alive)
+        return group
+
+    def polled(self, folders: list[Folder]) -> int:
+        """Return how many of these paths no watch speaks for."""
+        self._listen()
+        groups = ((self._groups.get((folder, joined)), joined) for folder, joined, _ in folders)
+        return sum(len(group.polled) if group else joined.count("\0") + 1 for group, joined in groups)
+
+    def changed(self, folders: list[Folder]) -> list[tuple[str, str]]:
+        self._listen()
+        changed = []
+        for folder, joined, packed in folders:
+            if (group := self._group(folder, joined)).packed != packed:
+                pairs = zip(group.names, group.now, marshal.loads(packed), strict=True)
+                changed += [(folder, name) for name, now, then in pairs if now != then]
+        return changed
+
+    def watch(self, folders: list[Folder]) -> Iterator[None]:
+        """Watch these paths, and forget others. Between its short steps, questions may be asked."""
+        wanted, watches = {folder[:2]: None for folder in folders}, self.watches
+        self._groups = {key: group for key, group in self._groups.items() if key in wanted}
+        self._listen()
+        room = not watches.is_full()
+        busy = [key for key in wanted if key not in self._groups or (room and self._groups[key].polled)]
+        for key in busy:
+            group = self._group(*key)
+            for index in group.polled:
+                if group.now[index] not in (signature.ABSENT, signature.A_FOLDER) and watches.wants(group.now[index]):
+                    watches.add(group.path(index))
+            watches.drain()
+            yield
+        watches.confirm()
+        self._listen()
+        for key in busy:
+            self._group(*key)
+            yield

@@ -1,0 +1,57 @@
+"""The secrets that a run knows of. They are masked in what tasks print, and sought in what tasks make."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+
+from ensue import variables
+from ensue.graph.order import upstream
+from ensue.plan.graph import Graph
+from ensue.plan.task import Task
+from ensue.spec import Command
+
+
+class Secrets:
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._common: tuple[int, list[str]] | None = None
+
+    def common(self) -> list[str]:
+        """Return those that any task can come by, since each gets all the caller's variables."""
+        added = self._graph.added_secrets
+        if self._common is None or self._common[0] != len(added):
+            found = [secret for name, value in os.environ.items() for secret in variables.secrets_in(name, value)]
+            declared = [os.environ.get(name, default) for name, default in (*self._graph.plan.secrets, *added)]
+            found += [text for text in declared if len(text) >= variables.SHORTEST_SECRET]
+            self._common = len(added), _forms(found)
+        return self._common[1]
+
+    def of(self, task: Task) -> list[str]:
+        """Add those that a task is given, or that can reach it inside other tasks' results, however short they are."""
+        spec = task.spec
+        own = variables.passwords_in(spec.action.text) if isinstance(spec.action, Command) else []
+        for node in spec.tree.values():
+            own += variables.passwords_in(node) if type(node) is str else ()
+        for one in upstream([task], self._holding_secrets):
+            given = [variable for variable in one.spec.variables if variable.secret]
+            own += [os.environ.get(variable.name, variable.default) or "" for variable in given]
+        return _forms([*own, *self.common()]) if own else self.common()
+
+    def _holding_secrets(self, task: Task) -> list[Task]:
+        earlier = [self._graph[name].source for name in task.needs]
+        if task.parent:
+            earlier.append(self._graph[task.parent])
+        return [one for one in earlier if one.result and one.result.secret]
+
+
+def _forms(texts: Iterable[str]) -> list[str]:
+    """Return secrets as programs print them, the longest first."""
+    forms = {form for text in texts for form in (text, text.strip(), repr(text)[1:-1]) if form}
+    return sorted(forms, key=len, reverse=True)
+
+
+def masked(text: str, secrets: Iterable[str]) -> str:
+    for secret in (*secrets, *variables.passwords_in(text)):
+        text = text.replace(secret, "***")
+    return text

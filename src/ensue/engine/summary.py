@@ -1,0 +1,107 @@
+"""The account of a run: one row for each task, under the names by which users know it."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Any, NamedTuple
+
+from ensue import paths
+from ensue.certificate.write import Untouched
+from ensue.formats import frames
+from ensue.plan.task import Task
+from ensue.project.history import History
+from ensue.reasons import Why
+from ensue.records import Origin, Outcome
+
+LAST_RUN = f"{paths.STATE}/last-run"
+WORKED = (Outcome.EXECUTED, Outcome.FROM_CACHE, Outcome.FAILED)
+
+
+class Row(NamedTuple):
+    name: str
+    outcome: Outcome
+    reasons: list[str]  # After a failure, the last is the error.
+    seconds: float
+    origin: Origin | None
+    started: float = 0.0  # Seconds into the run.
+
+
+class LastRun(NamedTuple):
+    """The last run that did work."""
+
+    run: str = ""
+    seconds: float = 0.0
+    rows: list[Row] = []
+    params: dict[str, Any] = {}
+    targets: list[str] = []
+
+
+class Summary:
+    def __init__(self) -> None:
+        self.decided: list[Task] = []  # In the last pass.
+        self.certified = Untouched(set(), {})
+        self._earlier: dict[str, Row] = {}  # The work that earlier passes did.
+
+    @property
+    def has_failures(self) -> bool:
+        return any(task.result and task.result.outcome in (Outcome.FAILED, Outcome.SKIPPED) for task in self.decided)
+
+    @property
+    def has_worked(self) -> bool:
+        return bool(self._earlier) or any(
+            task.result and task.result.outcome is not Outcome.UP_TO_DATE for task in self.decided
+        )
+
+    def end_pass(self) -> None:
+        for row in self.rows():
+            if row.outcome in (Outcome.EXECUTED, Outcome.FROM_CACHE):
+                self._earlier[row.name] = row
+
+    def rows(self) -> list[Row]:
+        """Return the rows of the tasks that were decided."""
+        rows: dict[str, Row] = {}
+        for task in self.decided:
+            if result := task.result:
+                reasons = [*map(str, result.reasons), *filter(None, [result.error])]
+                row = Row(task.name, result.outcome, reasons, round(result.seconds, 4), result.origin, result.started)
+                for name in task.shown_as(task.has_failed):
+                    if name == task.name:
+                        rows[name] = row
+                    else:  # A task's own outcome wins over one that another reports for it.
+                        rows.setdefault(name, row._replace(name=name))
+        for name, row in self._earlier.items():
+            if name not in rows or rows[name].outcome is Outcome.UP_TO_DATE:
+                rows[name] = row
+        return list(rows.values())
+
+    def all_rows(self, history: History) -> list[Row]:
+        """Add the rows of the tasks that the certificate vouched for."""
+        rows = {}
+        for task in sorted(self.certified):
+            record = history.record(task)
+            origin = record.entry.origin if record else None
+            for name in self.certified[task]:
+                rows[name] = Row(name, Outcome.UP_TO_DATE, [Why.NOTHING_CHANGED.value], 0.0, origin)
+        return list((rows | {row.name: row for row in self.rows()}).values())
+
+    def counts(self) -> dict[Outcome, int]:
+        rows, certified = self.rows(), self.certified.reported_names()
+        counts = Counter(row.outcome for row in rows)
+        counts[Outcome.UP_TO_DATE] += len(certified) - sum(row.name in certified for row in rows)
+        return +counts
+
+
+def write_last_run(last: LastRun) -> None:
+    rows = [
+        (row.name, row.outcome.value, *row[2:4], row.origin and tuple(row.origin), row.started) for row in last.rows
+    ]
+    frames.replace(LAST_RUN, frames.frame(last._asdict() | {"rows": rows}))
+
+
+def read_last_run() -> LastRun:
+    found = (frames.read(LAST_RUN) or [{}])[0]
+    rows = [
+        Row(name, Outcome(outcome), reasons, seconds, origin and Origin(*origin), started)
+        for name, outcome, reasons, seconds, origin, started in found.get("rows", ())
+    ]
+    return LastRun(**found | {"rows": rows})

@@ -1,0 +1,44 @@
+"""What a process that outlives one run can hand to the next: the daemon and `--watch` do."""
+
+from __future__ import annotations
+
+from typing import Protocol
+
+from ensue.execute.job import Report
+from ensue.execute.pool import Host
+from ensue.plan.stored import Plan
+from ensue.project.history import History
+
+
+class Preloaded(Protocol):
+    """Each part only saves a run some loading, and must be what the run would have loaded itself."""
+
+    def history(self) -> History | None: ...
+
+    def plan(self, path: str) -> Plan | None: ...
+
+    def untraced_because(self) -> str | None:
+        """Return why this machine cannot trace, nothing if it can, and None if that is not known yet."""
+
+    def host(self, key: str) -> tuple[Host, Report] | None:
+        """Return a live host that was kept under this key, with the report of its import."""
+
+    def keep_host(self, key: str, host: Host, report: Report) -> bool:
+        """Offer a host at the end of a run. Unless it is taken, the run closes it."""
+
+
+class NothingPreloaded:
+    def history(self) -> History | None:
+        return None
+
+    def plan(self, path: str) -> Plan | None:
+        return None
+
+    def untraced_because(self) -> str | None:
+        return None
+
+    def host(self, key: str) -> tuple[Host, Report] | None:
+        return None
+
+    def keep_host(self, key: str, host: Host, report: Report) -> bool:
+        return False

@@ -1,0 +1,90 @@
+"""Turns the tokens that a recorder took at first touch into observations, and finds what has changed since then."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from ensue import observations, paths
+from ensue.fingerprint.states import FOLDER
+from ensue.observations import EXAMINED, FROM_PROJECT, LISTED, MODULE, OF_FILES, OF_PATHS, PROGRAM, READ
+from ensue.observe import kinds
+from ensue.observe.view import View
+from ensue.records import Observed
+
+Tokens = dict[str, Any]  # By the key of an observation: a signature, a state, or a folder's entries.
+
+_COMMON_FOLDERS = ("/", "/tmp", "/opt", "/usr", "/usr/local", "/home")
+_CARRY_THEIR_STATE = observations.GLOB + observations.HEAD
+
+
+def observe(view: View, tokens: Tokens, changed: list[str]) -> Observed:
+    """Return the observations. The names of what has changed since it was first touched are added to `changed`."""
+    found: Observed = {}
+    for key, token in tokens.items():
+        kind, subject = key[0], key[1:]
+        if kind == FROM_PROJECT or (kind == EXAMINED and READ + subject in tokens) or key == observations.PLACE_ASKED:
+            continue
+        if kind in OF_FILES:
+            if _file_has_changed(view, kind, subject, token):
+                changed.append(subject)
+        elif kind in (LISTED, MODULE):
+            view.files.listing(observations.path_in(key), again=True)
+        elif kind == PROGRAM:
+            key = _program_key(view, subject, token, tokens, changed)
+        is_outside = kind in OF_PATHS and subject[0] == "/"
+        state = ""
+        for spelling in _spellings(view, key, FROM_PROJECT + subject in tokens) if is_outside else (key,):
+            state = found[spelling] = kinds.state_now(view, spelling)
+        if kind == LISTED and kinds.FOLDER_LISTED.state_of(view, subject, token) != state:
+            changed.append(f"the list of files in {subject}")
+        elif kind == MODULE and kinds.MODULE_SOUGHT.state_of(view, observations.path_in(key), token) != state:
+            changed.append(subject)
+        elif kind in _CARRY_THEIR_STATE and token != state:
+            changed.append(subject.partition("\0")[0])
+    return found
+
+
+def _file_has_changed(view: View, kind: str, path: str, token: Any) -> bool:
+    signed, state = view.files.fresh(path)
+    if token in (signed, state):
+        return False
+    if not view.project:
+        return True
+    if kind == EXAMINED and view.task and view.project.ownership.producer(path):  # It is hidden, or was made first.
+        return False
+    return state != FOLDER or path not in view.project.graph.producers.above or not view.task
+
+
+def _spellings(view: View, key: str, from_project: bool) -> list[str]:
+    """A file beside the project may have been found from the project's path; then another checkout has its own."""
+    kind, path, root = key[0], key[1:], view.machine.root
+    portable = view.machine.places.portable(path)
+    if portable.startswith(("//env", "//python")) or not (from_project or _lies_beside(path, root)):
+        return [kind + portable]
+    relative = kind + os.path.relpath(path, root)
+    return [relative] if from_project else [relative, kind + portable]
+
+
+def _lies_beside(path: str, root: str) -> bool:
+    parent = root.rpartition("/")[0]
+    if not path.startswith(parent + "/"):
+        return False
+    return bool(parent) and parent not in _COMMON_FOLDERS and parent != os.path.expanduser("~")
+
+
+def _program_key(view: View, name: str, token: Any, tokens: Tokens, changed: list[str]) -> str:
+    if token is None:
+        return PROGRAM + name
+    folder, first = token
+    root = view.machine.root
+    local = paths.normal(f"{folder}/{name}", root)
+    view.files.forget(local)
+    if first not in view.files.fresh(paths.normal(os.path.realpath(local), root)):
+        changed.append(local)
+    # A program that reads files near itself, as a virtual environment's Python does, is not the same elsewhere.
+    near = tuple({os.path.dirname(one).rstrip("/") + "/" for one in (folder, os.path.realpath(folder))})
+    if "/" in near or "/usr/" in near:
+        near = (f"{folder}/", os.path.realpath(folder) + "/")
+    reads_nearby = any(key[0] in OF_PATHS and key[1:].startswith(near) for key in tokens)
+    return (observations.PLACED_PROGRAM if reads_nearby else PROGRAM) + name

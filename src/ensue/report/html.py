@@ -1,0 +1,130 @@
+"""The page of `ensue report`: the last run that did work, laid over the graph. account.js draws it."""
+
+from __future__ import annotations
+
+import os
+from importlib.resources import files
+from typing import Any
+
+from ensue.engine.build import Build
+from ensue.engine.secrets import masked
+from ensue.engine.summary import WORKED, LastRun, Row
+from ensue.reasons import Why
+from ensue.records import Outcome, Record
+from ensue.report.outline import Box, outline, replay
+from ensue.report.page import page
+from ensue.report.previews import Previews
+from ensue.report.timeline import spans
+from ensue.spec import Command, TaskSpec
+
+Task = dict[str, Any]  # As the page's script reads it.
+
+
+def render(build: Build, last: LastRun) -> str:
+    rows = {row.name: row for row in last.rows}
+    tasks = _tasks(build, outline(build), rows, _wanted(build, last))
+    project = os.path.basename(build.project.root)
+    data = {
+        "project": project,
+        "run": last.run,
+        "seconds": last.seconds,
+        "params": build.project.graph.plan.params,
+        "critical": _critical_path(tasks),
+        "tasks": [{field: item for field, item in task.items() if item} for task in tasks],
+    }
+    script = _part("drawing.js") + _part("account.js")
+    shown = _without_secrets(data, build.context.secrets.common())
+    return page(f"{project}: Ensue report", _part("account.html"), shown, script, _part("account.css"))
+
+
+def _without_secrets(data: Any, secrets: list[str]) -> Any:
+    if isinstance(data, str):
+        return masked(data, secrets)
+    if isinstance(data, dict):
+        return {name: _without_secrets(item, secrets) for name, item in data.items()}
+    return [_without_secrets(item, secrets) for item in data] if isinstance(data, list | tuple) else data
+
+
+def _part(name: str) -> str:
+    return files("ensue.report").joinpath(name).read_text("utf-8")
+
+
+def _wanted(build: Build, last: LastRun) -> set[str]:
+    """Return the tasks that the run asked for. It has no row for those that its certificate vouched for."""
+    goals = [build.project.ownership.planned_ancestor(name) for name in last.targets]
+    goals = goals or (build.project.graph.plan.defaults if last.run else [])
+    return {task.name for task in replay(build, filter(None, goals))}
+
+
+def _tasks(build: Build, boxes: dict[str, Box], rows: dict[str, Row], wanted: set[str]) -> list[Task]:
+    numbers = {name: number for number, name in enumerate(boxes)}
+    lanes = {row.name: span.lane for span in spans(rows.values()) for row in span.rows}
+    tasks: list[Task] = []
+    private: set[str] = set()  # Those whose files may hold a secret.
+    for name, box in boxes.items():
+        spec, record = box.task.spec, build.project.history.record(name)
+        is_given_one = any(one.secret for one in spec.variables) or bool(record and record.secret)
+        if is_given_one or not private.isdisjoint((*box.needs, box.parent)):
+            private.add(name)
+        row = rows.get(name if name in box.names else box.names[0])
+        task = {"name": ", ".join(box.names), "needs": [numbers[need] for need in box.needs], **_declared(spec, record)}
+        task |= _from_row(row, lanes) if row else _from_record(record, name in wanted)
+        tasks.append(task | {"parent": [numbers[box.parent]] if box.parent else []})
+    previews = Previews(build)
+    # There is room for only so much: failures come first, then the ends of the graph.
+    for name in sorted(reversed(boxes), key=lambda name: tasks[numbers[name]]["outcome"] != "failed"):
+        record, task = build.project.history.record(name), tasks[numbers[name]]
+        task["arguments"] = previews.arguments(boxes[name].task)
+        if task["outcome"] != "skipped":
+            task["log"] = previews.log(name, task["outcome"] == "failed")
+        if task["outcome"] not in ("skipped", "failed"):
+            task |= {"result": previews.result(record), "outputs": previews.outputs(record, name in private)}
+    if not build.request.targets:
+        drawn = {name for box in boxes.values() for name in box.names}
+        gone = {"note": "it is not in the build file as that is now"}
+        tasks += [{"name": name, **_from_row(row, lanes), **gone} for name, row in rows.items() if name not in drawn]
+    return tasks
+
+
+def _declared(spec: TaskSpec, record: Record | None) -> Task:
+    note = ""
+    if record and not spec.fixed.items() <= record.manifest.items():
+        note = "its command or arguments have changed since it ran"
+    elif record and record.note and record.outcome is not Outcome.FAILED:
+        note = f"not in the cache: {record.note}"
+    command = spec.action.text[:2000] if isinstance(spec.action, Command) else ""
+    return {"where": spec.where, "command": command, "details": spec.traits.details, "note": note}
+
+
+def _from_row(row: Row, lanes: dict[str, int]) -> Task:
+    task: Task = {"outcome": row.outcome.value, "reasons": row.reasons, "origin": row.origin}
+    if row.outcome in WORKED:
+        task |= {"started": round(row.started, 4), "seconds": row.seconds, "lane": lanes[row.name]}
+    return task
+
+
+def _from_record(record: Record | None, is_wanted: bool) -> Task:
+    if record is None:
+        return {"outcome": "not-run", "reasons": ["it has never run here"]}
+    origin = record.entry.origin
+    if is_wanted and not record.due:
+        return {"outcome": "up-to-date", "reasons": [Why.NOTHING_CHANGED.value], "origin": origin}
+    earlier = [f"in an earlier run: {record.outcome.value}", *record.reasons]
+    if record.outcome is Outcome.FAILED:
+        earlier.append(record.note)
+    return {"outcome": "not-run", "reasons": earlier, "origin": origin}
+
+
+def _critical_path(tasks: list[Task]) -> list[int]:
+    """Return the chain of tasks that took longest in this run: more cores could not have made it shorter than that."""
+    totals: list[float] = []
+    before: list[int | None] = []
+    for task in tasks:
+        earlier = [one for one in (*task.get("needs", ()), *task.get("parent", ())) if one < len(totals)]
+        before.append(slowest := max(earlier, key=totals.__getitem__, default=None))
+        totals.append(task.get("seconds", 0.0) + (0.0 if slowest is None else totals[slowest]))
+    path, at = [], max(range(len(tasks)), key=totals.__getitem__, default=None)
+    while at is not None and totals[at]:
+        path.append(at)
+        at = before[at]
+    return path[::-1]
