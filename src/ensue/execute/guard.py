@@ -15,6 +15,7 @@ from typing import Any
 from ensue import paths
 from ensue.execute import bytecode
 from ensue.execute.job import Interventions, Job, Site, Trace
+from ensue.execute.supply import SupplyClient
 from ensue.fingerprint import signature
 from ensue.fingerprint.files import Files
 from ensue.fingerprint.states import FOLDER, MISSING, UNKNOWN
@@ -26,6 +27,7 @@ from ensue.records import Unfinished
 from ensue.store.local import Store
 from ensue.trace.recorder import Memory, Recorder, Use
 from ensue.trace.scope import Scope, tool_caches
+from ensue.trace.supply import Supplier
 
 
 class CannotRescue(Exception):
@@ -47,7 +49,7 @@ class Guard:
         self._created: dict[str, None] = {}
         self._edits = False
         self._copies: dict[str, tuple[str, int]] = {}  # Where each saved file is, and the signature that it had.
-        self._removed: list[str] = []
+        self.removed: list[str] = []  # The old by-products that it has taken away.
         self._met: dict[str, str] = {}
         self._marked = MarkedFolders()
 
@@ -72,11 +74,11 @@ class Guard:
                 return True
         if not self._leftovers:
             return False
-        count = len(self._removed)
+        count = len(self.removed)
         self._meet(path, how)
         for entry in self._leftovers_by_folder.get(path, ()) if how == "list" else ():
             self._meet(entry, "list")
-        return len(self._removed) > count
+        return len(self.removed) > count
 
     def _meet(self, path: str, how: Use) -> None:
         claim = self._leftovers.pop(path, None)
@@ -85,7 +87,7 @@ class Guard:
         if claim.state != FOLDER:
             if claim.state in (self._files.fresh(path)[1], UNKNOWN):  # Otherwise it has just become the user's.
                 self._remover.discard(path, claim)
-                self._removed.append(path)
+                self.removed.append(path)
         elif claim.task == self._job.name:
             # The task may be about to add a dated folder to it. Only its end shows whether this one misled it.
             self._met[path] = how
@@ -93,7 +95,7 @@ class Guard:
             for entry in self._leftovers_by_folder.get(path, ()):
                 self._meet(entry, how)
             if self._remover.remove_folder(path):
-                self._removed.append(path)
+                self.removed.append(path)
 
     def before_change(self, path: str, stat: os.stat_result | None) -> None:
         if not self._job.name or path in self._declared:
@@ -153,8 +155,11 @@ class Guard:
     def findings(self, recorder: Recorder) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
         """Return the fields of the task's `Trace` and `Interventions`."""
         trace = Trace(recorder.phases, recorder.written, list(recorder.troubles), **recorder.usage())
+        return tuple(trace), tuple(self.interventions())
+
+    def interventions(self) -> Interventions:
         moves = [tuple(move) for move in self._remover.take_moves()]
-        return tuple(trace), tuple(Interventions(moves, self._needed_copies(), self._removed, self._met))
+        return Interventions(moves, self._needed_copies(), self.removed, self._met)
 
     def _needed_copies(self) -> dict[str, str]:
         """Drop the copies of files that still have their bytes, or that the task removed as it would by hand."""
@@ -213,4 +218,7 @@ class Recorders:
                 Scope(self._site.root, private, job.ignore, job.kind != "command"), self.files
             )
         guard = Guard(self._site, job, self.files, self.store)
-        return Recorder(self._memories[kind], search, guard), guard
+        recorder = Recorder(self._memories[kind], search, guard)
+        if self._site.supplied:
+            recorder.supplier = Supplier(self._site.supplied, recorder.observations.resolver, SupplyClient().fetch)
+        return recorder, guard

@@ -20,6 +20,7 @@ class Site(NamedTuple):
     grace: float
     journal: str  # The file to which workers add what tasks create.
     cache_size: int = 0
+    supplied: str = ""  # On a cluster's worker: the folder whose files are fetched as a task asks for them.
 
 
 class Job(NamedTuple):

@@ -68,7 +68,10 @@ class Dispatcher:
             self._affinity.release()
             self.handle(pid, registers)
             return
-        if not self._note(pid, request) or not name:
+        counts = self._note(pid, request)
+        if self.recorder.supplier and name and not name.text.startswith(MARKER):
+            self._supply(pid, access.on_host(pid, request, name, self._cwd), counts)
+        if not counts or not name:
             return
         if name.text.endswith("/status"):  # In /proc, that file shows the task's cores.
             self._affinity.release()
@@ -79,6 +82,14 @@ class Dispatcher:
         self._seen.begin_call(pid, raw, absolute=placed.path is name.text)
         access.record(self.recorder, pid, placed)
         self._seen.end_call()
+
+    def _supply(self, pid: int, placed: Access, counts: bool) -> None:
+        """A call needs its files even if it does not count."""
+        if supplier := self.recorder.supplier:
+            self._seen.begin_call(pid, None, absolute=False)
+            supplier.supply(placed.path, placed.follow, placed.action, counts)
+            if placed.target:
+                supplier.supply(placed.target, False, placed.action, counts)
 
     def _is_fixed(self, name: Name, placed: Access) -> bool:
         """Tell whether a name means the same to every process of the task."""
@@ -125,7 +136,10 @@ class Dispatcher:
             self.recorder.began(pid, translation.program)
         if request.file_system.startswith("fuse"):
             self.may_block = True
-        if self._note(pid, request):
+        counts = self._note(pid, request)
+        for placed in translation.accesses:
+            self._supply(pid, placed, counts)
+        if counts:
             self._seen.begin_call(pid, None, absolute=False)
             for placed in translation.accesses:
                 access.record(self.recorder, pid, placed)

@@ -15,6 +15,7 @@ from ensue.fingerprint.files import module_entries
 from ensue.trace.changes import Changes
 from ensue.trace.observations import Hooks, Memory, Observations, Use
 from ensue.trace.programs import MAX_INTERPRETERS, PathSearch, gains_privileges, interpreter
+from ensue.trace.supply import Supplier
 
 __all__ = ["MARKER", "Hooks", "Memory", "Recorder", "Use", "source_of"]
 
@@ -41,6 +42,7 @@ class Recorder:
         self.written = self.observations.written
         self.programs: set[str] = set()  # the base names of all that was executed
         self.troubles: set[str] = set()
+        self.supplier: Supplier | None = None  # only on a cluster's worker
         self.muted: dict[int, int] = {}  # thread -> how many times it has been muted
         self._listers: dict[str, set[int]] = {}  # the key of a listing -> the threads that asked for it
         self._sought: dict[str, Any] = {}  # searches for modules that belong to no phase yet
@@ -63,6 +65,9 @@ class Recorder:
 
     def find(self, name: str, search: list[str]) -> str | None:
         """Look for a program on the task's behalf."""
+        if self.supplier:
+            for folder in search:
+                self.supplier.supply(f"{folder}/{name}", True, "examine")
         path = self._search.find(name, search)
         if path:
             self.look("s", path, True)
@@ -92,6 +97,8 @@ class Recorder:
             if not loader:
                 return
             path = os.path.join(self.root, loader)
+            if self.supplier:
+                self.supplier.supply(path, True, "execute")
 
     def _interpreter(self, program: str, stat: os.stat_result) -> str | None:
         known, signed = self._memory.interpreters, signature.of_stat(stat)
@@ -170,6 +177,8 @@ class Recorder:
             found["p" + module] = None
         if not folder.startswith("/"):
             return
+        if self.supplier:
+            self.supplier.supply(folder, True, "list", is_observed=False)
         local = self._memory.scope.local(observations.resolver.trail(folder, True)[-1][0])
         name = module if module.startswith("*") else module.rpartition(".")[2]
         key = f"m{local}/{name}"
