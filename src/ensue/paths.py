@@ -118,13 +118,19 @@ def matcher(patterns: Iterable[str]) -> Callable[[str], bool]:
     return glob.compile(globs, flags=glob.GLOBSTAR | glob.DOTGLOB | glob.BRACE).match
 
 
+def named_folders() -> dict[str, str]:
+    """Return the real folders for which portable paths have names."""
+    named = {"//env": sys.prefix, "//python": sys.base_prefix, "//home": os.path.expanduser("~")}
+    return {name: os.path.realpath(path) for name, path in named.items()}
+
+
 class Places:
     """Converts between absolute, local and portable paths."""
 
-    def __init__(self, root: str) -> None:
+    def __init__(self, root: str, real: dict[str, str] | None = None) -> None:
+        """`real` is what `named_folders` gives on another machine."""
         self.root = root
-        named = {"//env": sys.prefix, "//python": sys.base_prefix, "//home": os.path.expanduser("~")}
-        real = {name: os.path.realpath(path) for name, path in named.items()}
+        real = real or named_folders()
         # A system Python's prefix also holds the compilers, which must not move with it.
         self._named = {name: path for name, path in real.items() if path not in ("/", "/usr", "/usr/local", root)}
         self._real = real

@@ -64,7 +64,7 @@ class Checker:
     def misfits(self, task: Task, view: View, entry: Entry, declared: Decision, key: Key) -> list[Reason]:
         """Say which of the things that an entry observed are different now. `key` is the one that it came under."""
         found = self.observer.reasons(view, entry.observed, entry.sets)
-        if entry.place not in ("", self._project.root):
+        if entry.place not in ("", self._project.root, view.machine.place):
             found.append(Reason(Why.PROJECT_MOVED, entry.place))
         for path, before in entry.amended.items():
             claim = self._project.ownership.upstream_claim(path, task) if before else None

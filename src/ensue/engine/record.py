@@ -177,13 +177,14 @@ class Recording:
     def _record_of(self, collected: Collected, seen: _Observations, execution: Execution) -> Record:
         project, task, prepared = self._project, self._task, self._prepared
         files, capture, last = collected.files, collected.capture, prepared.record
+        depends_on_place = capture.placed or self._asks_for_place(collected, seen, execution)
         entry = Entry(
             observed=seen.observed,
             sets=seen.sets,
             outputs=capture.outputs,
             value=capture.value,
             origin=origin_now(project, execution.host, execution.report.seconds),
-            place=project.root if capture.placed or self._asks_for_place(collected, seen, execution) else "",
+            place=self._observer.probe.machine.place if depends_on_place else "",
             modes=capture.modes,
             environment=self._checker.variables.digest,
             secrets=secret_states(task) if task.spec.variables else {},
@@ -289,7 +290,7 @@ class Recording:
                 key: one for digest in entry.sets for key, one in (self._project.find_set(digest) or {}).items()
             }
             left = Unfinished(entry.outputs, record.key, observed | entry.observed)
-        if conclusion.again or execution.report.ending == "stopped" or execution.was_lost:
+        if conclusion.again or execution.report.ending == "stopped":
             due = Reason(Why.INTERRUPTED)
         else:
             due = Reason(Why.CHANGED_DURING_RUN, seen.changed[0]) if seen.changed else Reason(Why.FAILED)

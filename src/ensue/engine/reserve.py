@@ -14,7 +14,7 @@ from ensue.engine.waits import Steps
 from ensue.errors import EnsueError
 from ensue.execute.job import Result
 from ensue.plan.task import Task, TaskState
-from ensue.project.locks import Held, state_lock
+from ensue.project.locks import Held, state_lock, worker_lock
 from ensue.reasons import Reason, Why
 from ensue.spec import Resources
 
@@ -109,7 +109,9 @@ class Reserver:
     def lock(self, task: Task, state_paths: list[str], readers_of: list[str]) -> Steps[Held | None]:
         """Take the task's locks. None means that another run is or was at work, and that it must be decided anew."""
         locks = self._project.locks
-        held = locks.take_all([task.name, *map(state_lock, state_paths)], readers_of)
+        # The task of a run that was killed, or of a worker that was lost, may still be writing.
+        is_on_a_worker = self._project.settings.shared_disk and locks.is_held(worker_lock(task.name))
+        held = None if is_on_a_worker else locks.take_all([task.name, *map(state_lock, state_paths)], readers_of)
         if held is None:
             if task.name not in self._has_said:
                 self._has_said.add(task.name)

@@ -18,16 +18,19 @@ from ensue.engine.record import Conclusion, Recording, files_in_output_folders, 
 from ensue.engine.reserve import Reserver
 from ensue.engine.waits import Steps
 from ensue.errors import EnsueError
+from ensue.execute.job import Report
 from ensue.fingerprint.states import MISSING
 from ensue.observe import diagnose
 from ensue.observe.view import Consulted
 from ensue.plan.task import Task, TaskResult
+from ensue.project.removal import Move
 from ensue.reasons import Reason, Why
 from ensue.records import Key, Outcome, Record
 from ensue.text import one_result_notice
 
 EXPENSIVE = 600  # Seconds. Before a task that took longer is repeated for an outside change, the user is asked.
 _MOST_RESTARTS = 4
+_MOST_LOSSES = 3  # A task that kills its worker must not go on to kill them all.
 NOTHING_CHANGED = (Reason(Why.NOTHING_CHANGED),)
 
 
@@ -51,7 +54,7 @@ class _Attempts:
     def __init__(self, forced: Reason | None) -> None:
         self.forced = forced
         self.reasons: list[Reason] = []  # Why it was first due.
-        self.failures = self.restarts = 0
+        self.failures = self.restarts = self.losses = 0
 
 
 def result_of(task: Task, record: Record, outcome: Outcome, reasons: Sequence[Reason]) -> TaskResult:
@@ -123,7 +126,8 @@ class Updater:
         if decision.reasons or attempts.forced:
             reasons = [*filter(None, [attempts.forced]), *self._explained(task, decision.reasons)]
             # After a failed try, its reason would be no more than that failure.
-            attempts.reasons = attempts.reasons if attempts.failures or attempts.restarts else reasons
+            if not (attempts.failures or attempts.restarts or attempts.losses):
+                attempts.reasons = reasons
             decision = decision._replace(reasons=attempts.reasons)
         return decision, record
 
@@ -304,6 +308,10 @@ class Updater:
             job = run.job_for(context, task, checker, prepared, reservation.results, reservation.grant)
             context.listener.started(task)
             execution = yield from executor.execute(task, job)
+            if execution.was_lost:
+                self._after_loss(task, prepared, execution.report, attempts)
+                yield waits.Release()
+                return None
             conclusion = Recording(context, task, decision, checker, prepared, job).conclude(execution, is_forced)
         finally:
             self._project.locks.release_all(reservation.held)
@@ -311,7 +319,7 @@ class Updater:
             one.wrote([*execution.report.trace.written, *execution.report.interventions.removed])
             one.wrote([*conclusion.record.entry.outputs, *(prepared.record.entry.outputs if prepared.record else ())])
         yield from self._blame_earlier_readers(task, conclusion.record)
-        if self._is_to_start_again(task, conclusion, execution.was_lost, attempts):
+        if self._is_to_start_again(task, conclusion, attempts):
             yield waits.Release()
             return None
         outcome = Outcome.FAILED if conclusion.error else Outcome.EXECUTED
@@ -320,6 +328,19 @@ class Updater:
             is_mistake = bool(execution.report.reply.get("mistake"))
             result = result._replace(origin=None, error=conclusion.error, hints=conclusion.hints, mistake=is_mistake)
         return Updated(result, conclusion.consulted)
+
+    def _after_loss(self, task: Task, prepared: run.Preparation, report: Report, attempts: _Attempts) -> None:
+        """Nothing is recorded of a lost execution: as after a crash, the journal says what it has left."""
+        workspace, error = self._context.workspace, diagnose.error_of(task, report)
+        moves = [*prepared.moves, *(Move(*move) for move in report.interventions.moves)]
+        workspace.announce(workspace.remover.settle(moves))
+        self._project.forget()
+        attempts.losses += 1
+        if report.ending == "stopped":
+            raise EnsueError(error)
+        if attempts.losses == _MOST_LOSSES:
+            raise EnsueError(f"{error}, on the last of {attempts.losses} tries; the worker's own log may say why")
+        self._context.listener.say(f"'{task.name}' starts again: {error}")
 
     def _undo_amendments(self, task: Task) -> Steps[bool]:
         """Put back the files that the task changed last time, as the tasks before it made them."""
@@ -345,10 +366,10 @@ class Updater:
             if any(name != task.name for name in self._project.graph.producers.of(path)):
                 self._vain_reads.setdefault(path, []).append(task)
 
-    def _is_to_start_again(self, task: Task, conclusion: Conclusion, was_lost: bool, attempts: _Attempts) -> bool:
+    def _is_to_start_again(self, task: Task, conclusion: Conclusion, attempts: _Attempts) -> bool:
         say, retries = self._context.listener.say, task.spec.options.retries
         self._mark_misled(conclusion)
-        again = conclusion.error if was_lost else conclusion.again
+        again = conclusion.again
         if not again and not task.spec.options.effect and self._reserver.replaced_input(task, look_again=True):
             again = "another run replaced one of its inputs"
         if again:

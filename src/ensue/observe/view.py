@@ -43,6 +43,7 @@ class Machine:
         self.root, self.files, self.ignore = root, files, ignore
         self.environment = environment  # The variables that tasks get.
         self.places = paths.Places(root)
+        self.place = root  # Where tasks find the project, for results that depend on that.
         # The frontend supplies this: the digest of the project code that an observation names.
         self.code_digest: Callable[[str], str] = lambda reference: UNKNOWN
 

@@ -101,6 +101,11 @@ def state_lock(path: str) -> str:
     return f"\0state {path}"
 
 
+def worker_lock(task: str) -> str:
+    """Return the name of the lock that a cluster's worker holds on a shared disk while it has a process of a task."""
+    return f"\0on a worker: {task}"
+
+
 def tag(name: str) -> str:
     """Return a short file name for a task or a path."""
     return of_bytes(name.encode(errors="surrogateescape"))[:24]
