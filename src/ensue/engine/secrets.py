@@ -24,7 +24,7 @@ class Secrets:
             found = [secret for name, value in os.environ.items() for secret in variables.secrets_in(name, value)]
             declared = [os.environ.get(name, default) for name, default in (*self._graph.plan.secrets, *added)]
             found += [text for text in declared if len(text) >= variables.SHORTEST_SECRET]
-            self._common = len(added), _forms(found)
+            self._common = len(added), printed_forms(found)
         return self._common[1]
 
     def of(self, task: Task) -> list[str]:
@@ -36,7 +36,7 @@ class Secrets:
         for one in upstream([task], self._holding_secrets):
             given = [variable for variable in one.spec.variables if variable.secret]
             own += [os.environ.get(variable.name, variable.default) or "" for variable in given]
-        return _forms([*own, *self.common()]) if own else self.common()
+        return printed_forms([*own, *self.common()]) if own else self.common()
 
     def _holding_secrets(self, task: Task) -> list[Task]:
         earlier = [self._graph[name].source for name in task.needs]
@@ -45,7 +45,7 @@ class Secrets:
         return [one for one in earlier if one.result and one.result.secret]
 
 
-def _forms(texts: Iterable[str]) -> list[str]:
+def printed_forms(texts: Iterable[str]) -> list[str]:
     """Return secrets as programs print them, the longest first."""
     forms = {form for text in texts for form in (text, text.strip(), repr(text)[1:-1]) if form}
     return sorted(forms, key=len, reverse=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Mapping
+from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from ensue import observations, paths
@@ -64,6 +65,34 @@ class SortedFiles:
 def sort_files(view: View, trace: Trace, start: Start) -> SortedFiles:
     """Sort what one execution touched. This looks at the disk and at history, and changes neither."""
     return _Sorter(view, trace, start).sorted()
+
+
+class OutsideWrite(Enum):
+    """What came of opening a file outside the project for writing."""
+
+    UNCHANGED = auto()
+    TEMPORARY = auto()
+    REMOVED_INPUT = auto()
+    COUNTS_AS_LEFT = auto()
+    DOES_NOT_COUNT = auto()
+
+    @property
+    def changed_the_disk(self) -> bool:
+        return self not in (OutsideWrite.UNCHANGED, OutsideWrite.TEMPORARY)
+
+
+def sort_outside_write(path: str, before: Any, tokens: Tokens, only_appended: bool) -> OutsideWrite:
+    """A file there counts only if the task read it or looked for it, and then as the task left it."""
+    signed, was_read = signature.of_path(path), READ + path in tokens
+    if before == signed:
+        return OutsideWrite.UNCHANGED
+    if before == MISSING and signed == signature.ABSENT:
+        return OutsideWrite.TEMPORARY
+    if was_read and signed == signature.ABSENT and not database_of(path):
+        return OutsideWrite.REMOVED_INPUT
+    if database_of(path) or was_read or (EXAMINED + path in tokens and not only_appended):
+        return OutsideWrite.COUNTS_AS_LEFT
+    return OutsideWrite.DOES_NOT_COUNT
 
 
 class _Sorter:
@@ -223,20 +252,15 @@ class _Sorter:
         self._tokens[(EXAMINED if state == FOLDER else READ) + path] = state
 
     def _sort_write_outside(self, path: str, before: Any) -> None:
-        """A file there counts only if the task read it or looked for it, and then as the task left it."""
-        found, signed = self._found, signature.of_path(path)
-        if before == signed:
+        found, kind = self._found, sort_outside_write(path, before, self._tokens, path in self._trace.appended)
+        found.wrote_outside |= kind.changed_the_disk
+        if kind is OutsideWrite.UNCHANGED:
             self._tokens[READ + path] = before
-            return
-        found.wrote_outside |= before != MISSING or signed != signature.ABSENT
-        was_read = READ + path in self._tokens
-        if before == MISSING and signed == signature.ABSENT:  # It was a temporary file.
-            self._own.add(path)
-        elif was_read and before != MISSING and signed == signature.ABSENT and not database_of(path):
+        elif kind is OutsideWrite.REMOVED_INPUT:
             found.changed.append(path)
             if path not in self._trace.moved.values():  # It may have been copied in from another disk, or packed.
                 found.consumed.add(MISSING)
-        elif database_of(path) or was_read or (EXAMINED + path in self._tokens and path not in self._trace.appended):
+        elif kind is OutsideWrite.COUNTS_AS_LEFT:
             self._count_as_left(path, self._files.state(path))
         else:
             self._own.add(path)
