@@ -39,33 +39,31 @@ def test_tasks_run_elsewhere_and_their_results_are_cached_as_ever(remote):
     assert again.restored == ["build/twice"] and "measure" in again.ran and remote.read("build/twice") == "abcabc"
 
 
-def test_a_task_runs_again_with_what_it_asked_for_and_is_sent_that_next_time(remote, cluster, tmp_path):
+def test_a_task_gets_the_files_that_it_asks_for_as_it_runs_and_no_others(remote, cluster, tmp_path):
     remote.write("read.txt", "one")
     remote.write("flag", "")
-    remote.write("listed/deep/a.txt", "")
+    remote.write("listed/deep/a.txt", "listed, and never asked for")
     remote.write("real/linked.txt", "linked")
     remote.write("local.cfg", "ignored")
     remote.write("unrelated.key", "never asked for")
     (remote / "link").symlink_to(remote / "real")
     (tmp_path / "beside.txt").write_text("beside")
     remote.declare(f"""
-        sh('''echo >> {tmp_path}/tries
-              (cat read.txt link/linked.txt ../beside.txt local.cfg || true; test -e flag && echo flagged
-               find listed -type f || true) > {{dst}}''', dst=out("build/seen")).options(ignore=["*.cfg"])
+        sh('''echo >> {tmp_path}/tries; ls > /dev/null
+              (cat read.txt link/linked.txt ../beside.txt local.cfg; test -e flag && echo flagged
+               find listed -type f) > {{dst}}''', dst=out("build/seen")).options(ignore=["*.cfg"])
     """)
-    first = remote.build()
+    remote.build()
     assert remote.read("build/seen") == "onelinkedbesideignoredflagged\nlisted/deep/a.txt\n"
-    assert "No such file" not in first.stderr and not cluster.holders(b"never asked for")
+    assert (tmp_path / "tries").read_text() == "\n" and not cluster.holders(b"never asked for")
     remote.write("local.cfg", "")
     assert remote.build().rested
 
-    (tmp_path / "tries").unlink()
     remote.write("listed/deep/b.txt", "")
     assert "listed/deep" in remote.build().why("build/seen") and "b.txt" in remote.read("build/seen")
-    assert (tmp_path / "tries").read_text().count("\n") <= 2  # the ignored file is on no record
 
 
-def test_files_that_are_found_one_by_one_do_not_cost_a_try_each(remote, tmp_path):
+def test_files_that_are_found_one_by_one_cost_no_further_try(remote, tmp_path):
     for number in range(60):
         remote.write(f"chain/{number}.txt", str(number + 1))
     remote.declare(f"""
@@ -73,7 +71,7 @@ def test_files_that_are_found_one_by_one_do_not_cost_a_try_each(remote, tmp_path
            dst=out("build/end"))
     """)  # noqa: E501
     remote.build()
-    assert remote.read("build/end") == "60\n" and (tmp_path / "tries").read_text().count("\n") < 6
+    assert remote.read("build/end") == "60\n" and (tmp_path / "tries").read_text() == "\n"
 
 
 def test_all_that_a_task_makes_comes_back_and_is_its_own(remote):
@@ -104,10 +102,9 @@ def test_nothing_comes_back_that_a_task_may_not_own(remote, tmp_path):
     (remote / "shared").mkdir()
     (remote / "shared/door").symlink_to(tmp_path)
     remote.declare(f"""
-        sh("echo edit >> source.txt; touch {{dst}}", dst=out("build/edits"))
         sh("mkdir -p .git/hooks; touch .git/hooks/pre-commit {{dst}}", dst=out("build/git"))
         sh("touch {{dst}}/mine {{dst}}/door/through", dst=out_dir("shared"))
-        sh("touch ../escaped {{dst}}", dst=out("build/above"))
+        sh("echo stray > ../escaped; touch {{dst}}", dst=out("build/above"))
         sh("touch {{dst}}", dst=out("{tmp_path}/absolute")).options(name="absolute")
 
         @task
@@ -117,10 +114,12 @@ def test_nothing_comes_back_that_a_task_may_not_own(remote, tmp_path):
         where()
     """)
     run = remote.build("-k", status=1)
-    assert run.failed == ["absolute", "build/edits", "build/git", "where"]
-    assert "source.txt, which is not its output" in run.why("build/edits") and "shared_disk" in run.why("absolute")
+    assert run.failed == ["absolute", "build/git", "where"]
+    assert "lies in a Git repository" in run.why("build/git") and "shared_disk" in run.why("absolute")
     assert remote.read("source.txt") == "mine" and not (remote / ".git").exists()
     assert not {"escaped", "absolute", "through"} & set(os.listdir(tmp_path)) and (remote / "shared/mine").exists()
+    assert [path.read_text() for path in (remote / ".ensue/trash").rglob("escaped")] == ["stray\n"]
+    assert "wrote ../escaped, outside the project" in run.stderr
 
 
 def test_a_build_folder_may_be_a_link_to_another_disk(remote, tmp_path):
@@ -148,20 +147,21 @@ def test_a_worker_keeps_what_it_was_sent_but_no_secret(remote, cluster):
     assert remote.build("--force", KEY="hunter2").ran == ["build/a"] and blob.stat().st_ino == inode
 
 
-def test_untraced_tasks_and_effects_get_the_whole_project_at_once(remote, tmp_path):
+def test_an_effect_runs_once_on_a_worker_and_tasks_that_cannot_travel_run_here(remote, cluster, tmp_path):
     remote.write("deep/hidden.txt", "there")
+    remote.write("unrelated.key", "no task reads this")
     remote.declare(f"""
-        copy = sh("cp deep/hidden.txt {{dst}}", dst=out("build/copy")).options(trace=False)
-        sh("echo try >> {tmp_path}/deployed; cat deep/hidden.txt >> {tmp_path}/deployed").options(name="deploy")
+        from ensue import state
 
-        @task(trace=False)
-        def read():
-            return open("deep/hidden.txt").read()
-
-        read()
+        sh("(pwd; cat deep/hidden.txt) > {{dst}}", dst=out("build/untraced")).options(trace=False)
+        sh("mkdir -p {{kept}}; pwd > {{dst}}", kept=state("kept"), dst=out("build/stateful"))
+        sh("(echo try; cat deep/hidden.txt; pwd) >> {tmp_path}/deployed").options(name="deploy")
     """)
-    assert remote.build("deploy", "build/copy", "read").ran == ["build/copy", "deploy", "read"]
-    assert remote.read("build/copy") == "there" and (tmp_path / "deployed").read_text() == "try\nthere"
+    remote.build("deploy", "build/*")
+    assert remote.read("build/untraced") == f"{remote.root}\nthere"
+    assert remote.read("build/stateful") == f"{remote.root}\n"
+    assert (tmp_path / "deployed").read_text().startswith(f"try\nthere{cluster.folder}")
+    assert not cluster.holders(b"no task reads this")
 
 
 def test_work_that_goes_on_from_its_outputs_is_sent_them(remote):

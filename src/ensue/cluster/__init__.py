@@ -1,29 +1,28 @@
 """Runs tasks on Dask. The engine decides and records as it always does; only the execution is elsewhere.
 
-    session ── errand ── link ══ scheduler ══ agent ── lane ── slot, host (as in `ensue.execute`)
+    caller:  executor ── execution ── exchange ── connection
+                                                      ║  Dask's scheduler
+    worker:                    mirror ── slot ── agent
 
-An *errand* sees one job through, on the engine's thread. The *link* talks to Dask from a thread of its own. The *agent*
-lives in a Dask worker and keeps its store of files. A *lane* is a process that runs one job at a time, in a *mirror* of
-the part of the project that it has been sent, or in the project itself on a shared disk.
+The *agent* lives in a Dask worker and keeps its store of files. A *slot* is a process that runs one job at a time. It
+does so in a *mirror* of the files that its tasks have declared or asked for, or in the project itself on a shared disk.
+`protocol` has their messages.
 """
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable
 
+from ensue.cluster.address import checked
+from ensue.engine.executor import Executor, ExecutorParts
 from ensue.errors import missing_extra
 
-if TYPE_CHECKING:
-    from ensue.engine.session import Session
 
-
-def session_class(address: str) -> type[Session]:
-    """Return the kind of session that runs tasks at this address, if the address may be used."""
-    from ensue.cluster.address import checked
-
-    checked(address)
+def executor_for(address: str) -> Callable[[ExecutorParts], Executor]:
+    """Return what makes the executor for a scheduler's address, if that address may be used."""
+    full_address = checked(address)
     try:
-        from ensue.cluster.session import ClusterSession
+        from ensue.cluster.executor import ClusterExecutor
     except ModuleNotFoundError:
         raise missing_extra("cluster", "Running tasks on a cluster") from None
-    return ClusterSession
+    return lambda parts: ClusterExecutor(parts, full_address)

@@ -1,16 +1,16 @@
-"""Ensue's part of a Dask worker. It starts lanes and passes messages: a process with threads must not fork tasks.
+"""Ensue's part of a Dask worker. It starts slots and passes messages, since a process with threads must not fork tasks.
 
-Each execution is a Dask task, so that it takes a thread, shows on the dashboard and keeps an adaptive cluster up. All
-else (files, logs, orders to stop, questions about tools) must get through while every thread is busy, and so comes
-through a handler of the worker's.
+Each job is a Dask task, so that it takes a thread, shows on the dashboard and keeps an adaptive cluster up. All else
+(files, logs, orders to stop, questions about tools) must get through while every thread is busy, and so comes through a
+handler of the worker's.
 """
 
 from __future__ import annotations
 
 import asyncio
 import contextlib
-import marshal
 import os
+import pickle
 import select
 import subprocess
 import sys
@@ -22,125 +22,200 @@ from typing import Any
 from distributed import get_worker
 
 from ensue import paths
-from ensue.cluster import parcels
-from ensue.cluster.terms import OPERATION, Stay
+from ensue.cluster import chunks, protocol
+from ensue.cluster.protocol import (
+    OPERATION,
+    DescribeWorker,
+    Download,
+    Failure,
+    FindMissing,
+    Follow,
+    Heartbeat,
+    Leave,
+    Need,
+    Order,
+    Progress,
+    Request,
+    Resend,
+    RunJob,
+    Session,
+    SlotLost,
+    Upload,
+)
 from ensue.execute import channel as channels
+from ensue.fingerprint import files
+from ensue.project.locks import stderr_path
 from ensue.settings import Settings
+from ensue.store.capture import Scanner
 from ensue.store.eviction import keep_bounded
 from ensue.store.local import Store
 
-_LANE = [sys.executable, "-P", "-c", "from ensue.cluster.lane import main; main()"]
-_PROBE = -1  # the lane that answers questions
-_LOOK = 0.05
+_SLOT = [sys.executable, "-P", "-c", "from ensue.cluster.slot import main; main()"]
+_FOR_QUESTIONS = -1  # The number of the slot that runs no jobs.
+_LOOK_FOR_ORDERS = 0.05  # Seconds, like the next two.
 _LONG_POLL = 0.3
-_SILENCE = 600.0  # seconds after which a caller is taken for dead
-_MOST_LOG = 4 << 20
+_SILENCE = 600.0  # A caller that has sent nothing for so long is taken for dead.
+_MOST_LOG = 4 << 20  # Bytes in one message.
 
 
-class Lane:
-    def __init__(self, stay: Stay, home: str) -> None:
-        self.folder = f"{home}/{stay.run}-{os.urandom(3).hex()}"
-        self.lock = threading.Lock()
+class SlotProcess:
+    """The agent's side of a slot. Any thread may use it."""
+
+    def __init__(self, session: Session, home: str) -> None:
+        self.folder = f"{home}/{session.run}-{os.urandom(3).hex()}"
+        self._asking, self._sending = threading.Lock(), threading.Lock()
         self._channel, theirs = channels.pair()
         self.process = subprocess.Popen(
-            [*_LANE, str(theirs.fileno())], pass_fds=[theirs.fileno()], stdin=subprocess.DEVNULL, start_new_session=True
+            [*_SLOT, str(theirs.fileno())], pass_fds=[theirs.fileno()], stdin=subprocess.DEVNULL, start_new_session=True
         )
         theirs.close()
-        self._channel.send((tuple(stay), self.folder, home))
+        self.send((session, self.folder, home))
 
-    def ask(self, request: tuple[Any, ...], order: Callable[[], str] = str) -> Any:
-        """Return the lane's answer, or None if it has died. Meanwhile, pass on each new order."""
-        with self.lock, contextlib.suppress(OSError, ValueError):
-            self._channel.send(request)
-            told = ""
-            while not select.select([self._channel], [], [], _LOOK)[0]:
-                if (now := order()) != told:
-                    self._channel.send(told := now)
-            return self._channel.receive()
+    def send(self, message: object) -> None:
+        with self._sending, contextlib.suppress(OSError):  # `ask` notices a slot that has died.
+            protocol.send(self._channel, message)
+
+    def ask(self, request: object, order: Callable[[], Order | None], on_need: Callable[[object], object]) -> Any:
+        """Return the slot's answer. Meanwhile, pass on each new order, and each of its requests for files."""
+        with self._asking, contextlib.suppress(OSError, ValueError):
+            self.send(request)
+            told = None
+            while True:
+                if (now := order()) is not told:
+                    self.send(told := now)
+                if select.select([self._channel], [], [], _LOOK_FOR_ORDERS)[0]:
+                    message = protocol.receive(self._channel)
+                    if not isinstance(message, Need | Resend):
+                        return SlotLost() if message is None else message
+                    on_need(message)
+        return SlotLost()
 
     def close(self) -> None:
-        with self.lock:
+        with self._asking:
             self._channel.close()
         self.process.wait()
         paths.remove_tree(self.folder)
 
 
-class Visit:
-    """One run's affairs on this worker."""
+class SessionState:
+    """All that one run has on this worker."""
 
-    def __init__(self, stay: Stay, home: str, store: Store) -> None:
-        self.stay, self._home, self._store = stay, home, store
-        self.heard = time.monotonic()
-        self.order = ""
+    def __init__(self, session: Session, home: str, store: Store) -> None:
+        self.session, self._home, self._store = session, home, store
+        self.last_heard = time.monotonic()
+        self.order: Order | None = None
         self.busy: set[int] = set()
-        self._lanes: dict[int, Lane] = {}
-        self._lanes_lock = threading.Lock()
-        self._answers: dict[int, asyncio.Future[Any]] = {}
-        self._inbox = parcels.Inbox(f"{store.folder}/tmp/")
-        self._outboxes: dict[int, Iterator[parcels.Batch]] = {}
-        self.private: list[str] = []  # digests of what may hold a secret
+        self._slots: dict[int, SlotProcess] = {}
+        self._slots_lock = threading.Lock()
+        self._messages: dict[int, asyncio.Future[Any]] = {}  # The next one from each slot.
+        self._receiver = chunks.Receiver(f"{store.folder}/tmp/")
+        self._downloads: dict[int, Iterator[chunks.Batch]] = {}
+        self._holding_secrets: list[str] = []  # Digests.
 
-    def lane(self, number: int) -> Lane:
-        with self._lanes_lock:
-            old = self._lanes.get(number)
+    def slot(self, number: int) -> SlotProcess:
+        with self._slots_lock:
+            old = self._slots.get(number)
             if old is None or old.process.poll() is not None:
                 if old:
                     old.close()
-                self._lanes[number] = Lane(self.stay, self._home)
-            return self._lanes[number]
+                self._slots[number] = SlotProcess(self.session, self._home)
+            return self._slots[number]
 
-    def answer(self, number: int) -> asyncio.Future[Any]:
-        return self._answers.setdefault(number, asyncio.get_running_loop().create_future())
+    def next_message(self, number: int) -> asyncio.Future[Any]:
+        return self._messages.setdefault(number, asyncio.get_running_loop().create_future())
 
-    async def do_ask(self, *request: Any) -> Any:
-        return await asyncio.to_thread(lambda: self.lane(_PROBE).ask(request))
+    def post(self, number: int, message: object) -> None:
+        """Leave a slot's message for the caller. The end of a job replaces a question that has not been picked up."""
+        if self.next_message(number).done():
+            del self._messages[number]
+        self.next_message(number).set_result(message)
 
-    async def do_lacks(self, files: dict[str, str]) -> list[str]:
-        def has(digest: str, path: str) -> bool:
-            return self._store.has(digest) or (self.stay.shared and os.path.isfile(path))
+    def abandon(self) -> None:
+        """No caller is left. In a mirror, nothing that a task does from now on could come back."""
+        self.order = (self.order or Order.STOP) if self.session.is_shared else Order.KILL
 
-        return await asyncio.to_thread(lambda: [digest for digest, path in files.items() if not has(digest, path)])
+    async def answer(self, request: Request) -> object:
+        match request:
+            case Follow():
+                return await self._follow(request)
+            case Heartbeat():
+                if request.order and self.order is not Order.KILL:
+                    self.order = request.order
+                return None
+            case _:
+                return await asyncio.to_thread(self._answer_slowly, request)
 
-    async def do_put(self, batch: parcels.Batch, first: bool) -> None:
-        def put() -> None:
-            for digest, path in self._inbox.take(batch).items():
-                self._store.adopt(path, digest)
+    def _answer_slowly(self, request: Request) -> object:
+        match request:
+            case FindMissing():
+                return [digest for digest, path in request.files.items() if not self._has(digest, path)]
+            case Upload():
+                return self._upload(request)
+            case Download():
+                if request.digests:
+                    blobs = {digest: self._store.blob_path(digest) for digest in request.digests}
+                    self._downloads[request.slot] = chunks.batches(blobs)
+                return next(self._downloads[request.slot], [])
+            case _:
+                return self.slot(_FOR_QUESTIONS).ask(request, lambda: None, lambda _: None)
 
-        if first:
-            self._inbox = parcels.Inbox(f"{self._store.folder}/tmp/")
-        await asyncio.to_thread(put)
+    def _has(self, digest: str, path: str) -> bool:
+        return self._store.has(digest) or (self.session.is_shared and os.path.isfile(path))
 
-    async def do_get(self, number: int, digests: list[str]) -> parcels.Batch:
-        """Start to send these files; with none, go on."""
-        if digests:
-            self._outboxes[number] = parcels.batches({digest: self._store.blob_path(digest) for digest in digests})
-        return await asyncio.to_thread(next, self._outboxes[number], [])
-
-    async def do_follow(self, number: int, offset: int) -> tuple[bytes, bool, Any]:
-        """Return more of a job's log, whether that is all, and if so the lane's answer."""
-        await asyncio.wait([answer := self.answer(number)], timeout=_LONG_POLL)
-        if self.order and number not in self.busy and not answer.done():  # it still waits for a thread
-            return b"", True, None
-        done, data = answer.done(), b""
-        with contextlib.suppress(OSError, KeyError), open(path := f"{self._lanes[number].folder}/log", "rb") as log:
-            log.seek(offset)
-            data = log.read(_MOST_LOG)
-            if done and len(data) < _MOST_LOG:
+    def _upload(self, request: Upload) -> object:
+        if request.is_first:
+            self._receiver = chunks.Receiver(f"{self._store.folder}/tmp/")
+        for digest, path in self._receiver.take(request.batch).items():
+            if request.secrets and _holds_one_of(path, request.secrets):
+                self._holding_secrets.append(digest)
+            if self._store.holds(digest):
                 os.unlink(path)
-        if not done or len(data) == _MOST_LOG:
-            return data, False, None
-        return data, True, self._answers.pop(number).result()
+            else:
+                self._store.adopt(path, digest)
+        return None
 
-    async def do_order(self, order: str) -> None:
-        self.order = self.order if self.order == "kill" else order or self.order
+    async def _follow(self, request: Follow) -> Progress:
+        number = request.slot
+        if request.reply is not None:
+            await asyncio.to_thread(self._slots[number].send, request.reply)
+        await asyncio.wait([self.next_message(number)], timeout=_LONG_POLL)
+        waiting = self.next_message(number)
+        if self.order and number not in self.busy and not waiting.done():  # The job still waits for a thread.
+            return Progress((b"", b""), SlotLost())
+        log = f"{self._slots[number].folder}/log" if number in self._slots else os.devnull
+        printed = _read(log, request.offsets[0]), _read(stderr_path(log), request.offsets[1])
+        if not waiting.done():
+            return Progress(printed, None)
+        if not isinstance(waiting.result(), Need | Resend):
+            if _MOST_LOG in map(len, printed):  # The end of the job must wait for the rest of its log.
+                return Progress(printed, None)
+            if number in self._slots:
+                for path in (log, stderr_path(log)):
+                    with contextlib.suppress(OSError):
+                        os.unlink(path)
+        return Progress(printed, self._messages.pop(number).result())
 
     def close(self) -> None:
-        self.order = self.order or "stop"
-        for lane in list(self._lanes.values()):
-            lane.close()
-        for digest in self.private:
+        self.abandon()
+        for slot in list(self._slots.values()):
+            slot.close()
+        for digest in self._holding_secrets:
             self._store.discard(digest)
         keep_bounded(self._store)
+
+
+def _read(log: str, offset: int) -> bytes:
+    try:
+        with open(log, "rb") as file:
+            file.seek(offset)
+            return file.read(_MOST_LOG)
+    except OSError:
+        return b""
+
+
+def _holds_one_of(path: str, secrets: list[str]) -> bool:
+    scanner = Scanner("/", secrets)
+    return any(scanner.found_secret for _ in scanner.scanned(files.chunks(path)))
 
 
 class Agent:
@@ -149,70 +224,76 @@ class Agent:
         os.makedirs(self._home, 0o700, exist_ok=True)
         self._store = Store(f"{self._home}/cache", Settings().cache_size)
         self._worker = worker
-        self._visits: dict[str, Visit] = {}
+        self._sessions: dict[str, SessionState] = {}
         self._loop = asyncio.get_running_loop()
-        self._loop.call_later(_SILENCE, self._sweep)
+        self._loop.call_later(_SILENCE, self._end_silent_sessions)
 
     async def handle(self, data: bytes) -> bytes:
-        stay, verb, arguments = marshal.loads(data)
-        visit = self._visit(Stay._make(stay))
+        session, request = pickle.loads(data)
+        state = self._state_of(session)
         try:
-            if verb == "leave":
-                visit.private = arguments[0]
-                self._end(visit)
-                return marshal.dumps((None, ""))
-            return marshal.dumps((await getattr(visit, f"do_{verb}")(*arguments), ""))
+            if isinstance(request, Leave):
+                self._sessions.pop(session.greeting, None)
+                return pickle.dumps(await asyncio.to_thread(state.close))
+            return pickle.dumps(await state.answer(request))
         except OSError as error:
-            return marshal.dumps((None, str(error)))
+            return pickle.dumps(Failure(str(error)))
 
-    def _visit(self, stay: Stay) -> Visit:
-        visit = self._visits.get(stay.visit) or self._visits.setdefault(
-            stay.visit, Visit(stay, self._home, self._store)
-        )
-        visit.heard = time.monotonic()
-        return visit
+    def _state_of(self, session: Session) -> SessionState:
+        state = self._sessions.setdefault(session.greeting, SessionState(session, self._home, self._store))
+        state.last_heard = time.monotonic()
+        return state
 
-    def _end(self, visit: Visit) -> None:
-        if self._visits.pop(visit.stay.visit, None):
-            threading.Thread(target=visit.close, daemon=True).start()
+    def _end(self, state: SessionState) -> None:
+        if self._sessions.pop(state.session.greeting, None):
+            threading.Thread(target=state.close, daemon=True).start()
 
-    def _sweep(self) -> None:
-        for visit in [one for one in self._visits.values() if time.monotonic() - one.heard > _SILENCE]:
-            self._end(visit)
-        self._loop.call_later(_SILENCE, self._sweep)
+    def _end_silent_sessions(self) -> None:
+        for state in list(self._sessions.values()):
+            if time.monotonic() - state.last_heard > _SILENCE:
+                self._end(state)
+        self._loop.call_later(_SILENCE, self._end_silent_sessions)
 
-    def execute(self, key: object, data: bytes) -> None:
+    def execute(self, key: object, session: Session, number: int, request: RunJob) -> None:
         """Run a job, in one of Dask's threads."""
-        stay, number, request = marshal.loads(data)
-        visit, answer = self._visit(Stay._make(stay)), None
+        state = self._state_of(session)
 
-        def abandoned() -> bool:
-            # Dask cancels the tasks of a client that has gone, but cannot end their threads.
+        def is_cancelled() -> bool:
+            """Dask cancels the tasks of a client that has gone, but cannot end their threads."""
             return getattr(self._worker.state.tasks.get(key), "state", "cancelled") == "cancelled"
 
-        def conclude(alone: bool) -> None:
-            visit.busy.discard(number)
-            visit.answer(number).set_result(answer)
-            if alone:
-                self._end(visit)
+        def order() -> Order | None:
+            if is_cancelled():
+                state.abandon()
+            return state.order
 
-        visit.busy.add(number)
+        def post(message: object) -> None:
+            self._loop.call_soon_threadsafe(state.post, number, message)
+
+        def conclude(answer: object, is_abandoned: bool) -> None:
+            state.busy.discard(number)
+            state.post(number, answer)
+            if is_abandoned:
+                self._end(state)
+
+        state.busy.add(number)
+        answer: object = SlotLost()
         try:
-            with contextlib.suppress(OSError):  # Dask would log the job, with its secrets
-                if not visit.order:
-                    answer = visit.lane(number).ask(request, lambda: visit.order or "stop" * abandoned())
+            with contextlib.suppress(OSError):  # Dask would log the job, with its secrets.
+                if not state.order:
+                    answer = state.slot(number).ask(request, order, post)
         finally:
-            self._loop.call_soon_threadsafe(conclude, abandoned())
+            self._loop.call_soon_threadsafe(conclude, answer, is_cancelled())
 
 
-async def install(dask_worker: Any) -> tuple[int, int]:
-    """Give a worker its agent, once. Returns its threads, and its limit of memory or 0."""
+async def install(dask_worker: Any) -> DescribeWorker:
+    """Give a worker its agent, once. Returns the first question to ask it."""
     if OPERATION not in dask_worker.handlers:
         dask_worker.handlers[OPERATION] = Agent(dask_worker).handle
-    return dask_worker.state.nthreads, dask_worker.memory_manager.memory_limit or 0
+    return DescribeWorker(dask_worker.state.nthreads, dask_worker.memory_manager.memory_limit or 0)
 
 
 def execute(data: bytes) -> None:
     worker = get_worker()
     agent: Agent = worker.handlers[OPERATION].__self__  # type: ignore[attr-defined]
-    agent.execute(worker.get_current_task(), data)
+    agent.execute(worker.get_current_task(), *pickle.loads(data))

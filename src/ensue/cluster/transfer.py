@@ -1,36 +1,41 @@
-"""Moves files by digest between the caller and a worker's store. These run on the link's thread."""
+"""Moves files by digest between the caller and a worker's store. This runs on the connection's thread."""
 
 from __future__ import annotations
 
 import asyncio
 
-from ensue.cluster import parcels
-from ensue.cluster.link import Link, Worker
+from ensue.cluster import chunks
+from ensue.cluster.connection import Connection, Worker
+from ensue.cluster.protocol import Download, FindMissing, Upload
 from ensue.errors import EnsueError
 
 
-async def send(link: Link, worker: Worker, files: dict[str, str]) -> None:
+async def upload(connection: Connection, worker: Worker, files: dict[str, str], secrets: list[str]) -> None:
     """See that a worker has these digests, whose bytes are at these paths."""
-    if files.keys() <= worker.has:
+    if files.keys() <= worker.digests:
         return
-    async with worker.sending:  # so that what two tasks need goes once
-        unknown = {digest: path for digest, path in files.items() if digest not in worker.has}
-        lacking = await link.call(worker, "lacks", unknown) if unknown else []
-        source, first = parcels.batches({digest: files[digest] for digest in lacking}), True
-        while not link.order and (batch := await asyncio.to_thread(next, source, None)):
-            await link.call(worker, "put", batch, first)
-            first = False
-        worker.has.update(unknown)
+    async with worker.uploading:  # What two tasks need goes only once.
+        new = {digest: path for digest, path in files.items() if digest not in worker.digests}
+        missing = new
+        if not chunks.are_small(new):
+            missing = {digest: new[digest] for digest in await connection.call(worker, FindMissing(new))}
+        source, is_first = chunks.batches(missing), True
+        while batch := await asyncio.to_thread(next, source, None):
+            if connection.order and not is_first:  # Ctrl-C does not wait for a large file.
+                return
+            await connection.call(worker, Upload(batch, is_first, secrets))
+            is_first = False
+        worker.digests.update(new)
 
 
-async def fetch(link: Link, worker: Worker, lane: int, digests: set[str], prefix: str) -> dict[str, str]:
-    """Bring files back, to scratch names that start with `prefix`. Returns the name for each digest."""
-    inbox, asked = parcels.Inbox(prefix), sorted(digests)
+async def download(connection: Connection, worker: Worker, slot: int, digests: set[str], prefix: str) -> dict[str, str]:
+    """Bring files back, to scratch paths that start with `prefix`. Returns the path for each digest."""
+    receiver, request = chunks.Receiver(prefix), Download(slot, sorted(digests))
     found: dict[str, str] = {}
     while len(found) < len(digests):
-        if not (batch := await link.call(worker, "get", lane, asked)):
+        batch = await connection.call(worker, request)
+        if not batch:
             raise EnsueError(f"what it made came back damaged from the worker {worker.title}; check that one's disk")
-        whole = await asyncio.to_thread(inbox.take, batch)
-        found |= {digest: path for digest, path in whole.items() if digest in digests}
-        asked = []
+        found |= await asyncio.to_thread(receiver.take, batch)
+        request = Download(slot, [])
     return found
