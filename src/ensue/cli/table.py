@@ -29,6 +29,6 @@ COMMANDS = {
     "daemon": Command("daemon.main", "start or stop the resident process", on_project=False),
     "serve": Command("serve.main", "serve a shared cache over HTTP", on_project=False),
     "gocacheprog": Command("gocacheprog.main", "be Go's build cache", on_project=False),
-    "model": Command("model.main", "inspect, run, cut, quantize and compare model files", on_project=False),
+    "model": Command("model.main", "inspect, run, cut, quantize and compare models", on_project=False),
     "completion": Command("completion.main", "print a shell's completion script", on_project=False),
 }

@@ -78,7 +78,11 @@ def collect(
         _capture_value(context, task, report, capture)
     is_by_client = not prepared.is_traced or options.wrap or not _CLIENTS.isdisjoint(report.trace.programs)
     precious = _precious(prepared, files, capture, [] if is_by_client else unseen)
-    moves = [*prepared.moves, *(Move(*move) for move in report.interventions.moves), *_keep_copies(context, job, report)]
+    moves = [
+        *prepared.moves,
+        *(Move(*move) for move in report.interventions.moves),
+        *_keep_copies(context, job, report),
+    ]
     return Collected(files, capture, error, precious, unnamable, moves)
 
 
