@@ -241,7 +241,7 @@ class Build:
             self.summary.decided = list(schedule.wanted.values())
             self.summary.certified = self._certifier.untouched
         self.verdicts = updater.verdicts
-        return work.has_redone_differently or bool(updater.misled)
+        return work.has_redone_differently or bool(updater.misled) or updater.has_revealed_files
 
     def _gather_answers(self, schedule: Schedule) -> None:
         for name in self.chosen:

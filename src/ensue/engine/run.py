@@ -20,6 +20,7 @@ from ensue.plan.task import Task
 from ensue.project.aliases import Aliases
 from ensue.project.locks import log_path
 from ensue.project.removal import Claim, Move
+from ensue.reasons import Reason, Why
 from ensue.records import Observed, Record, States, Unfinished
 from ensue.spec import Command
 
@@ -47,6 +48,7 @@ class Preparation(NamedTuple):
     superseded: dict[str, Claim]  # Other tasks' by-products that it must not use.
     present: dict[str, int]  # The signatures of what is in its output folders.
     moves: list[Move]
+    has_given_up_files: bool  # They are the user's now, and so appear in other tasks' listings.
 
 
 def prepare(
@@ -58,9 +60,12 @@ def prepare(
     _claim_what_a_killed_run_left(context, task, is_traced)
     continuation = _continuation(context, task, decision, checker, start, is_forced)
     by_products: dict[str, Claim] = {}
+    given_up: dict[str, Claim] = {}
     if record or history.has_unfinished(task.name):
         workspace.clear_outputs(task.name, spare={*continuation.kept, *(record.entry.amended if record else ())})
         by_products = project.ownership.by_products(task.name)
+        if record and (given_up := _now_the_users(context, task, record, {*by_products, *continuation.kept})):
+            record = _give_up(context, task, record, given_up)
         for path in (*continuation.kept, *(path for _, path in task.spec.inputs)):
             by_products.pop(path, None)
         workspace.remove_logs(task.name)
@@ -74,7 +79,33 @@ def prepare(
         # Nothing journals what it creates, so after a kill that is whatever was not there before.
         history.journal(task.name, Unfinished(present=tuple(present)))
     moves = workspace.remover.take_moves()
-    return Preparation(record, is_traced, continuation, start, by_products, superseded, present, moves)
+    return Preparation(record, is_traced, continuation, start, by_products, superseded, present, moves, bool(given_up))
+
+
+def _now_the_users(context: Context, task: Task, record: Record, still_own: set[str]) -> dict[str, Claim]:
+    """Return the task's undeclared files that have become the user's, as by a commit."""
+    ownership, found = context.project.ownership, {}
+    for path in (*record.entry.outputs, *record.earlier):
+        if path in still_own or path in record.entry.amended or ownership.is_output_of(task.name, path):
+            continue
+        claim = ownership.claim(task.name, path)
+        if claim and ownership.producer(path) == task.name and os.path.lexists(path):
+            found[path] = claim
+    return found
+
+
+def _give_up(context: Context, task: Task, record: Record, files: dict[str, Claim]) -> Record:
+    """Listings leave out a task's own files. These must count as sources before the task looks at them."""
+    outputs = {path: one for path, one in record.entry.outputs.items() if path not in files}
+    record = record._replace(
+        entry=record.entry._replace(outputs=outputs),
+        earlier={path: one for path, one in record.earlier.items() if path not in files},
+        overwritten=record.overwritten | {path: claim.state for path, claim in files.items() if not claim.precious},
+        due=record.due or Reason(Why.INTERRUPTED),
+    )
+    history = context.project.history
+    history.write(task.name, record, history.unfinished(task.name))
+    return record
 
 
 def _claim_what_a_killed_run_left(context: Context, task: Task, is_traced: bool) -> None:

@@ -85,6 +85,7 @@ class Updater:
         self._has_named_twins = False
         self._vain_reads: dict[str, list[Task]] = {}
         self.verdicts: dict[str, list[str]] = {}  # How each verified task differed.
+        self.has_revealed_files = False  # By-products have become sources, which may concern any task.
         self.misled: set[str] = set()  # The tasks that ran on state which has since proved stale.
 
     def executor_for(self, task: Task) -> Executor:
@@ -305,6 +306,7 @@ class Updater:
                 return None
             is_forced = attempts.forced is not None
             prepared = run.prepare(context, task, decision, checker, start, is_forced)
+            self.has_revealed_files |= prepared.has_given_up_files
             job = run.job_for(context, task, checker, prepared, reservation.results, reservation.grant)
             context.listener.started(task)
             execution = yield from executor.execute(task, job)
