@@ -121,10 +121,7 @@ def test_equal_calls_in_a_loop_are_pointed_out_once(project):
 
 def test_only_one_module_removes_files_of_the_project():
     """The functions listed here remove or replace only files of Ensue's own."""
-    own = {
-        "engine/verify.py",
-        "observe/none",
-    }
+    own = {"trash.trim", "trash.empty", "workspace.remove_logs", "workspace.pass_logs", "stored._row", "context.close"}
     found = set()
     package = Path(ensue.__file__).parent
     for folder in ("engine", "observe", "project", "plan", "certificate"):

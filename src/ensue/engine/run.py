@@ -48,7 +48,7 @@ class Preparation(NamedTuple):
     superseded: dict[str, Claim]  # Other tasks' by-products that it must not use.
     present: dict[str, int]  # The signatures of what is in its output folders.
     moves: list[Move]
-    has_given_up_files: bool  # They are the user's now, and so appear in other tasks' listings.
+    has_given_up_files: bool = False  # They are the user's now, and so appear in other tasks' listings.
 
 
 def prepare(

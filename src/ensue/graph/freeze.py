@@ -118,10 +118,10 @@ def specs_of(handles: list[Handle]) -> tuple[list[TaskSpec], dict[str, bytes]]:
         if distinct.setdefault(handle.ident, handle) is handle:
             blobs.update(handle.arguments.blobs)
         elif _looks_like_repeated_draws(distinct[handle.ident], handle):
-            repeated = repeated or handle
+            repeated = handle
         if handle.after:
             after.setdefault(handle.ident, []).extend(one.ident for one in handle.after)
-    if repeated:
+    if repeated is not None:
         print(f"ensue: {repeated.where}: {one_result_notice(names[repeated.ident])}", file=sys.stderr)
     return [_spec(handle, names[ident], after.get(ident)) for ident, handle in distinct.items()], blobs
 
