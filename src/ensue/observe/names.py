@@ -21,10 +21,8 @@ _WORTH_REMEMBERING = 256 << 10
 _SHORT_NAME = 4  # In a program's bytes, a name shorter than this must stand by itself.
 _CODE_ARCHIVES = (".jar", ".pyz", ".pex", ".whl", ".egg")
 _SIGNS_OF_GO_OR_RUST = (b"Go buildinf:", b"/rustc/", b"RUST_BACKTRACE")
-# The C library, Python and Ensue's hash function are in nearly every task, and hold many words such as DEBUG and NAME.
-_RUNTIME = re.compile(
-    r"/(libc\.so|ld-linux|(lib)?python3|blake3\.)[^/]*$|/lib/python3[^/]*/(?!.*(-packages|distutils)/)"
-)
+# The C library and Python are in nearly every task, and hold many words such as DEBUG and NAME.
+_RUNTIME = re.compile(r"/(libc\.so|ld-linux|(lib)?python3)[^/]*$|/lib/python3[^/]*/(?!.*(-packages|distutils)/)")
 # The variables that they read, other than those with an underscore or PYTHON in their name.
 _READ_BY_RUNTIME = frozenset(
     "DATEMSK HOSTALIASES LOCALDOMAIN LOCPATH MAILCAPS MSGVERB NETRC NLSPATH SSLKEYLOGFILE TZDIR".split()
@@ -84,7 +82,7 @@ def named_after(program: str, names: Iterable[str]) -> set[str]:
 
 def readable_by(path: str, names: frozenset[str]) -> frozenset[str]:
     """Return the names that are worth seeking in a file."""
-    if path.startswith(paths.PACKAGE + "/"):  # Ensue lists variables, and reads none on a task's behalf.
+    if path.startswith(paths.PACKAGE + "/") or "/blake3/" in path:  # Ensue and its hash read none on a task's behalf.
         return frozenset()
     if _RUNTIME.search(path):
         return frozenset(name for name in names if "_" in name or "PYTHON" in name or name in _READ_BY_RUNTIME)
