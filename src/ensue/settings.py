@@ -21,6 +21,7 @@ class Settings(NamedTuple):
     ignore: tuple[str, ...] = ()
     by_mtime: tuple[str, ...] = ()
     params: dict[str, Any] = {}
+    resources: dict[str, int] = {}
     grace: float = 10.0
     max_rounds: int = 25_000
     remote: str = ""
@@ -84,6 +85,15 @@ def _table(value: object) -> dict[str, Any]:
     return value
 
 
+def pools(value: object) -> dict[str, int]:
+    """Read the sizes of named pools, or the amounts that a task takes of them."""
+    if not isinstance(value, dict) or not all(
+        isinstance(name, str) and name and type(amount) is int and amount > 0 for name, amount in value.items()
+    ):
+        raise ValueError("a table from the names of pools to whole numbers above 0")
+    return dict(sorted(value.items()))
+
+
 _READERS: dict[type, Callable[[object], object]] = {
     str: _text,
     int: _count,
@@ -96,6 +106,8 @@ _READERS: dict[type, Callable[[object], object]] = {
 
 def _convert(name: str, value: object, source: str) -> object:
     try:
+        if name == "resources":
+            return pools(value)
         return (
             size(value)
             if name in ("cache_size", "trash_size")

@@ -67,6 +67,8 @@ class Options(NamedTuple):
     depfile: str = ""
     state: list[str] = []  # The paths that were passed as `state`.
     changes: str = ""  # The parameter that takes `Changes`.
+    resources: dict[str, int] = {}  # How much it takes of each named pool.
+    optional: bool = False
 
     @property
     def set_variables(self) -> dict[str, str]:

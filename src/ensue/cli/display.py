@@ -13,6 +13,7 @@ from ensue.engine.build import Build
 from ensue.engine.events import Listener, Progress
 from ensue.engine.summary import WORKED
 from ensue.plan.task import Task, TaskResult
+from ensue.project.context import Project
 from ensue.project.locks import log_path, stderr_path
 from ensue.reasons import Why
 from ensue.records import Outcome
@@ -45,6 +46,8 @@ def _word(outcome: Outcome) -> str:
 
 class Display(Listener):
     def __init__(self, colour: bool = False) -> None:
+        self.project: Project | None = None  # Without it, no command is shown.
+        self.is_verbose = False
         self._colour = colour
         self._folds = github.is_listening()
         self._running: dict[str, Running] = {}
@@ -82,6 +85,14 @@ class Display(Listener):
 
     def started(self, task: Task) -> None:
         self._running[task.name] = Running()
+        if self.is_verbose:
+            self._show_command(task, f"{printable(task.name)}: ")
+
+    def _show_command(self, task: Task, prefix: str) -> None:
+        from ensue.cli.command_text import command_lines
+
+        for line in command_lines(task, self.project.graph) if self.project else ():
+            self.line(self.paint(prefix + line, FAINT))
 
     def _show_output(self, pieces: Iterator[bytes]) -> None:
         """Show what a task printed as it is, ending with a whole line."""
@@ -172,6 +183,9 @@ class Display(Listener):
 
     def _show_failure(self, task: Task, result: TaskResult) -> None:
         self.line(self.paint(f"'{printable(task.name)}' ({task.spec.where}) failed: {result.error}", RED))
+        self._show_command(task, "  ")
+        if result.excused:
+            self.line("  It is optional, so the run goes on, and its result is None.")
         for hint in result.hints:
             self.line(f"  {printable(hint)}")
         self.flush()

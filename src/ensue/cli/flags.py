@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 _RUNNING = ("run", "get", "accept", "verify")
+_PLANNING = (*_RUNNING, "why", "list", "affected", "graph", "clean")
 
 
 class Flag:
@@ -38,6 +39,9 @@ FLAGS = (
     Flag("-k --keep-going", _RUNNING, "after a failure, go on with what does not need it", is_plain=True),
     Flag("--cluster", _RUNNING, "run tasks on this Dask scheduler", "ADDRESS"),
     Flag("-n --dry-run", ("run",), "say what would run, and change nothing"),
+    Flag("--check", ("run",), "as --dry-run, but exit with 1 if a task is due"),
+    Flag("-v --verbose", _RUNNING, "show each command as it starts", is_plain=True),
+    Flag("--params", _PLANNING, "read parameters from a TOML, JSON or YAML file", "FILE"),
     Flag("--force", ("run",), "execute the targets, and replace their cache entries"),
     Flag("--resume", ("run",), "let folders with resume=True go on even after an edit"),
     Flag("--watch", ("run",), "run again whenever an input changes"),
@@ -56,6 +60,7 @@ class Call:
 
     def __init__(self, command: str, words: list[str], flags: dict[str, Any], is_plain: bool = False) -> None:
         self.command, self.words, self.flags = command, words, flags
+        self.passed_on: list[str] = []  # The words after `--`.
         self.is_plain = is_plain  # A certificate can answer for it.
 
     def identity(self, here: str) -> bytes:
@@ -105,6 +110,12 @@ def parser_for(command: str, about: str) -> ArgumentParser:
 
 def read(argv: list[str], about: str) -> Call:
     """Read any call. Like `argparse`, this raises SystemExit for `--help` and for a wrong flag."""
+    if "--" in argv and argv[0] in ("run", "get", "debug"):
+        end = argv.index("--")
+        before = read(argv[:end], about)
+        if before.words:  # Without a target before it, `--` only ends the flags.
+            before.passed_on, before.is_plain = argv[end + 1 :], False
+            return before
     if call := read_plain(argv):
         return call
     given = vars(parser_for(argv[0], about).parse_intermixed_args(argv[1:]))

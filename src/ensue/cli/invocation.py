@@ -7,6 +7,7 @@ from typing import Any
 
 from ensue import paths, settings
 from ensue.certificate.check import Check
+from ensue.cli.display import Display
 from ensue.cli.flags import Call
 from ensue.engine.build import Build, Parts
 from ensue.engine.events import Dependencies, Listener, Request
@@ -29,7 +30,10 @@ def build_for(chosen: Settings, request: Request, listener: Listener, parts: Par
         from ensue.cluster import executor_for
 
         parts = parts._replace(remote=executor_for(chosen.cluster))
-    return Build(chosen, request, listener, parts)
+    build = Build(chosen, request, listener, parts)
+    if isinstance(listener, Display):
+        listener.project = build.project
+    return build
 
 
 class Invocation:
@@ -40,6 +44,7 @@ class Invocation:
         self._here = os.getcwd()
         enter_project()
         self.identity = call.identity(self._here) if call.is_plain else b""  # It names the call's certificate.
+        self._passed_on = tuple(call.passed_on)
         self.targets: list[str] = []
         self.params: dict[str, Any] = {}
         for word in call.words:
@@ -56,7 +61,21 @@ class Invocation:
 
     def request(self, **more: Any) -> Request:
         fields = {"keep_going": "keep_going" in self.flags, "here": os.path.relpath(self._here), **more}
-        return Request(tuple(self.targets), Source(self.params), **fields)
+        return Request(tuple(self.targets), self._source(), words=self._passed_on, **fields)
+
+    def _source(self) -> Source:
+        """A parameter on the command line overrides that of `--params`, with all its keys."""
+        if "params" not in self.flags:
+            return Source(self.params)
+        from ensue.graph.params import read_file
+
+        from_file = {
+            name: value
+            for name, value in read_file(os.path.relpath(self.path("params"))).items()
+            if not any(name == given or name.startswith(given + ".") for given in self.params)
+        }
+        quoted = tuple(name for name, value in from_file.items() if isinstance(value, str))
+        return Source(from_file | self.params, quoted=quoted)
 
     def settings(self) -> Settings:
         """The flags that were given override the settings."""

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 import time
 
+from ensue import paths
+from ensue.cli.affected import readers_of
+from ensue.cli.command_text import command_lines
 from ensue.cli.display import Quiet
 from ensue.cli.invocation import Invocation
 from ensue.engine import targets
@@ -28,12 +32,30 @@ def why(invocation: Invocation) -> int:
     request = invocation.request(mode=Mode.DRY, keep_going=True)
     with Quiet() as display, invocation.build(request, display) as build:
         stand_ins = build.open().project.graph.plan.stand_ins
-        reporters = (stand_ins[name] for name in request.targets if name in stand_ins)
-        build.request = request._replace(targets=(*request.targets, *reporters))
+        of_tasks = [target for target in request.targets if not _explain_source(build, target)]
+        if not of_tasks:
+            return 0
+        reporters = (stand_ins[name] for name in of_tasks if name in stand_ins)
+        build.request = request._replace(targets=(*of_tasks, *reporters))
         build.perform()
         for name in build.chosen:
             print("\n".join(map(printable, _explanation(build, name))))
     return 0
+
+
+def _explain_source(build: Build, target: str) -> bool:
+    """If the target is a file that no task makes, say which tasks use it."""
+    path = paths.normal(os.path.join(build.request.here, target), build.project.root)
+    if not os.path.lexists(path):
+        return False
+    with contextlib.suppress(Mistake):
+        targets.named(target, build.request.here, build.project)
+        return False
+    readers = readers_of(build, [path])
+    print(f"{printable(path)} is a source, which {'these tasks use:' if readers else 'no task is known to use'}")
+    for name in readers:
+        print(f"  {printable(name)}")
+    return True
 
 
 def _explanation(build: Build, name: str) -> list[str]:
@@ -44,6 +66,8 @@ def _explanation(build: Build, name: str) -> list[str]:
         lines.append(f"  {task.spec.traits.details}")
     if name in graph.plan.stand_ins and not record:  # The task that reports for it comes next.
         return lines
+    if task:
+        lines += [f"  {line}" for line in command_lines(task, graph)]
     lines += _past(record)
     if not task or not task.result:
         return [*lines, "  now: not in the graph until the task that adds it has run"]

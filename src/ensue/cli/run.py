@@ -15,7 +15,7 @@ from ensue.errors import Mistake
 
 def run(invocation: Invocation) -> int:
     flags = invocation.flags
-    mode = Mode.DRY if "dry_run" in flags else Mode.RUN
+    mode = Mode.DRY if "dry_run" in flags or "check" in flags else Mode.RUN
     request = invocation.request(mode=mode, force="force" in flags, resume="resume" in flags)
     if "watch" in flags:
         from ensue.cli.watch import watch
@@ -47,9 +47,12 @@ def _open_and_perform(invocation: Invocation, request: Request) -> int:
 
 
 def _perform(invocation: Invocation, build: Build, display: Display) -> int:
+    display.is_verbose = "verbose" in invocation.flags
     build.perform()
     display.summarise(build)
     status = 130 if build.is_stopping else 0 if build.ok else 1
+    if "check" in invocation.flags and not status and build.summary.has_worked:
+        status = 1
     if "json" in invocation.flags:
         _print_account(build)
     if "trace_file" in invocation.flags:

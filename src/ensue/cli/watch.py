@@ -47,7 +47,9 @@ class _Watcher:
     def __init__(self, invocation: Invocation, request: Request, perform: Perform) -> None:
         self._invocation, self._request, self._perform = invocation, request, perform
         invocation.preloaded = OnlyHosts()
-        self._call = certificates.identity(("watch", request.targets, request.source.params, request.here))
+        self._call = certificates.identity(
+            ("watch", request.targets, tuple(request.source), request.here, request.words)
+        )
         self._footprint, self._statcache, self._stop = Footprint(), StatCache(Watches(_say)), _Stop()
         self._has_begun = False  # The call's names have been found in the plan at least once.
         self._failed_plan: Observed | None = None  # What the build file had observed when its import failed.

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from ensue import paths, variables
 from ensue.certificate.check import Check
 from ensue.certificate.write import Certifier
-from ensue.engine import housekeeping, targets
+from ensue.engine import adjust, housekeeping, targets
 from ensue.engine.cache import Cache
 from ensue.engine.check import Checker
 from ensue.engine.context import Context
@@ -218,6 +218,8 @@ class Build:
         else:
             names = [name for target in request.targets for name in targets.named(target, request.here, project)]
             self.chosen = dict.fromkeys(names)
+        if request.words:
+            adjust.add_words(adjust.only_task(project.graph, list(self.chosen), "`-- WORD…`"), request.words)
         return (
             [project.ownership.planned_ancestor(name) for name in self.chosen] or instead_of_defaults or plan.defaults
         )
@@ -230,7 +232,12 @@ class Build:
         updater = Updater(context, self._executors, this_pass._replace(chosen=self.chosen), hears)
         work = BuildWork(context, updater, certified, forced, hears, self._executors[0].capacity.jobs)
         self._schedule = schedule = Schedule(
-            self.project.graph, work, self._loop, Pools({}), self.request.keep_going, self.clock
+            self.project.graph,
+            work,
+            self._loop,
+            Pools(self.project.settings.resources),
+            self.request.keep_going,
+            self.clock,
         )
         try:
             schedule.want(goals if self.request.values else [name for name in goals if name not in certified])

@@ -29,6 +29,7 @@ class Request(NamedTuple):
     values: bool = False  # The targets' results are wanted.
     as_if_just_run: bool = False  # For a dry run: a task that always runs counts as up to date unless it has changed.
     here: str = "."  # The caller's folder, from which a target may be a path.
+    words: tuple[str, ...] = ()  # They are added to the command that is the target.
 
 
 class Progress(NamedTuple):

@@ -31,9 +31,9 @@ class Reservation(NamedTuple):
 
 def resources_of(task: Task) -> Resources:
     options = task.spec.options
-    if options.cpus is None and not options.memory and not options.gpus:
+    if options.cpus is None and not options.memory and not options.gpus and not options.resources:
         return _ONE_CORE
-    return Resources(options.cpus or 1, options.memory, options.gpus or 0)
+    return Resources(options.cpus or 1, options.memory, options.gpus or 0, tuple(options.resources.items()))
 
 
 class Reserver:

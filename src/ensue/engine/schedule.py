@@ -15,12 +15,13 @@ from ensue.engine import waits
 from ensue.engine.resources import Grant, Pools
 from ensue.engine.waits import Steps
 from ensue.errors import EnsueError, Mistake
+from ensue.fingerprint.digest import of_bytes
 from ensue.graph.order import upstream
 from ensue.plan import validate
 from ensue.plan.graph import Graph
 from ensue.plan.task import Task, TaskResult, TaskState
 from ensue.reasons import Reason, Why
-from ensue.records import Outcome
+from ensue.records import Outcome, Value
 
 AHEAD = 1024  # Tasks that are decided but not yet started. More would only take memory.
 MANY = 15_000  # Beyond so many tasks, saving memory is worth decoding each spec twice.
@@ -288,7 +289,16 @@ class Schedule:
             need = self._graph[name]
             if need.source.result and not need.source.result.is_usable:
                 return need
+            if need.source.result and need.source.result.excused and not self._can_do_without(task, need):
+                return need
         return None
+
+    def _can_do_without(self, task: Task, need: Task) -> bool:
+        """A handle can stand for None, but the path of a failed task's output cannot."""
+        if any(need.name in self._graph.producers.of(path) for _, path in task.spec.inputs):
+            return False
+        idents = (*(ident for _, ident in task.spec.needs), *task.spec.options.after)
+        return need.spec.ident in idents
 
     def _passed_over(self, task: Task, blocker: Task) -> TaskResult:
         outcome = blocker.final_result.outcome
@@ -369,9 +379,11 @@ class Schedule:
         self._finish(entry)
 
     def _set_result(self, task: Task, result: TaskResult, earlier: TaskResult | None) -> None:
+        if result.outcome is Outcome.FAILED and task.spec.options.optional:
+            result = _excused(result)
         task.result = result
         self._work.finished(task, result, earlier)
-        if result.outcome is Outcome.FAILED and not self._keep_going:
+        if result.outcome is Outcome.FAILED and not result.excused and not self._keep_going:
             self._halted = self._halted or Reason(Why.RUN_STOPPED, task.name)
 
     def _finish(self, first: _Entry) -> None:
@@ -417,6 +429,16 @@ def _send(steps: Steps[TaskResult], answer: Any, future: waits.Future | None) ->
         except Exception as error:
             return steps.throw(error)
     return steps.send(answer)
+
+
+def _excused(failure: TaskResult) -> TaskResult:
+    """Give the failure of an optional task the value None."""
+    from ensue import values
+
+    packed = values.pack(None)
+    data = b"".join(packed.chunks)
+    none = Value(packed.digest, of_bytes(data), len(data), data, plain=True)
+    return failure._replace(excused=True, due=True, value=none, outputs=(), unsigned=False)
 
 
 def _failure(error: str, is_mistake: bool = False) -> TaskResult:

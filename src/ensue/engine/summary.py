@@ -44,7 +44,8 @@ class Summary:
 
     @property
     def has_failures(self) -> bool:
-        return any(task.result and task.result.outcome in (Outcome.FAILED, Outcome.SKIPPED) for task in self.decided)
+        results = (task.result for task in self.decided if task.result and not task.result.excused)
+        return any(result.outcome in (Outcome.FAILED, Outcome.SKIPPED) for result in results)
 
     @property
     def has_worked(self) -> bool:

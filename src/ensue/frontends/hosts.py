@@ -31,6 +31,7 @@ class Source(NamedTuple):
     params: dict[str, Any] = {}  # From the command line or `ensue.run`. They override the setting.
     payload: bytes = b""  # The handles and the feed from `ensue.run`.
     named: bool = True  # The build file takes part.
+    quoted: tuple[str, ...] = ()  # The parameters that came from a file, whose text is known to be text.
 
 
 class Import:
@@ -69,6 +70,8 @@ class Hosts:
 
     def identity(self) -> object:
         params = repr(sorted({**self._project.settings.params, **self.source.params}.items()))
+        if self.source.quoted:
+            params += repr(self.source.quoted)
         return self._traced or not self.sees_all, self.source.named, params, of_bytes(self.source.payload)
 
     def job_source(self) -> dict[str, Any]:
@@ -84,6 +87,7 @@ class Hosts:
                 for name, value in {**project.settings.params, **self.source.params}.items()
             }
             quoted = [name for name in params if type(params[name]) is str and name not in self.source.params]
+            quoted += self.source.quoted
             source = {"params": params, "quoted": quoted, "made": made, "state": list(producers.state), "plan": ""}
             self._job_source = project.graph.plan, source | {"payload": self.source.payload, "named": self.source.named}
         return self._job_source[1]

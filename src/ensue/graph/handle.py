@@ -140,6 +140,8 @@ class Handle:
             return cast(Handle, task_named(_GATHER)(Path(outputs[key])))
         part = cast(Handle, task_named(_PART)(self, key))
         part.settings["label"] = f"{self.label[:60]}[{key!r}]"
+        if self.settings.get("optional"):
+            part.settings["optional"] = True
         return part
 
     def __repr__(self) -> str:

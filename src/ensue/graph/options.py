@@ -81,6 +81,13 @@ def _wrap(value: object) -> list[str]:
     return [str(word) for word in words]
 
 
+def _resources(value: object) -> dict[str, int]:
+    pools = settings.pools(value)
+    for name in pools.keys() & {"cpus", "memory", "gpus"}:
+        raise ValueError(f"free of '{name}', which is an option of its own")
+    return pools
+
+
 _PUBLIC: dict[str, Callable[[object], object]] = {
     "name": _name,
     "default": _flag,
@@ -93,6 +100,8 @@ _PUBLIC: dict[str, Callable[[object], object]] = {
     "cpus": _whole(1),
     "memory": settings.size,
     "gpus": _whole(0),
+    "resources": _resources,
+    "optional": _flag,
     "timeout": _seconds,
     "retries": _whole(0),
     "ignore": _texts,

@@ -44,13 +44,14 @@ class TaskResult(NamedTuple):
     error: str = ""
     hints: Sequence[str] = ()
     mistake: bool = False  # The error is a mistake of the caller's.
+    excused: bool = False  # It failed, but is optional. Its value is None.
     logged: bool = False  # It printed something, in this run or in the one that was restored.
     started: float = 0.0  # Seconds into the run.
     seconds: float = 0.0
 
     @property
     def is_usable(self) -> bool:
-        return self.outcome in _SUCCESSES or self.predicted
+        return self.outcome in _SUCCESSES or self.predicted or self.excused
 
 
 class Task:
@@ -81,6 +82,10 @@ class Task:
             assert self._reload
             self._spec = self._reload(self.name)
         return self._spec
+
+    def replace_spec(self, spec: TaskSpec) -> None:
+        """Make it differ from the plan, for this run."""
+        self._spec, self._reload = spec, None
 
     def drop_spec(self) -> None:
         if self._reload:

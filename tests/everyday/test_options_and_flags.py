@@ -1,0 +1,87 @@
+"""Pools, optional tasks, and the flags and commands of everyday work."""
+
+
+def test_a_pool_has_the_size_that_the_settings_give(project):
+    project.declare("""
+        for n in range(3):
+            sh("mkdir ../busy; sleep 0.1; rmdir ../busy; touch {o}", o=out(f"build/{n}")).options(resources={"db": 2})
+    """)
+    assert "the pool 'db', which has 1" in project.error("run", status=1)
+    project.write("ensue.toml", "[resources]\ndb = 3\n")
+    assert len(project.build("-j3").ran) == 3
+    project.write("ensue.toml", "[resources]\ndb = 'many'\n")
+    assert "whole numbers" in project.error("run")
+
+
+def test_an_optional_failure_is_none_and_is_tried_again(project):
+    project.declare("""
+        @task(optional=True)
+        def fit():
+            return int(Path("../number").read_text())
+        @task
+        def table(score):
+            return [score]
+        table(fit())
+    """)
+    assert project.value("table") == [None]
+    assert project.build().failed == ["fit"]
+    assert project.build().failed == ["fit"]
+    project.write("../number", "3")
+    assert project.value("table") == [3]
+
+
+def test_half_an_output_of_an_optional_task_is_not_used(project):
+    project.declare("""
+        sh("echo half > {o}; false", o=out("build/a")).options(optional=True)
+        sh("cp {a} {o}", a=Path("build/a"), o=out("build/b"))
+    """)
+    assert project.build(status=1).named("skipped") == ["build/b"]
+
+
+def test_words_after_dashes_stay_text_and_count(project):
+    project.declare("""sh("printf '[%s]' > {o}", o=out("build/o"))""")
+    project.build("build/o")
+    project.build("build/o", "--", "-k", "a b; {o}", "x=1")
+    assert project.read("build/o") == "[-k][a b; {o}][x=1]"
+    project.build("build/o")
+    assert project.read("build/o") == "[]"
+
+
+def test_parameters_from_a_file(project):
+    project.declare("""
+        @task
+        def echo(*values):
+            return values
+        echo(param("model", {"lr": 0.1, "depth": 2}), param("tag", None))
+    """)
+    project.write("p.yaml", "model:\n  lr: 1e-3\ntag: '7'\n")
+    assert project.value("echo", "--params", "p.yaml") == [{"lr": 0.001, "depth": 2}, "7"]
+    assert project.value("echo", "--params", "p.yaml", "tag=7")[1] == 7
+    project.write("p.yaml", "tag: new\n")
+    assert project.value("echo", "--params", "p.yaml")[1] == "new"
+
+
+def test_the_command_is_shown_without_its_secret(project):
+    project.declare("""
+        word = sh("echo two words")
+        sh("false {word} {key} > {o}", word=word, key=env("KEY", secret=True), o=out("build/o"))
+    """)
+    command = """$ false 'two words' "$KEY" > build/o"""
+    shown = project.error("run", "-v", status=1, KEY="hunter2hunter2")
+    assert shown.count(command) == 2 and "hunter2" not in shown
+    assert '"$KEY" > build/o' in project.ensue("why", "build/o").stdout
+
+
+def test_check_affected_and_why_on_a_source(project):
+    project.write("a.h", "1")
+    project.declare("""
+        a = sh("cat a.h > {o}", o=out("build/a"))
+        sh("cat {a} > {o}", a=a, o=out("build/app"))
+        sh("echo > {o}", o=out("build/other"))
+    """)
+    project.ensue("run", "--check", status=1)
+    assert "only declared inputs" in project.ensue("affected", "a.h").stderr
+    project.build()
+    project.ensue("run", "--check")
+    assert project.ensue("affected", "a.h").stdout.split() == ["build/a", "build/app"]
+    assert project.ensue("why", "a.h").stdout.endswith("use:\n  build/a\n")
