@@ -2,6 +2,7 @@
 
 The engine runs in the project root. A *local* path is relative to it, or absolute. A *portable* path is the same,
 but with the Python environment, the Python installation and the home folder written `//env`, `//python` and `//home`.
+The source folder of a generated Ninja build is written `//source`.
 """
 
 from __future__ import annotations
@@ -17,6 +18,8 @@ BUILD_FILE = "ensuefile.py"
 STATE = ".ensue"
 CONVERTED = ".ensue/converted"
 HISTORY = ".ensue/history.1"  # the number is the format version
+NINJA_FILE = ".ensue/ninja"  # In a folder that `ensue-ninja` has built, this holds the name of Ninja's build file.
+SOURCE_LINK = ".ensue/source"  # In such a folder, this leads to the sources for which that file was generated.
 PACKAGE = os.path.dirname(os.path.abspath(__file__))
 
 LOGS = ".ensue/logs"
@@ -35,11 +38,19 @@ _DERIVED_FROM_PYTHON = (".pyc", ".nbi", ".nbc")
 
 def find_root(start: str) -> str | None:
     """Return the folder of the nearest build file at or above `start`."""
-    while not os.path.isfile(f"{start}/{BUILD_FILE}"):
+    while not os.path.isfile(f"{start}/{BUILD_FILE}") and not os.path.isfile(f"{start}/{NINJA_FILE}"):
         if start == "/":
             return None
         start = os.path.dirname(start)
     return start
+
+
+def source_folder(root: str) -> str:
+    """Return the source folder of a project that is a generator's build folder; or nothing."""
+    try:
+        return os.readlink(f"{root}/{SOURCE_LINK}")
+    except OSError:
+        return ""
 
 
 def inside(path: str) -> bool:
@@ -131,6 +142,9 @@ class Places:
         """`real` is what `named_folders` gives on another machine."""
         self.root = root
         real = real or named_folders()
+        self.source = source_folder(root)
+        if self.source:
+            real = {**real, "//source": self.source}
         # A system Python's prefix also holds the compilers, which must not move with it.
         self._named = {name: path for name, path in real.items() if path not in ("/", "/usr", "/usr/local", root)}
         self._real = real

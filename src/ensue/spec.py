@@ -64,6 +64,9 @@ class Options(NamedTuple):
     retries: int = 0
     ignore: list[str] = []
     trace: bool = True
+    # It was declared for Ninja, whose rules are looser. A missing input or output makes it due and does not fail it,
+    # and it may use the files of a task that it does not depend on.
+    lenient: bool = False
     depfile: str = ""
     state: list[str] = []  # The paths that were passed as `state`.
     changes: str = ""  # The parameter that takes `Changes`.

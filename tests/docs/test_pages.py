@@ -23,6 +23,7 @@ PAGES = [
     "docs/inputs.md",
     "docs/files.md",
     "docs/wrapping.md",
+    "docs/ninja.md",
     "docs/migrating.md",
     "docs/daemon.md",
     "docs/extending.md",

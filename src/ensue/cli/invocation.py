@@ -86,4 +86,13 @@ class Invocation:
         return found._replace(jobs=int(jobs) or found.jobs, cluster=self.flags.get("cluster", found.cluster))
 
     def build(self, request: Request, listener: Listener, dependencies: Dependencies | None = None) -> Build:
-        return build_for(self.settings(), request, listener, Parts(preloaded=self.preloaded, dependencies=dependencies))
+        return build_for(self.settings(), request, listener, self.parts(dependencies))
+
+    def parts(self, dependencies: Dependencies | None = None) -> Parts:
+        """A project without a build file of Ensue's is a folder that `ensue-ninja` has built."""
+        parts = Parts(preloaded=self.preloaded, dependencies=dependencies)
+        if os.path.isfile(paths.BUILD_FILE):
+            return parts
+        from ensue.ninja.frontend import with_last_build_file
+
+        return with_last_build_file(parts)

@@ -8,7 +8,6 @@ import sys
 from ensue import paths
 from ensue.cli.display import Quiet
 from ensue.cli.invocation import Invocation, build_for
-from ensue.engine.build import Parts
 from ensue.engine.events import Mode
 from ensue.engine.summary import read_last_run
 from ensue.formats import frames
@@ -31,7 +30,7 @@ def report(invocation: Invocation) -> int:
     last, settings = read_last_run(), invocation.settings()
     # The run's parameters are given as settings, since it is no mistake if the build file has dropped one since.
     settings = settings._replace(params={**settings.params, **last.params})
-    request, parts = invocation.request(mode=Mode.DRY), Parts(preloaded=invocation.preloaded)
+    request, parts = invocation.request(mode=Mode.DRY), invocation.parts()
     with Quiet() as display, build_for(settings, request, display, parts) as build:
         text = render(build.open(), last)
     target = invocation.path("output") or os.path.abspath(REPORT)

@@ -6,7 +6,7 @@ import _signal as signal  # type: ignore[import-not-found]
 import contextlib
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import NamedTuple
 
 from ensue import paths, variables
@@ -51,6 +51,7 @@ class Parts(NamedTuple):
     remote: Callable[[ExecutorParts], Executor] | None = None  # It is made only when a task is to be decided.
     preloaded: Preloaded = NothingPreloaded()
     dependencies: Dependencies | None = None
+    pools: dict[str, int] = {}  # The sizes of the pools that the frontend's tasks name.
 
 
 class _Loop:
@@ -133,6 +134,11 @@ class Build:
     def has_begun(self) -> bool:
         """Whether the targets have been found, and tasks were about to be decided."""
         return self._schedule is not None
+
+    @property
+    def certified(self) -> Collection[str]:
+        """The tasks that a certificate has shown to be up to date. The listener hears nothing of them."""
+        return self._certifier.covered
 
     def stop(self) -> None:
         """Stop as a first Ctrl-C would."""
@@ -235,7 +241,7 @@ class Build:
             self.project.graph,
             work,
             self._loop,
-            Pools(self.project.settings.resources),
+            Pools(self.project.settings.resources | self._parts.pools),
             self.request.keep_going,
             self.clock,
         )
@@ -248,6 +254,8 @@ class Build:
             self.summary.decided = list(schedule.wanted.values())
             self.summary.certified = self._certifier.untouched
         self.verdicts = updater.verdicts
+        if work.has_met_missing_dependency and not this_pass.settled:
+            return True
         return work.has_redone_differently or bool(updater.misled) or updater.has_revealed_files
 
     def _gather_answers(self, schedule: Schedule) -> None:

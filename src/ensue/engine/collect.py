@@ -124,7 +124,7 @@ def _unseen_files(context: Context, task: Task, prepared: Preparation, files: So
 
 
 def _missing_output(task: Task) -> str:
-    for output in task.spec.outputs:
+    for output in () if task.spec.options.lenient else task.spec.outputs:
         if not os.path.lexists(output.path) and not (task.spec.options.wrap and appears(output.path)):
             return f"it did not make its output {output.path}"
     return ""
@@ -151,7 +151,10 @@ def _overlap(context: Context, task: Task, files: SortedFiles) -> str:
         if path in files.probed and not ownership.is_output_of(other, path):
             files.amended[path] = ""
         elif os.path.lexists(path) and not os.path.isdir(path) and path in files.made:
-            return diagnose.overlap(task, path, other)
+            if not task.spec.options.lenient:
+                return diagnose.overlap(task, path, other)
+            context.listener.say(diagnose.overlap(task, path, other))
+            files.amended[path] = ""
     return ""
 
 

@@ -40,7 +40,7 @@ def key_of(manifest: Manifest) -> Key:
 def inputs_of(task: Task, graph: Graph, root: str) -> Iterator[tuple[str, str, bool]]:
     """Yield the leaf and path of each file or folder that a task is given, and whether it must exist."""
     for leaf, path in task.spec.inputs:
-        yield leaf, path, True
+        yield leaf, path, not task.spec.options.lenient
     for leaf, need in graph.arguments_of(task) if task.spec.needs else ():
         result = need.final_result
         if result.value:

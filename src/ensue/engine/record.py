@@ -76,7 +76,7 @@ def secrets_in_earlier_files(last: Record | None, earlier: Collection[str]) -> d
 def learned_needs(project: Project, task: Task, observed: Observed) -> tuple[str, ...]:
     """Return the tasks whose by-products this one has read without depending on them."""
     read = [key[1:] for key in observed if key[0] == READ and key[1] != "/"] + [path for _, path in task.spec.inputs]
-    declared = project.graph.producers.files
+    declared = () if task.spec.options.lenient else project.graph.producers.files
     found = {project.ownership.unrelated_producer(path, task) for path in read if path not in declared}
     return tuple(sorted(name for name in found if name))
 
@@ -335,6 +335,8 @@ class Recording:
             return Reason(Why.EDITED, collected.files.edited[0])
         if seen.changed:
             return Reason(Why.CHANGED_DURING_RUN, seen.changed[0])
+        if self._task.spec.options.lenient and (absence := _absence(self._task)):
+            return absence
         if execution.report.trace.is_partial:
             return Reason(Why.PARTLY_TRACED)
         if self._task.spec.options.trace and self._observer.probe.is_nested():
@@ -353,6 +355,16 @@ class Recording:
         view.consulted.sets.update(entry.sets)
         self._checker.counting_variables(self._task, view, entry, record.manifest)
         consulted.add(view.consulted)
+
+
+def _absence(task: Task) -> Reason | None:
+    """Ninja runs an edge every time if one of its outputs or inputs is a name at which no file appears."""
+    for output in task.spec.outputs:
+        if not os.path.lexists(output.path):
+            return Reason(Why.OUTPUT_MISSING, output.path)
+    if not all(os.path.lexists(path) for _, path in task.spec.inputs):
+        return Reason(Why.ALWAYS)
+    return None
 
 
 def _subject_of(label: str) -> str:

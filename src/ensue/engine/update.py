@@ -329,6 +329,7 @@ class Updater:
         if conclusion.error:
             is_mistake = bool(execution.report.reply.get("mistake"))
             result = result._replace(origin=None, error=conclusion.error, hints=conclusion.hints, mistake=is_mistake)
+            result = result._replace(status=execution.report.status)
         return Updated(result, conclusion.consulted)
 
     def _after_loss(self, task: Task, prepared: run.Preparation, report: Report, attempts: _Attempts) -> None:

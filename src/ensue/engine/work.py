@@ -48,6 +48,7 @@ class BuildWork:
         self._consulted: dict[str, Consulted] = {}
         self._has_begun = False
         self.has_redone_differently = False  # Tasks that used the first result of a redone task may be due.
+        self.has_met_missing_dependency = False  # A lenient task may have read an output before it was up to date.
 
     def _is_forced(self, task: Task) -> bool:
         forces_added_tasks = self._forced and not self._context.request.targets and not self._project.graph.plan.goal
@@ -73,7 +74,7 @@ class BuildWork:
         if options.memory or options.gpus:
             if excess := self._updater.executor_for(task).capacity.excess(resources_of(task)):
                 raise Mistake(f"{task.spec.where}: '{task.name}' {excess}")
-        for leaf, path in () if task.needs else task.spec.inputs:
+        for leaf, path in () if task.needs or options.lenient else task.spec.inputs:
             if not os.access(path, os.F_OK) and (owners.get(path) or "") not in self._project.graph:
                 raise missing_input(task, leaf, path, self._updater.executor_for(task).checker.observer.view(task))
 
@@ -104,6 +105,8 @@ class BuildWork:
         if earlier and result.outcome is not Outcome.UP_TO_DATE:
             is_same_value = earlier.value and result.value and earlier.value.digest == result.value.digest
             self.has_redone_differently |= bool(result.outputs or result.trace_digest) or not is_same_value
+        if result.after and result.outcome is not Outcome.UP_TO_DATE and task.spec.options.lenient:
+            self.has_met_missing_dependency = True
         consulted = self._consulted.pop(task.name, None) or Consulted()
         for one in self._hears:
             one.decided(task, result, consulted)

@@ -60,7 +60,8 @@ class Supervisor:
 
     def begin(self, job: Job, log: Log, spill_path: str) -> None:
         """`spill_path` is where a command's standard output goes if that is its result, and is large."""
-        self._streams.begin(log, Capture(spill_path) if job.kind == "command" and not job.outputs else None)
+        prints_its_result = job.kind == "command" and not job.outputs and not job.merged
+        self._streams.begin(log, Capture(spill_path) if prints_its_result else None)
         if job.epoch != self._epoch:
             self._compilers, self._epoch = Compilers(), job.epoch
         self._merged = job.merged

@@ -1,4 +1,4 @@
-"""Ninja's file formats, command line, output and tools. Nothing here decides what to build, or runs a command.
+"""`ensue-ninja`: Ninja's file formats, command line, output and tools, and its edges as tasks of the engine.
 
     options                           the command line
     parser, lexer, variables, dyndep  build files, into the records of `manifest`
@@ -6,6 +6,9 @@
     tools, compdb, clean              the `-t` tools
     status, progress, terminal        what a build prints
     buildlog, showincludes            what Ninja itself has built, and the output of `deps = msvc`
+    frontend, tasks, folder           the manifest as the engine's plan
+    driver, listener, direct          one call's builds: through the engine, or by file times for generators
+    history_tools                     the `-t` tools that need the engine's history
 
 Messages, their prefix `ninja:` and exit statuses are those of Ninja, because editors and CI parse them.
 

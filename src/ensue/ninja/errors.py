@@ -27,3 +27,11 @@ class NinjaError(NinjaExit):
 def diagnostic(label: str, message: str) -> str:
     """Return a line for standard error. The label is "warning", "error" or "fatal"."""
     return f"ninja: {label}: {message}\n"
+
+
+class BuildStopped(EnsueError):
+    """A build has ended early. The text is the cause, in Ninja's words."""
+
+    def __init__(self, cause: str, status: int) -> None:
+        super().__init__(cause)
+        self.status = status

@@ -37,6 +37,7 @@ class StatusPrinter:
         clock: Callable[[], float],
     ) -> None:
         self._options = options
+        self._stdout = stdout
         self._stderr = stderr
         self._terminal = Terminal(stdout, environ, may_overwrite=not options.verbose and not options.quiet)
         self._format = environ.get("NINJA_STATUS", _DEFAULT_FORMAT)
@@ -76,6 +77,12 @@ class StatusPrinter:
             self._show_status(edge)
         if edge.pool == CONSOLE_POOL:
             self._terminal.lock()
+
+    def console_printed(self, output: Iterable[bytes]) -> None:
+        """Pass on what the running edge of the console pool has printed."""
+        for data in output:
+            self._stdout.write(data)
+        self._stdout.flush()
 
     def edge_finished(self, edge: Edge, exit_code: int, output: Iterable[bytes] = ()) -> None:
         """Report an end. `output` is what the command printed on both its streams, in pieces."""

@@ -76,6 +76,15 @@ def needed_edges(manifest: Manifest, targets: Iterable[str]) -> list[Edge]:
     return list(finished)
 
 
+def add_unless_cyclic(manifest: Manifest, path: str, finished: dict[Edge, None]) -> None:
+    """Add the edges below a path to `finished`, inputs first, as far as no cycle is met."""
+    try:
+        for _ in _walk_edges(manifest, path, finished):
+            pass
+    except NinjaError:
+        return
+
+
 def _walk_edges(manifest: Manifest, start: str, finished: dict[Edge, None]) -> Iterator[Edge]:
     """Add the edges below one path to `finished`, inputs first, and yield each as the walk enters it."""
     entered: dict[Edge, str] = {}  # the edges that the walk is inside, outermost first, and the output that led to each

@@ -19,6 +19,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
 
+NEED_HISTORY = ("clean", "cleandead", "deps", "missingdeps", "browse")  # See `history_tools`.
+
 _RULES_USAGE = """\
 usage: ninja -t rules [options]
 

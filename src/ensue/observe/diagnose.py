@@ -54,7 +54,7 @@ def missing_dependency(project: Project, task: Task, observed: Observed, listed:
         if path not in graph.producers.files and (producer := ownership.missing_dependency(path, task)):
             if os.path.isfile(path):
                 return lacks_dependency(task.name, path, producer)
-    for folder in listed:
+    for folder in () if task.spec.options.lenient else listed:
         is_filled = folder in graph.producers.above or folder in graph.producers.folders
         if is_filled and folder not in task.spec.output_folders and _names(task, folder):
             for path, producer in graph.producers.below(folder):

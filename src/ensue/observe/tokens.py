@@ -60,7 +60,8 @@ def _spellings(view: View, key: str, from_project: bool) -> list[str]:
     """A file beside the project may have been found from the project's path; then another checkout has its own."""
     kind, path, root = key[0], key[1:], view.machine.root
     portable = view.machine.places.portable(path)
-    if portable.startswith(("//env", "//python")) or not (from_project or _lies_beside(path, root)):
+    is_beside = _lies_beside(path, root) or _lies_beside(path, view.machine.places.source)
+    if portable.startswith(("//env", "//python")) or not (from_project or is_beside):
         return [kind + portable]
     relative = kind + os.path.relpath(path, root)
     return [relative] if from_project else [relative, kind + portable]

@@ -44,6 +44,8 @@ class Machine:
         self.environment = environment  # The variables that tasks get.
         self.places = paths.Places(root)
         self.place = root  # Where tasks find the project, for results that depend on that.
+        if self.places.source:
+            self.place = f"{root}, with the sources in {self.places.source}"
         # The frontend supplies this: the digest of the project code that an observation names.
         self.code_digest: Callable[[str], str] = lambda reference: UNKNOWN
 

@@ -42,6 +42,7 @@ class TaskResult(NamedTuple):
     predicted: bool = False  # In a dry run: the cache has its result, so what follows can be decided.
     returned: str = ""  # The task whose result it stands for.
     error: str = ""
+    status: int = 0  # If its process has failed: the exit status, or minus the signal's number.
     hints: Sequence[str] = ()
     mistake: bool = False  # The error is a mistake of the caller's.
     excused: bool = False  # It failed, but is optional. Its value is None.

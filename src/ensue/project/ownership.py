@@ -65,7 +65,7 @@ class Ownership:
 
     def missing_dependency(self, path: str, task: Task) -> str | None:
         """The same for outputs only. A by-product may be read without depending on its producer."""
-        name = self.unrelated_producer(path, task)
+        name = None if task.spec.options.lenient else self.unrelated_producer(path, task)
         return name if name and self.is_output_of(name, path) else None
 
     def claim(self, name: str, path: str) -> Claim | None:

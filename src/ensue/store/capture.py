@@ -44,13 +44,14 @@ class Scanner:
     """Looks for secrets, and for the project's path, in all that passes through it."""
 
     def __init__(self, root: str, secrets: list[str]) -> None:
-        self._root = os.fsencode(root)
+        self._places = [os.fsencode(folder) for folder in (root, paths.source_folder(root)) if folder]
         self.secrets = [os.fsencode(secret) for secret in secrets]
         self.found_root = self.found_secret = False
 
     def scan(self, data: bytes) -> None:
-        if self._root in data:
-            self.found_root = True
+        for place in self._places:
+            if place in data:
+                self.found_root = True
         for secret in self.secrets:
             if secret in data:
                 self.found_secret = True
@@ -67,7 +68,7 @@ class Scanner:
         return tuple(found)
 
     def scanned(self, pieces: Iterable[bytes]) -> Iterator[bytes]:
-        tail, overlap = b"", max(map(len, [self._root, *self.secrets]))
+        tail, overlap = b"", max(map(len, [*self._places, *self.secrets]))
         for data in pieces:
             self.scan(tail + data[:overlap])
             self.scan(data)

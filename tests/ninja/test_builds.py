@@ -1,0 +1,165 @@
+"""Whole builds with `ensue-ninja`, from written manifests and under CMake and Meson."""
+
+import shutil
+import subprocess
+import time
+
+import pytest
+from scratch import SCRIPTS, Project
+
+RULE = "rule sh\n  command = $line\n"
+PROGRAM = f"{SCRIPTS}/ensue-ninja"
+
+
+def needs(*programs):
+    return pytest.mark.skipif(not all(map(shutil.which, programs)), reason=f"needs {', '.join(programs)}")
+
+
+def call(project, *argv, status=0):
+    done = subprocess.run(
+        argv, cwd=project.root, env=project.env, text=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+    )
+    assert done.returncode == status, done.stdout
+    return done.stdout
+
+
+def ninja(project, *words, status=0):
+    return call(project, PROGRAM, *words, status=status)
+
+
+def test_what_a_command_reads_counts_and_an_old_result_comes_back(project):
+    project.write("build.ninja", RULE + "build copy: sh\n  line = cp unlisted copy; echo x >> ../count; echo said\n")
+    for text in ("one", "two", "one"):
+        project.write("unlisted", text)
+        assert "\nsaid\n" in ninja(project)
+        assert project.read("copy") == text
+    assert project.read("../count") == "x\nx\n"
+    assert ninja(project) == "ninja: no work to do.\n"
+
+
+def test_a_failure_gives_the_commands_exit_code_and_keeps_its_response_file(project):
+    project.write("build.ninja", RULE + "  rspfile = sub/r\n  rspfile_content = %s 'a'\nbuild a: sh\n  line = exit 9\n")
+    said = ninja(project, status=9)
+    assert "FAILED: [code=9] a \nexit 9\n" in said and said.endswith("build stopped: subcommand failed.\n")
+    assert project.read("sub/r") == "%s 'a'"
+
+
+def test_a_missing_source_is_named_before_anything_runs(project):
+    project.write("build.ninja", RULE + "build a: sh\n  line = touch a\nbuild b: sh a gone\n  line = touch b\n")
+    assert "'gone', needed by 'b', missing and no known rule" in ninja(project, status=1)
+    assert not (project / "a").exists()
+
+
+def test_a_phony_input_that_is_no_file_runs_its_user_every_time(project):
+    project.write("build.ninja", RULE + "build FORCE: phony\nbuild a: sh | FORCE\n  line = touch a; echo >> ../count\n")
+    for _ in range(3):
+        ninja(project)
+    assert project.read("../count") == "\n" * 3
+
+
+def test_an_output_may_be_a_folder(project):
+    project.write("build.ninja", RULE + "build site: sh page\n  line = mkdir -p site && cp page site/\n")
+    for text in ("1", "2", "3"):
+        project.write("page", text)
+        ninja(project)
+        assert project.read("site/page") == text
+    assert "no work" in ninja(project) and project.rescued() == []
+
+
+def test_a_cycle_matters_only_to_those_who_ask_for_it(project):
+    project.write("build.ninja", RULE + "build a: sh b\n  line = :\nbuild b: sh a\n  line = :\n")
+    project.write("build.ninja", project.read("build.ninja") + "build c: sh\n  line = touch c\n")
+    ninja(project, "c")
+    assert "dependency cycle: a -> b -> a" in ninja(project, "a", status=1)
+
+
+def test_a_missing_dependency_is_named_and_learned(project):
+    edges = "build made: sh seed\n  line = sleep 0.1; cp seed made\nbuild reader: sh\n  line = cp made reader\n"
+    project.write("build.ninja", RULE + edges)
+    project.write("seed", "1")
+    ninja(project, "made")
+    assert "add `|| made`" in ninja(project, "reader")
+    project.write("seed", "2")
+    ninja(project, "reader")
+    assert project.read("reader") == "2"
+    assert "Missing dep: reader uses made" in ninja(project, "-t", "missingdeps", status=3)
+
+
+def test_a_dyndep_file_orders_edges(project):
+    project.write("dd.in", "ninja_dyndep_version = 1\nbuild use: dyndep | mod\nbuild def | mod: dyndep\n")
+    edges = """
+        build dd: sh dd.in
+          line = cp dd.in dd
+        build use: sh || dd
+          line = cp mod use
+          dyndep = dd
+        build def: sh text || dd
+          line = cp text mod; touch def
+          dyndep = dd
+    """
+    project.write("edges.ninja", edges.rstrip(" "))
+    project.write("build.ninja", RULE + "include edges.ninja\n")
+    for text in ("1", "2"):
+        project.write("text", text)
+        ninja(project, "use")
+        assert project.read("use") == text
+    assert "no work" in ninja(project, "use")
+
+
+def test_cleaning_rescues_an_edited_output_and_finds_dead_ones(project):
+    project.write("build.ninja", RULE + "build a: sh\n  line = echo 1 > a\nbuild b: sh\n  line = echo 2 > b\n")
+    ninja(project)
+    project.write("a", "mine")
+    project.replace("build.ninja", "build b", "build c")
+    assert "1 files" in ninja(project, "-t", "cleandead") and not (project / "b").exists()
+    assert "1 files" in ninja(project, "-t", "clean") and project.rescued() == ["mine"]
+
+
+def test_the_ensue_command_works_in_the_build_folder(project):
+    project.write("build.ninja", RULE + "build a: sh\n  line = echo said; touch a\n")
+    ninja(project)
+    assert "a (build.ninja:3)" in project.ensue("why", "a").stdout
+    assert project.ensue("log", "a").stdout == "said\n"
+    assert "touch a" in project.ensue("graph").stdout
+    assert "touch a" in project.read(project.ensue("report").stdout.strip())
+
+
+def c_sources(project, result):
+    project.write("main.c", '#include <stdio.h>\n#include "word.h"\nint main(void) { puts(WORD); }\n')
+    project.write("word.h", f"#define WORD {result}\n")
+
+
+def with_cmake(project):
+    project.write("CMakeLists.txt", "cmake_minimum_required(VERSION 3.16)\nproject(p C)\nadd_executable(app main.c)\n")
+    call(project, "cmake", "-B", "build", "-G", "Ninja", f"-DCMAKE_MAKE_PROGRAM={PROGRAM}")
+    call(project, "cmake", "--build", "build")
+    return call(project, "build/app").strip()
+
+
+@needs("cmake", "cc")
+def test_another_checkout_reuses_results_unless_they_hold_its_path(project):
+    def compiled(checkout):
+        return Project(checkout / "build", checkout.cache).ensue("why", "CMakeFiles/app.dir/main.c.o").stdout
+
+    c_sources(project, '"plain"')
+    other = project.clone("other")
+    assert with_cmake(project) == with_cmake(other) == "plain"
+    assert "last: from-cache" in compiled(other)
+    for checkout in (project, other):
+        c_sources(checkout, "__FILE__")
+        call(checkout, "cmake", "--build", "build")
+        assert call(checkout, "build/app").strip() == str(checkout / "word.h").replace("word.h", "main.c")
+
+
+@needs("cc")
+@pytest.mark.skipif(not shutil.which("meson", path=SCRIPTS), reason="needs meson")
+def test_meson_regenerates_and_runs_its_tests(project):
+    project.env["NINJA"] = PROGRAM
+    c_sources(project, "GIVEN")
+    project.write("meson.build", "project('p', 'c')\ntest('t', executable('app', 'main.c', c_args: '-DGIVEN=\"a\"'))\n")
+    call(project, "meson", "setup", "build")
+    assert "Ok:" in ninja(project, "-C", "build", "test")
+    time.sleep(0.02)
+    project.replace("meson.build", '"a"', '"b"')
+    ninja(project, "-C", "build")
+    assert call(project, "build/app") == "b\n"
