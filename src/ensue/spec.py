@@ -64,9 +64,10 @@ class Options(NamedTuple):
     retries: int = 0
     ignore: list[str] = []
     trace: bool = True
-    # It was declared for Ninja, whose rules are looser. A missing input or output makes it due and does not fail it,
-    # and it may use the files of a task that it does not depend on.
+    # It comes from Ninja or `ensue do`, whose rules are looser. A missing input or output makes it due and does not
+    # fail it, and it may use the files of a task that it does not depend on.
     lenient: bool = False
+    merged: bool = False  # Its two streams share one pipe, and what it prints is not its result.
     depfile: str = ""
     state: list[str] = []  # The paths that were passed as `state`.
     changes: str = ""  # The parameter that takes `Changes`.

@@ -25,6 +25,7 @@ COMMANDS = {
     "accept": Command("run.accept", "keep today's outputs as current"),
     "verify": Command("run.verify", "run tasks again and compare their outputs"),
     "clean": Command("clean.clean", "remove what tasks made"),
+    "do": Command("do.main", "run one command as a task, with no build file", on_project=False),
     "init": Command("init.main", "write a starter build file", on_project=False),
     "cache": Command("cache.main", "inspect, trim or check the cache", on_project=False),
     "daemon": Command("daemon.main", "start or stop the resident process", on_project=False),

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Collection, Iterator
 from typing import NamedTuple
 
-from ensue import paths, variables
+from ensue import variables
 from ensue.certificate.check import Check
 from ensue.certificate.write import Certifier
 from ensue.engine import adjust, housekeeping, targets
@@ -93,7 +93,7 @@ class Build:
         self.cache = Cache(project, listener.say)
         here = Machine(project.root, project.files, variables.for_tasks(os.environ), settings.ignore)
         observer = Observer(project, LocalProbe(here, project.store, settings.trace, preloaded.untraced_because()))
-        limits = settings.by_mtime, settings.grace, paths.HISTORY, settings.cache_size
+        limits = settings.by_mtime, settings.grace, project.history.path, settings.cache_size
         self._pool = pool = Pool(Site(project.root, project.run, settings.cache_dir, *limits), project.locks.descriptor)
         self.hosts = Hosts(observer, pool, request.source, preloaded, listener.printed)
         here.code_digest = self.hosts.code_digest

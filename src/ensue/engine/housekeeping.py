@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 
 from ensue.engine.summary import Summary
+from ensue.paths import HISTORY
 from ensue.project import trash
 from ensue.project.context import Project
 from ensue.project.workspace import Workspace
@@ -23,7 +24,7 @@ def tidy_project(project: Project, workspace: Workspace, summary: Summary) -> No
     if (history.wants_compacting() or has_values) and project.locks.alone():
         if history.wants_compacting():
             history.compact()
-        if os.path.isdir(VALUES):
+        if os.path.isdir(VALUES) and history.path == HISTORY:  # Only that history names values.
             _trash_old_values(project, workspace)
     if workspace.has_trashed:
         trash.trim(project.settings.trash_size)

@@ -215,7 +215,7 @@ def job_for(
         cwd=options.cwd,
         wrap=options.wrap,
         cpus=cpus,
-        merged=options.lenient,
+        merged=options.merged,
         timeout=options.timeout,
         ignore=[*project.settings.ignore, *options.ignore],
         outputs=[(output.path, output.is_folder) for output in spec.outputs],

@@ -144,3 +144,8 @@ def _seen_from(cwd: str, path: str) -> Any:
     from pathlib import Path
 
     return Path(path if cwd == "." or path.startswith("/") else os.path.relpath(path, cwd))
+
+
+def exit_code(status: int) -> int:
+    """Return a process's status as a shell would, with 128 added to the number of a signal."""
+    return 128 - status if status < 0 else status

@@ -10,6 +10,7 @@ import contextlib
 import os
 import subprocess
 
+from ensue.execute.job import exit_code
 from ensue.ninja.errors import BuildStopped
 from ensue.ninja.manifest import CONSOLE_POOL, Edge, Manifest
 from ensue.ninja.status import StatusPrinter
@@ -105,8 +106,3 @@ def _run(edge: Edge) -> tuple[int, bytes]:
         with contextlib.suppress(FileNotFoundError):
             os.unlink(edge.rspfile)
     return exit_code(done.returncode), done.stdout or b""
-
-
-def exit_code(status: int) -> int:
-    """Return a process's status as a shell would, with 128 added to the number of a signal."""
-    return 128 - status if status < 0 else status

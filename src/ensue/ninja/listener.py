@@ -6,8 +6,8 @@ import os
 from collections.abc import Iterable, Iterator
 
 from ensue.engine.events import Listener, Progress
+from ensue.execute.job import exit_code
 from ensue.ninja import showincludes
-from ensue.ninja.direct import exit_code
 from ensue.ninja.manifest import CONSOLE_POOL, Edge, Manifest
 from ensue.ninja.status import StatusPrinter
 from ensue.ninja.tasks import name_of

@@ -104,6 +104,7 @@ class Translator:
             default=is_default,
             after=tuple(behind.tasks),
             lenient=True,
+            merged=True,
             resources={edge.pool: 1} if self._manifest.pools.get(edge.pool) else {},
             depfile="" if self._is_traced else edge.depfile,
         )

@@ -106,6 +106,8 @@ class View:
             return False
         graph, ownership = self.project.graph, self.project.ownership
         producer = ownership.producer(path)
+        if producer and producer not in graph and self.task.spec.options.lenient:  # To it, that is a plain file.
+            return False
         if is_folder:
             names = [*graph.producers.folders.get(path, ()), *filter(None, [producer])]
             if path in graph.producers.state:

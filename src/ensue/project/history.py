@@ -32,7 +32,8 @@ _NOTHING_LEFT = Unfinished()
 
 
 class History:
-    def __init__(self) -> None:
+    def __init__(self, path: str = HISTORY) -> None:
+        self.path = path
         self.run = ""
         self.touched_by_others: set[str] = set()  # The tasks that other runs have worked on since this one began.
         self.is_shared = False  # Another run has written since this one began.
@@ -56,7 +57,7 @@ class History:
         Workers journal a file before it is created, so after this every file that has been seen has its owner.
         """
         try:
-            stat = os.stat(HISTORY)
+            stat = os.stat(self.path)
         except OSError:
             return
         if self._table is None or stat.st_ino != self._inode or stat.st_size < self._size:
@@ -71,7 +72,7 @@ class History:
                 self._apply(frame)
 
     def _open(self) -> None:
-        self._table = table = Table(HISTORY)
+        self._table = table = Table(self.path)
         head = table.head or {}
         self._records, self._left, self._stored_sets = head.get("task", {}), head.get("left", {}), head.get("set", {})
         self.with_earlier_files = head.get("piled", set())
@@ -121,7 +122,7 @@ class History:
     def _append(self, *new: dict[str, Any]) -> tuple[int, int]:
         """Write frames, and return their offset and length."""
         if self._writer < 0:
-            self._writer = frames.create(HISTORY, frames.APPEND)
+            self._writer = frames.create(self.path, frames.APPEND)
             if self._table is None:
                 self._open()
         for frame in new:
@@ -257,7 +258,7 @@ class History:
                 head["set"][digest] = writer.add(data)
         head["owns"] = writer.add(frames.encode({name: paths for name, paths in self._all_owns().items() if paths}))
         self.close()
-        writer.save(HISTORY, head)
+        writer.save(self.path, head)
         self._open()
 
     def close(self) -> None:
