@@ -10,14 +10,17 @@ _HOMES = {
     "ensue.graph.handle": ("Handle",),
     "ensue.transforms": ("convert", "transform"),
     "ensue.api": ("run",),
+    "ensue.api_past": ("history", "load"),
     "ensue.errors": ("EnsueError", "Mistake", "TaskFailed"),
 }
 __all__ = ["Changes", "EnsueError", "Handle", "Mistake", "TaskFailed"]
 __all__ += ["convert", "env", "glob", "out", "out_dir", "param", "run", "sh", "state", "task", "transform"]
+__all__ += ["history", "load"]
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ensue.api import run
+    from ensue.api_past import history, load
     from ensue.errors import EnsueError, Mistake, TaskFailed
     from ensue.graph.declare import env, glob, out, out_dir, sh, state
     from ensue.graph.function import Changes, task

@@ -16,6 +16,7 @@ class Settings(NamedTuple):
     cache_dir: str = ""
     cache_size: int = 20 << 30
     trash_size: int = 10 << 30
+    history_runs: int = 10_000  # 0: none are kept
     jobs: int = 0  # 0: one for each core
     trace: bool = True
     ignore: tuple[str, ...] = ()

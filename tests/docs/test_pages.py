@@ -20,6 +20,7 @@ PAGES = [
     "README.md",
     "docs/tutorial.md",
     "docs/reference.md",
+    "docs/history.md",
     "docs/inputs.md",
     "docs/files.md",
     "docs/wrapping.md",

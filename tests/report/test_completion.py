@@ -12,14 +12,14 @@ SETUP = {
     "fish": (["--no-config", "--private"], "ensue completion fish | source"),
 }
 TYPED = {
-    "ru\t--dry-r\ttab\t": "run|--dry-run|table",
+    "run --dry-r\ttab\t": "run|--dry-run|table",
     "get fit\\[on\t": "get|fit[one]",
     "why 'it is\t": "why|it is $(a) name",
     "why it\t": "why|it is $(a) name",
     "log rate=1:\t": "log|rate=1:two",
     "run spee\t3": "run|speed=3",
     "cache tr\t--si\t": "cache|trim|--size",
-    "graph --format d\t": "graph|--format|dot",
+    "gra\t--format d\t": "graph|--format|dot",
     "report -o ensuef\t": "report|-o|ensuefile.py",
 }
 

@@ -50,6 +50,13 @@ FLAGS = (
     Flag("-f --follow", ("log",), "go on printing while the task runs"),
     Flag("--format", ("graph",), "default mermaid", "FORMAT", choices=("mermaid", "dot")),
     Flag("-o --output", ("report",), "default .ensue/report.html", "FILE"),
+    Flag("--run", ("get",), "give the result of this past run, and run nothing", "RUN"),
+    Flag("-o --output", ("get",), "with --run: write that run's files into this folder", "DIR"),
+    Flag("--json", ("runs", "history"), "print JSON"),
+    Flag("--csv", ("history",), "print CSV"),
+    Flag("--sort", ("history",), "sort by this column", "COLUMN"),
+    Flag("--reverse", ("history",), "reverse the order"),
+    Flag("--columns", ("history",), "show only these, with commas between them", "COLUMNS"),
     Flag("--orphans", ("clean",), "only the outputs of tasks that no longer exist"),
     Flag("--trash", ("clean",), "only empty the trash"),
 )
@@ -62,6 +69,10 @@ class Call:
         self.command, self.words, self.flags = command, words, flags
         self.passed_on: list[str] = []  # The words after `--`.
         self.is_plain = is_plain  # A certificate can answer for it.
+
+    @property
+    def asks_about_the_past(self) -> bool:
+        return self.command in ("runs", "history", "diff", "origin", "pin", "unpin") or "run" in self.flags
 
     def identity(self, here: str) -> bytes:
         """Return what names this call's certificate. The current folder must be the root, and `here` the caller's."""

@@ -25,6 +25,18 @@ def enter_project() -> None:
     os.chdir(root)
 
 
+def _enter_scripts_project() -> bool:
+    """Scripts and notebooks need no build file, so the record of their runs marks their project."""
+    here = os.getcwd()
+    for folder in (here, *paths.parents(here)):
+        if os.path.isfile(f"{folder}/{paths.BUILD_FILE}"):
+            break
+        if os.path.isfile(f"{folder}/{paths.RUNS}"):
+            os.chdir(folder)
+            return True
+    return False
+
+
 def build_for(chosen: Settings, request: Request, listener: Listener, parts: Parts) -> Build:
     if chosen.cluster:
         from ensue.cluster import executor_for
@@ -42,9 +54,11 @@ class Invocation:
     def __init__(self, call: Call, check: Check | None, preloaded: Preloaded | None) -> None:
         self.flags, self.check, self.preloaded = call.flags, check, preloaded or NothingPreloaded()
         self._here = os.getcwd()
-        enter_project()
+        if not (call.asks_about_the_past and _enter_scripts_project()):
+            enter_project()
         self.identity = call.identity(self._here) if call.is_plain else b""  # It names the call's certificate.
         self._passed_on = tuple(call.passed_on)
+        self.words = call.words
         self.targets: list[str] = []
         self.params: dict[str, Any] = {}
         for word in call.words:

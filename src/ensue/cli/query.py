@@ -69,6 +69,10 @@ def _explanation(build: Build, name: str) -> list[str]:
     if task:
         lines += [f"  {line}" for line in command_lines(task, graph)]
     lines += _past(record)
+    if record:
+        from ensue.cli.past import made_with
+
+        lines += made_with(name, record.entry.origin)
     if not task or not task.result:
         return [*lines, "  now: not in the graph until the task that adds it has run"]
     lines += _present(task, task.result, graph)

@@ -27,6 +27,12 @@ def run(invocation: Invocation) -> int:
 def get(invocation: Invocation) -> int:
     if len(invocation.targets) != 1:
         raise Mistake("get takes one task or pattern, as in `ensue get total`")
+    if "run" in invocation.flags:
+        from ensue.cli import past
+
+        return past.get(invocation)
+    if "output" in invocation.flags:
+        raise Mistake("-o writes the files of a past run; add --run, as in `--run last`")
     return _open_and_perform(invocation, invocation.request(values=True))
 
 

@@ -13,6 +13,7 @@ from ensue import variables
 from ensue.certificate.check import Check
 from ensue.certificate.write import Certifier
 from ensue.engine import adjust, housekeeping, targets
+from ensue.engine.archive import Archiver
 from ensue.engine.cache import Cache
 from ensue.engine.check import Checker
 from ensue.engine.context import Context
@@ -174,7 +175,7 @@ class Build:
             self._executors.insert(0, self._parts.remote(self._executor_parts))
         is_verifying = self.request.mode is Mode.VERIFY  # That begins with a pass that makes what is missing.
         this_pass = Pass(Mode.RUN if is_verifying else self.request.mode, keeps_edits=is_verifying)
-        with self._loop.taking_signals():
+        with self._loop.taking_signals(), self._on_record():
             self._until_settled(this_pass, instead_of_defaults)
             if is_verifying and self.ok:
                 self._run_pass(self._start_over(this_pass)._replace(mode=Mode.VERIFY), instead_of_defaults)
@@ -182,6 +183,19 @@ class Build:
         if self.request.mode is not Mode.DRY:
             with contextlib.suppress(OSError):
                 self._write_up()
+
+    @contextlib.contextmanager
+    def _on_record(self) -> Iterator[None]:
+        if self.request.mode is Mode.DRY or not self.project.settings.history_runs:
+            yield
+            return
+        archiver, status = Archiver(self.context), "failed"
+        try:
+            yield
+            if self.ok:
+                status = "ok"
+        finally:
+            archiver.finish(self.context, self.summary, "interrupted" if self.is_stopping else status, self.clock())
 
     def _until_settled(self, this_pass: Pass, goals: list[str] | None) -> None:
         """Go over the graph again for as long as one pass has changed what another had relied on."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
+from typing import Any
 
 from ensue import variables
 from ensue.graph.order import upstream
@@ -55,3 +56,12 @@ def masked(text: str, secrets: Iterable[str]) -> str:
     for secret in (*secrets, *variables.passwords_in(text)):
         text = text.replace(secret, "***")
     return text
+
+
+def masked_data(data: Any, secrets: list[str]) -> Any:
+    """Mask every text in JSON data."""
+    if isinstance(data, str):
+        return masked(data, secrets)
+    if isinstance(data, dict):
+        return {masked_data(name, secrets): masked_data(item, secrets) for name, item in data.items()}
+    return [masked_data(item, secrets) for item in data] if isinstance(data, list | tuple) else data

@@ -7,7 +7,7 @@ from importlib.resources import files
 from typing import Any
 
 from ensue.engine.build import Build
-from ensue.engine.secrets import masked
+from ensue.engine.secrets import masked_data
 from ensue.engine.summary import WORKED, LastRun, Row
 from ensue.reasons import Why
 from ensue.records import Outcome, Record
@@ -33,16 +33,8 @@ def render(build: Build, last: LastRun) -> str:
         "tasks": [{field: item for field, item in task.items() if item} for task in tasks],
     }
     script = _part("drawing.js") + _part("account.js")
-    shown = _without_secrets(data, build.context.secrets.common())
+    shown = masked_data(data, build.context.secrets.common())
     return page(f"{project}: Ensue report", _part("account.html"), shown, script, _part("account.css"))
-
-
-def _without_secrets(data: Any, secrets: list[str]) -> Any:
-    if isinstance(data, str):
-        return masked(data, secrets)
-    if isinstance(data, dict):
-        return {name: _without_secrets(item, secrets) for name, item in data.items()}
-    return [_without_secrets(item, secrets) for item in data] if isinstance(data, list | tuple) else data
 
 
 def _part(name: str) -> str:

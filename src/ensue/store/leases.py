@@ -10,7 +10,7 @@ import contextlib
 import fcntl
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from ensue.formats import frames
 from ensue.store.local import Store
@@ -63,9 +63,28 @@ class Lease:
         os.close(self._gate)
 
 
+def pin(store: Store, token: str, digests: Iterable[str]) -> None:
+    """Keep blobs and keys until `unpin`, whichever project or process trims the cache."""
+    with locked(f"{store.folder}/gate"):
+        frames.replace(f"{store.folder}/pins/{token}", "\n".join(digests).encode())
+
+
+def unpin(store: Store, token: str) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(f"{store.folder}/pins/{token}")
+
+
+def _pinned(store: Store) -> set[str]:
+    folder, digests = f"{store.folder}/pins", set()
+    for name in os.listdir(folder) if os.path.isdir(folder) else ():
+        with contextlib.suppress(FileNotFoundError), open(f"{folder}/{name}", errors="replace") as file:
+            digests.update(file.read().split())
+    return digests
+
+
 @contextlib.contextmanager
 def held(store: Store) -> Iterator[set[str]]:
-    """Give the digests that living processes keep. They can add none until the block ends."""
+    """Give the digests that pins and living processes keep. None can be added until the block ends."""
     folder = f"{store.folder}/leases"
     digests: set[str] = set()
     with locked(f"{store.folder}/gate", timeout=2):
@@ -78,4 +97,4 @@ def held(store: Store) -> Iterator[set[str]]:
                     digests.update(file.read().split())
                 else:
                     os.unlink(file.name)  # Nobody holds its lock, so its process has died.
-        yield digests
+        yield digests | _pinned(store)

@@ -1,0 +1,1 @@
+"""The record of all runs, and the questions that it answers. docs/history.md describes both."""
