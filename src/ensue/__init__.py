@@ -5,6 +5,7 @@ __version__ = "0.1.0"
 # Names load on first use: the command line imports this package, and a run with nothing to do needs none of them.
 _HOMES = {
     "ensue.graph.declare": ("env", "glob", "out", "out_dir", "sh", "state"),
+    "ensue.graph.subprojects": ("include",),
     "ensue.graph.params": ("param",),
     "ensue.graph.function": ("Changes", "task"),
     "ensue.graph.handle": ("Handle",),
@@ -15,7 +16,7 @@ _HOMES = {
 }
 __all__ = ["Changes", "EnsueError", "Handle", "Mistake", "TaskFailed"]
 __all__ += ["convert", "env", "glob", "out", "out_dir", "param", "run", "sh", "state", "task", "transform"]
-__all__ += ["history", "load"]
+__all__ += ["history", "include", "load"]
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from ensue.graph.function import Changes, task
     from ensue.graph.handle import Handle
     from ensue.graph.params import param
+    from ensue.graph.subprojects import include
     from ensue.transforms import convert, transform
 else:
 

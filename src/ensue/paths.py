@@ -26,6 +26,7 @@ RUNS = ".ensue/runs.sqlite"
 LOADED = ".ensue/loaded"  # Copies of the files of past runs, for `ensue.load`.
 PACKAGE = os.path.dirname(os.path.abspath(__file__))
 
+INCLUDED = ".ensue/included"  # The folders of the sub-projects, as of the last run.
 LOGS = ".ensue/logs"
 SCRATCH = ".ensue/tmp"
 TOOL_CACHES = ".ensue/caches"  # Where a task gets its own copy of a tool's cache.
@@ -55,6 +56,24 @@ def source_folder(root: str) -> str:
         return os.readlink(f"{root}/{SOURCE_LINK}")
     except OSError:
         return ""
+
+
+def included_by(root: str) -> list[str]:
+    try:
+        with open(f"{root}/{INCLUDED}", "rb") as file:
+            return [folder for folder in os.fsdecode(file.read()).split("\0") if folder]
+    except OSError:
+        return []
+
+
+def find_top(start: str) -> str | None:
+    """Return the root for the command line: the nearest, unless a project above it has included that."""
+    nearest = top = above = find_root(start)
+    while nearest and above and above != "/":
+        above = find_root(os.path.dirname(above))
+        if above and os.path.relpath(nearest, above) in included_by(above):
+            top = above
+    return top
 
 
 def inside(path: str) -> bool:

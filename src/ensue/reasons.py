@@ -41,6 +41,7 @@ class Why(Enum):
     EDITED = "it edited {subject}, which is not its output; declare, ignore or delete that file"
     PARTLY_TRACED = "a program that it runs cannot be traced in full; declare its inputs and give it trace=False"
     INSIDE_A_TASK = "it ran inside another task, where it cannot be traced by itself"
+    DEBUGGED = "its last run stopped at a breakpoint"
     HOLDS_SECRET = "its result contains a secret, so it is never kept"
     STATE_WAS_STALE = "it ran on the state {subject}, which proved stale"
     RECORDED = "{subject}"  # An earlier release kept only the text.

@@ -73,6 +73,9 @@ class Options(NamedTuple):
     changes: str = ""  # The parameter that takes `Changes`.
     resources: dict[str, int] = {}  # How much it takes of each named pool.
     optional: bool = False
+    interactive: bool = False
+    service: bool = False
+    folder: str = ""  # The sub-project that declared it.
 
     @property
     def set_variables(self) -> dict[str, str]:

@@ -79,7 +79,7 @@ def _convert(file: Any, target: str, parameters: dict[str, Any], used: set[str])
             raise Mistake(f"'{file.label}' does not have exactly one output, so convert needs the path of the file")
         path = file.arguments.outputs[0][1]
     else:
-        path = paths.normal(os.fspath(file), current.root)
+        path = current.local(os.fspath(file))
     stem, chain = _chain(os.path.basename(path), target)
     made, name = None, path
     for step in chain:
@@ -88,11 +88,13 @@ def _convert(file: Any, target: str, parameters: dict[str, Any], used: set[str])
         given = copy_arguments(own)
         place = of_data((path, step[2].label, step[1], given.tree, [need.ident for _, need in given.needs]))[:16]
         source, path = Path(path), f"{paths.CONVERTED}/{place}/{stem}{step[1]}"
-        made = step[2](source, out(path), **own)
+        with current.within(""):  # These paths start from the root.
+            made = step[2](source, out(path), **own)
         made.settings["label"] = f"{step[2].label}[{name}]"
     if made is None:
         used.update(parameters)
-    return made if made is not None else gather(Path(path))
+    with current.within(""):
+        return made if made is not None else gather(Path(path))
 
 
 @overload

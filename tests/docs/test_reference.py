@@ -41,7 +41,7 @@ def test_settings_and_their_defaults():
             assert given == settings.load(None, {})
 
 
-@pytest.mark.parametrize("command", "run get why list log graph report accept verify clean init".split())
+@pytest.mark.parametrize("command", "run get debug affected why list log graph report accept verify clean init".split())
 def test_flags(command, project):
     offered = set(re.findall(r"(?<![\w-])--[\w-]+", project.ensue(command, "--help").stdout)) - {"--help"}
     listed = {re.search(r"--[\w-]+", flag)[0] for flag, of, _ in table("Flag") if command in of.split(", ")}

@@ -139,7 +139,7 @@ def _help(command: str, *verb: str) -> str:
 
 def _tasks(start: str) -> list[str]:
     """Return the names and parameters of the newest plan. Pressing Tab must not import the build file."""
-    if (root := paths.find_root(os.getcwd())) is None:
+    if (root := paths.find_top(os.getcwd())) is None:
         return []
     os.chdir(root)
     with contextlib.suppress(OSError, EnsueError):

@@ -12,6 +12,7 @@ from ensue.cli import github
 from ensue.engine.build import Build
 from ensue.engine.events import Listener, Progress
 from ensue.engine.summary import WORKED
+from ensue.execute import terminal
 from ensue.plan.task import Task, TaskResult
 from ensue.project.context import Project
 from ensue.project.locks import log_path, stderr_path
@@ -48,6 +49,7 @@ class Display(Listener):
     def __init__(self, colour: bool = False) -> None:
         self.project: Project | None = None  # Without it, no command is shown.
         self.is_verbose = False
+        self._turn = terminal.Turn(terminal.device())  # While a task has the terminal, lines wait.
         self._colour = colour
         self._folds = github.is_listening()
         self._running: dict[str, Running] = {}
@@ -57,9 +59,14 @@ class Display(Listener):
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._turn.close()
         self.flush()
 
     def flush(self) -> None:
+        if not self._turn.is_taken():
+            self._write_pending()
+
+    def _write_pending(self) -> None:
         pending, self._pending = self._pending, []
         if data := b"".join(pending):
             with contextlib.suppress(OSError):  # Nobody may be reading, which is no reason to stop the work.
@@ -82,6 +89,9 @@ class Display(Listener):
         if data:
             self._show_output(iter([data]))
         self.flush()
+
+    def step_aside(self) -> None:
+        self._write_pending()
 
     def started(self, task: Task) -> None:
         self._running[task.name] = Running()

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import os
 
+from ensue import paths
 from ensue.certificate import check
 
 TYPE_CHECKING = False
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 _RUNNING = ("run", "get", "accept", "verify")
-_PLANNING = (*_RUNNING, "why", "list", "affected", "graph", "clean")
+_PLANNING = (*_RUNNING, "debug", "why", "list", "affected", "graph", "clean")
 
 
 class Flag:
@@ -47,6 +48,8 @@ FLAGS = (
     Flag("--watch", ("run",), "run again whenever an input changes"),
     Flag("--json", ("run",), "print an account of the run", is_plain=True),
     Flag("--trace-file", ("run",), "write a timeline for Perfetto", "FILE"),
+    Flag("--pdb", ("debug",), "if the function raises, open the debugger there"),
+    Flag("--profile", ("debug",), "write a profile of the function, for pstats", "FILE"),
     Flag("-f --follow", ("log",), "go on printing while the task runs"),
     Flag("--format", ("graph",), "default mermaid", "FORMAT", choices=("mermaid", "dot")),
     Flag("-o --output", ("report",), "default .ensue/report.html", "FILE"),
@@ -76,7 +79,9 @@ class Call:
 
     def identity(self, here: str) -> bytes:
         """Return what names this call's certificate. The current folder must be the root, and `here` the caller's."""
-        return check.identity((self.command, self.words, here if self.words and here != os.getcwd() else ""))
+        root = os.getcwd()
+        matters = here != root and (self.words or paths.find_root(here) != root)
+        return check.identity((self.command, self.words, here if matters else ""))
 
 
 def flags_of(command: str) -> list[Flag]:

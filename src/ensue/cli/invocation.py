@@ -11,6 +11,7 @@ from ensue.cli.display import Display
 from ensue.cli.flags import Call
 from ensue.engine.build import Build, Parts
 from ensue.engine.events import Dependencies, Listener, Request
+from ensue.engine.foreground import Services
 from ensue.errors import Mistake
 from ensue.frontends.hosts import Source
 from ensue.frontends.preloaded import NothingPreloaded, Preloaded
@@ -19,7 +20,7 @@ from ensue.settings import Settings
 
 def enter_project() -> None:
     here = os.getcwd()
-    root = paths.find_root(here)
+    root = paths.find_top(here)
     if root is None:
         raise Mistake(f"there is no {paths.BUILD_FILE} in {here} or above it; `ensue init` writes a starter")
     os.chdir(root)
@@ -68,6 +69,9 @@ class Invocation:
                 self.params[name] = value
             else:
                 self.targets.append(word)
+        nearest = paths.find_root(self._here)
+        if call.command == "clean" and not self.targets and not self.flags and nearest != os.getcwd():
+            self.targets = [f"{os.path.relpath(nearest or '.')}/*"]  # A sub-project cleans only what is its own.
 
     def path(self, flag: str) -> str:
         """Return the absolute form of a flag's path; or nothing, if the flag was not given."""
@@ -99,8 +103,14 @@ class Invocation:
             raise Mistake(f"-j takes a number of cores, not '{jobs}'")
         return found._replace(jobs=int(jobs) or found.jobs, cluster=self.flags.get("cluster", found.cluster))
 
-    def build(self, request: Request, listener: Listener, dependencies: Dependencies | None = None) -> Build:
-        return build_for(self.settings(), request, listener, self.parts(dependencies))
+    def build(
+        self,
+        request: Request,
+        listener: Listener,
+        dependencies: Dependencies | None = None,
+        services: Services | None = None,
+    ) -> Build:
+        return build_for(self.settings(), request, listener, self.parts(dependencies)._replace(services=services))
 
     def parts(self, dependencies: Dependencies | None = None) -> Parts:
         """A project without a build file of Ensue's is a folder that `ensue-ninja` has built."""

@@ -1,14 +1,15 @@
-"""The commands that run tasks: run, get, accept and verify."""
+"""The commands that run tasks: run, get, debug, accept and verify."""
 
 from __future__ import annotations
 
 import gc
 
+from ensue.cli import subprojects
 from ensue.cli.display import Display
 from ensue.cli.invocation import Invocation
 from ensue.cli.screen import display_for
 from ensue.engine.build import Build
-from ensue.engine.events import Mode, Request
+from ensue.engine.events import Debug, Mode, Request
 from ensue.engine.targets import is_pattern
 from ensue.errors import Mistake
 
@@ -36,6 +37,13 @@ def get(invocation: Invocation) -> int:
     return _open_and_perform(invocation, invocation.request(values=True))
 
 
+def debug(invocation: Invocation) -> int:
+    if len(invocation.targets) != 1:
+        raise Mistake("debug takes one task, as in `ensue debug train --pdb`")
+    how = Debug(post_mortem="pdb" in invocation.flags, profile=invocation.path("profile"))
+    return _open_and_perform(invocation, invocation.request(debug=how))
+
+
 def accept(invocation: Invocation) -> int:
     if not invocation.targets:
         raise Mistake("name the tasks whose outputs are to count as current, as in `ensue accept model`")
@@ -54,6 +62,7 @@ def _open_and_perform(invocation: Invocation, request: Request) -> int:
 
 def _perform(invocation: Invocation, build: Build, display: Display) -> int:
     display.is_verbose = "verbose" in invocation.flags
+    subprojects.remember(build)
     build.perform()
     display.summarise(build)
     status = 130 if build.is_stopping else 0 if build.ok else 1

@@ -26,7 +26,7 @@ def answer(argv: list[str]) -> int:
         print(f"ensue {__version__}")
         return 0
     here, check = os.getcwd(), None
-    if argv[:1] != ["do"] and (root := paths.find_root(here)):
+    if argv[:1] != ["do"] and (root := paths.find_top(here)):
         if _suits_the_daemon(argv) and (status := client.call(argv, root)) is not None:
             return status
         from ensue.certificate.check import Check, read_head

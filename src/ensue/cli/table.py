@@ -16,6 +16,7 @@ class Command:
 COMMANDS = {
     "run": Command("run.run", "bring tasks up to date"),
     "get": Command("run.get", "bring a task up to date and print its result"),
+    "debug": Command("run.debug", "run one task in the foreground, untraced and unstored"),
     "why": Command("query.why", "say why a task last ran, and what a run would do now"),
     "list": Command("query.list_tasks", "list the tasks and parameters"),
     "affected": Command("affected.affected", "list the tasks that some files lead to"),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import _signal as signal  # type: ignore[import-not-found]
 import os
+import re
 import sys
 import time
 from collections.abc import Sequence
@@ -12,12 +13,26 @@ from ensue.cli.display import FAINT, GREEN, Display
 from ensue.engine.build import Build
 from ensue.engine.events import Progress
 from ensue.plan.task import Task, TaskResult
+from ensue.project.locks import log_path
 from ensue.reasons import Reason
 from ensue.text import duration, printable
 
 _QUICK_LINES = 40  # After so many, a task gets a line only if it fails, prints or takes a while.
 _MOST_RUNNING = 8
 _BAR = 24
+_LOG_TAIL = 2048  # Bytes.
+
+
+def _bar_of(task: Task) -> str:
+    """Return the line that a task has begun and not ended, which is how a progress bar is drawn."""
+    try:
+        with open(log_path(task.name), "rb") as file:
+            file.seek(max(0, os.fstat(file.fileno()).st_size - _LOG_TAIL))
+            tail = file.read(_LOG_TAIL)
+    except OSError:
+        return ""
+    line = tail.rpartition(b"\n")[2].rstrip(b"\r").rpartition(b"\r")[2]
+    return printable(re.sub(r"\x1b\[[0-9;?]*[A-Za-z]", "", line.decode(errors="replace")))
 
 
 class Terminal(Display):
@@ -29,7 +44,7 @@ class Terminal(Display):
 
     def __exit__(self, *_: object) -> None:
         self._footer = []
-        self.flush()
+        super().__exit__()
 
     def is_worth_a_line(self, result: TaskResult, has_output: bool) -> bool:
         self._lines += 1
@@ -43,23 +58,33 @@ class Terminal(Display):
         self._footer = [f"{bar} {progress.finished:,}/{progress.total:,}{left} {progress.transfers}"]
         for task in progress.running[:_MOST_RUNNING]:
             if running := self._running.get(task.name):
-                self._footer.append(f"  {duration(now - running.since):>8}  {printable(task.name)}")
+                self._footer.append(f"  {duration(now - running.since):>8}  {printable(task.name)}  {_bar_of(task)}")
         super().tick(progress)
 
     def summarise(self, build: Build) -> None:
         self._footer = []
         super().summarise(build)
 
+    def step_aside(self) -> None:
+        self._footer = []
+        super().step_aside()
+
     def flush(self) -> None:
+        if self._height and self._turn.is_taken():  # A debugger is about to prompt.
+            self.step_aside()
+        else:
+            super().flush()
+
+    def _write_pending(self) -> None:
         erase = f"\x1b[{self._height}F\x1b[J" if self._height else ""
         # Without wrapping, each line of the footer takes one row, whatever its width.
         footer = "\x1b[?7l" + "\n".join(self._footer) + "\n\x1b[?7h" if self._footer else ""
         self._pending = [erase.encode(), *self._pending, footer.encode(errors="backslashreplace")]
         self._height = len(self._footer)
-        super().flush()
+        super()._write_pending()
 
     def confirm(self, task: Task, seconds: float, reasons: Sequence[Reason]) -> bool:
-        if not sys.stdin.isatty():
+        if not sys.stdin.isatty() or self._turn.is_taken():
             return True
         self._footer = []
         self.line(f"'{printable(task.name)}' took {duration(seconds)}, and is due only because:")

@@ -15,6 +15,7 @@ from ensue.certificate import check as certificates
 from ensue.cli.display import Display
 from ensue.cli.invocation import Invocation
 from ensue.cli.screen import display_for
+from ensue.cli.services import WatchedServices
 from ensue.daemon.footprint import Footprint
 from ensue.daemon.hosts import OnlyHosts
 from ensue.daemon.statcache import StatCache
@@ -34,12 +35,15 @@ Perform = Callable[[Invocation, Build, Display], int]
 
 def watch(invocation: Invocation, request: Request, perform: Perform) -> int:
     watcher = _Watcher(invocation, request, perform)
-    while watcher.run() != 130:
-        sys.stdout.flush()
-        _tidy()
-        changed = watcher.wait()
-        more = f" and {len(changed) - 1:,} more" if len(changed) > 1 else ""
-        _say(f"{printable(changed[0].removesuffix('/.'))}{more} changed")
+    try:
+        while watcher.run() != 130:
+            sys.stdout.flush()
+            _tidy()
+            changed = watcher.wait()
+            more = f" and {len(changed) - 1:,} more" if len(changed) > 1 else ""
+            _say(f"{printable(changed[0].removesuffix('/.'))}{more} changed")
+    finally:
+        watcher.services.keep_only(set())
     return 130
 
 
@@ -51,6 +55,7 @@ class _Watcher:
             ("watch", request.targets, tuple(request.source), request.here, request.words)
         )
         self._footprint, self._statcache, self._stop = Footprint(), StatCache(Watches(_say)), _Stop()
+        self.services = WatchedServices(_say)
         self._has_begun = False  # The call's names have been found in the plan at least once.
         self._failed_plan: Observed | None = None  # What the build file had observed when its import failed.
         self._was_refused = False  # The last run ended on a mistake, before it could decide its tasks.
@@ -64,8 +69,11 @@ class _Watcher:
         self._stop.at_once, self._failed_plan, self._was_refused = True, None, False
         try:
             with display_for(self._request) as display:
-                with self._invocation.build(self._request, display, self._footprint) as build:
-                    return self._run_build(build, display)
+                with self._invocation.build(self._request, display, self._footprint, self.services) as build:
+                    status = self._run_build(build, display)
+            if not status:
+                self.services.keep_only({task.name for task in build.summary.decided})
+            return status
         except BrokenPipeError:
             raise
         except _WrongCall as wrong:
@@ -114,6 +122,7 @@ class _Watcher:
         while pauses < _MOST_PAUSES:
             time.sleep(pause)
             self._stop.heed()
+            self.services.attend()
             began, differing = time.monotonic(), self._statcache.changed(folders)
             more = self._footprint.absorb(differing)
             if differing:

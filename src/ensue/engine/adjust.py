@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 
+from ensue.engine.events import Debug
 from ensue.errors import Mistake
 from ensue.fingerprint.digest import of_data
 from ensue.formats import labels
@@ -22,6 +23,17 @@ def only_task(graph: Graph, chosen: list[str], purpose: str) -> Task:
     if chosen[0] not in graph.plan.tasks:
         raise Mistake(f"{purpose} needs a task of the build file, but '{chosen[0]}' is added by another task")
     return graph[chosen[0]]
+
+
+def for_debugging(task: Task, debug: Debug) -> None:
+    """Have a task run on the terminal. The added label keeps a later run from taking its result for a true one."""
+    spec = task.spec
+    if isinstance(spec.action, Command) and (debug.post_mortem or debug.profile):
+        raise Mistake(f"--pdb and --profile are for functions, but '{task.name}' is a command; leave them out")
+    options = spec.options._replace(
+        interactive=True, service=False, always=True, trace=False, cache=False, optional=False, retries=0, timeout=0.0
+    )
+    task.replace_spec(spec._replace(options=options, fixed={**spec.fixed, "option debug": "on"}))
 
 
 def add_words(task: Task, words: tuple[str, ...]) -> None:

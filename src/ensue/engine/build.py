@@ -18,7 +18,8 @@ from ensue.engine.cache import Cache
 from ensue.engine.check import Checker
 from ensue.engine.context import Context
 from ensue.engine.events import Dependencies, Listener, Mode, Request
-from ensue.engine.executor import Executor, ExecutorParts, LocalExecutor
+from ensue.engine.executor import Executor, ExecutorParts
+from ensue.engine.foreground import ForegroundExecutor, Services
 from ensue.engine.resources import Pools
 from ensue.engine.schedule import Schedule
 from ensue.engine.secrets import Secrets
@@ -53,6 +54,7 @@ class Parts(NamedTuple):
     preloaded: Preloaded = NothingPreloaded()
     dependencies: Dependencies | None = None
     pools: dict[str, int] = {}  # The sizes of the pools that the frontend's tasks name.
+    services: Services | None = None  # Without this, a run waits for its services to end.
 
 
 class _Loop:
@@ -101,7 +103,9 @@ class Build:
         self.checker = Checker(observer, self.hosts)
         self.loader = PlanLoader(self._parts.frontend(self.hosts), self.checker.variables, preloaded)
         self._executor_parts = ExecutorParts(project, self.workspace, self.hosts, listener, lambda: self.is_stopping)
-        self._executors: list[Executor] = [LocalExecutor(self._executor_parts, self.checker, pool, self._backlog)]
+        self._executors: list[Executor] = [
+            ForegroundExecutor(self._executor_parts, self.checker, pool, self._backlog, request, self._parts.services)
+        ]
         self._loop = _Loop(pool, self._executors)
         self._schedule: Schedule | None = None
         self._certifier = Certifier(b"", None)
@@ -238,10 +242,14 @@ class Build:
         else:
             names = [name for target in request.targets for name in targets.named(target, request.here, project)]
             self.chosen = dict.fromkeys(names)
+        if request.debug:
+            adjust.for_debugging(adjust.only_task(project.graph, list(self.chosen), "debug"), request.debug)
         if request.words:
             adjust.add_words(adjust.only_task(project.graph, list(self.chosen), "`-- WORD…`"), request.words)
         return (
-            [project.ownership.planned_ancestor(name) for name in self.chosen] or instead_of_defaults or plan.defaults
+            [project.ownership.planned_ancestor(name) for name in self.chosen]
+            or instead_of_defaults
+            or targets.defaults(request.here, project)
         )
 
     def _run_pass(self, this_pass: Pass, instead_of_defaults: list[str] | None) -> bool:

@@ -19,6 +19,13 @@ class Mode(Enum):
     VERIFY = "verify"
 
 
+class Debug(NamedTuple):
+    """How `ensue debug` is to run its target."""
+
+    post_mortem: bool = False
+    profile: str = ""  # The path of a file.
+
+
 class Request(NamedTuple):
     targets: tuple[str, ...] = ()
     source: Source = Source()
@@ -29,6 +36,7 @@ class Request(NamedTuple):
     values: bool = False  # The targets' results are wanted.
     as_if_just_run: bool = False  # For a dry run: a task that always runs counts as up to date unless it has changed.
     here: str = "."  # The caller's folder, from which a target may be a path.
+    debug: Debug | None = None
     words: tuple[str, ...] = ()  # They are added to the command that is the target.
 
 
@@ -54,6 +62,9 @@ class Listener:
 
     def finished(self, task: Task, result: TaskResult) -> None:
         pass
+
+    def step_aside(self) -> None:
+        """A task has taken its turn on the terminal, and is about to write there."""
 
     def tick(self, progress: Progress) -> None:
         pass

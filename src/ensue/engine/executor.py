@@ -75,7 +75,7 @@ class LocalExecutor:
         if job.kind == "command":
             return Execution((yield self._pool.submit(job, None)), self._host_name)
         hosts = self._parts.hosts
-        imported = None if job.wrap else hosts.imported(job.traced)
+        imported = None if job.wrap or job.terminal else hosts.imported(job.traced)
         if imported and imported.can_fork:
             return Execution((yield self._pool.submit(job, imported.host)), self._host_name, imported.inherited)
         # The function imports the build file by itself.

@@ -10,7 +10,16 @@ from ensue.reasons import Why
 from ensue.records import Observed, Outcome
 
 # A task that has one of these reasons would have it again straight after a run.
-_NO_NEWS = (Why.FAILED, Why.INTERRUPTED, Why.EDITED, Why.PARTLY_TRACED, Why.HOLDS_SECRET, Why.INSIDE_A_TASK, Why.MORE)
+_NO_NEWS = (
+    Why.FAILED,
+    Why.INTERRUPTED,
+    Why.EDITED,
+    Why.PARTLY_TRACED,
+    Why.HOLDS_SECRET,
+    Why.INSIDE_A_TASK,
+    Why.DEBUGGED,
+    Why.MORE,
+)
 
 
 def differs_from(build: Build, observed: Observed) -> bool:

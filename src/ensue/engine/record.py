@@ -337,6 +337,8 @@ class Recording:
             return Reason(Why.CHANGED_DURING_RUN, seen.changed[0])
         if self._task.spec.options.lenient and (absence := _absence(self._task)):
             return absence
+        if execution.report.reply.get("debugged"):
+            return Reason(Why.DEBUGGED)
         if execution.report.trace.is_partial:
             return Reason(Why.PARTLY_TRACED)
         if self._task.spec.options.trace and self._observer.probe.is_nested():

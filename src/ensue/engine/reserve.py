@@ -31,6 +31,8 @@ class Reservation(NamedTuple):
 
 def resources_of(task: Task) -> Resources:
     options = task.spec.options
+    if options.service:  # It mostly waits, and must not keep the tasks of a small machine from running.
+        return Resources(options.cpus or 0, options.memory, options.gpus or 0, tuple(options.resources.items()))
     if options.cpus is None and not options.memory and not options.gpus and not options.resources:
         return _ONE_CORE
     return Resources(options.cpus or 1, options.memory, options.gpus or 0, tuple(options.resources.items()))

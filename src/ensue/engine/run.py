@@ -190,11 +190,15 @@ def refusal_in_advance(task: Task, checker: Checker, continuation: Continuation)
     return continuation.refusal
 
 
+def _from_cwd(path: str, cwd: str) -> str:
+    return path if os.path.isabs(path) else os.path.relpath(path, cwd)
+
+
 def job_for(
     context: Context, task: Task, checker: Checker, prepared: Preparation, results: list[Result], grant: Grant
 ) -> Job:
     project, spec, options = context.project, task.spec, task.spec.options
-    cpus = min(grant.cpus, options.cpus or 1)
+    cpus = min(grant.cpus, options.cpus or 1) or 1  # A service may have reserved none.
     env = environment.for_task(context.environment, options, cpus, grant.gpus)
     state_paths = list(prepared.state.logs)
     if state_paths and state.go_cache_of(task) in state_paths:
@@ -213,9 +217,10 @@ def job_for(
         variables=[os.environ.get(one.name, one.default) for one in spec.variables],
         secrets=context.secrets.of(task),
         cwd=options.cwd,
+        folder=options.folder,
         wrap=options.wrap,
         cpus=cpus,
-        merged=options.merged,
+        merged=options.merged or options.service,
         timeout=options.timeout,
         ignore=[*project.settings.ignore, *options.ignore],
         outputs=[(output.path, output.is_folder) for output in spec.outputs],
@@ -231,6 +236,9 @@ def job_for(
     if isinstance(spec.action, Command):
         return job
     changes = prepared.continuation.changes
+    if changes and options.folder:
+        added, modified, removed = ([_from_cwd(path, options.cwd) for path in one] for one in changes[:3])
+        changes = changes._replace(added=added, modified=modified, removed=removed)
     return job._replace(
         caller=checker.observer.probe.machine.environment,
         changes={options.changes: tuple(changes)} if changes else {},

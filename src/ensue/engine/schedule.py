@@ -380,7 +380,7 @@ class Schedule:
 
     def _set_result(self, task: Task, result: TaskResult, earlier: TaskResult | None) -> None:
         if result.outcome is Outcome.FAILED and task.spec.options.optional:
-            result = _excused(result)
+            result = result._replace(excused=True, due=True, value=value_of_none(), outputs=(), unsigned=False)
         task.result = result
         self._work.finished(task, result, earlier)
         if result.outcome is Outcome.FAILED and not result.excused and not self._keep_going:
@@ -431,14 +431,12 @@ def _send(steps: Steps[TaskResult], answer: Any, future: waits.Future | None) ->
     return steps.send(answer)
 
 
-def _excused(failure: TaskResult) -> TaskResult:
-    """Give the failure of an optional task the value None."""
+def value_of_none() -> Value:
     from ensue import values
 
     packed = values.pack(None)
     data = b"".join(packed.chunks)
-    none = Value(packed.digest, of_bytes(data), len(data), data, plain=True)
-    return failure._replace(excused=True, due=True, value=none, outputs=(), unsigned=False)
+    return Value(packed.digest, of_bytes(data), len(data), data, plain=True)
 
 
 def _failure(error: str, is_mistake: bool = False) -> TaskResult:

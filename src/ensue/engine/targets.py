@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections.abc import Iterable
 
@@ -43,8 +44,26 @@ def _by_path(target: str, here: str, project: Project) -> list[str]:
     return []
 
 
+def subproject_at(here: str, project: Project) -> str:
+    """Return the folder of the sub-project that the caller is in, if any."""
+    if here == ".":
+        return ""
+    return next((one for one in (here, *paths.parents(here)) if one in project.graph.plan.includes), "")
+
+
+def defaults(here: str, project: Project) -> list[str]:
+    """Return the tasks that run when none is named. In a sub-project, those are its own."""
+    graph = project.graph
+    if folder := subproject_at(here, project):
+        return [name for name in graph.plan.defaults if paths.under(graph[name].spec.options.folder, folder)]
+    return graph.plan.defaults
+
+
 def named(target: str, here: str, project: Project) -> list[str]:
     """Return the tasks that a name, a pattern or an output path stands for. Some may be tasks that others add."""
+    if folder := subproject_at(here, project):
+        with contextlib.suppress(Mistake):
+            return named(f"{folder}/{target}", ".", project)
     plan, past, ancestor_of = project.graph.plan, project.history.recorded, project.ownership.planned_ancestor
     if target in plan.tasks or (target in past and ancestor_of(target)):
         return [target]

@@ -89,6 +89,8 @@ class Updater:
         self.misled: set[str] = set()  # The tasks that ran on state which has since proved stale.
 
     def executor_for(self, task: Task) -> Executor:
+        if task.spec.options.interactive or task.spec.options.service:  # The last one is this machine's.
+            return self._executors[-1]
         return next(executor for executor in self._executors if executor.accepts(task))
 
     def update(self, task: Task, forced: Reason | None) -> Steps[Updated]:

@@ -29,7 +29,7 @@ def prepare(job: Job, env: dict[str, str], search: list[str], cwd: str, recorder
         return shell.response_file(words, env["TMPDIR"], hole.name) if hole.response else words
 
     template = shell.parse(job.action, frozenset([*job.tree, "cpus"]))
-    plain = None if job.wrap else shell.direct(template, fill)
+    plain = None if job.wrap or job.terminal else shell.direct(template, fill)
     if plain and _needs_no_shell(*plain, env, cwd):
         argv, redirections = plain
         program = find(argv[0], search, cwd, recorder)

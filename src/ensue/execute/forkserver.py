@@ -14,6 +14,7 @@ import sys
 from typing import Any, NoReturn
 
 from ensue import paths, values
+from ensue.errors import Mistake
 from ensue.execute import failure, forks, function, launcher, shutdown
 from ensue.execute.channel import Channel
 from ensue.execute.imported import SEED_REFS, ImportedProject
@@ -37,6 +38,8 @@ def main() -> None:
     hooks, source = PythonHooks(site, job), Source(**job.source)
     gc.disable()  # A build file makes many objects and few cycles.
     try:
+        if job.wrap:
+            hooks.quietly(lambda: _check_interpreter(job, own_env))
         project = ImportedProject(hooks, source)
     except BaseException as error:
         _reply(reply_path, failure.describe(error, site.root), hooks)
@@ -51,6 +54,21 @@ def main() -> None:
     gc.enable()
     hooks.enter(LIBRARY)
     _serve(project, Channel(end), job.traced)
+
+
+def _check_interpreter(job: Job, own_env: dict[str, str]) -> None:
+    """A wrapper such as `conda run` chooses a Python through PATH, but a function runs only in Ensue's own."""
+    import shutil
+
+    for name in ("python", "python3"):
+        chosen = shutil.which(name, path=own_env.get("PATH", ""))
+        if not chosen or chosen == shutil.which(name, path=job.env["PATH"]):
+            continue
+        if not os.path.samefile(os.path.dirname(chosen) or ".", os.path.dirname(sys.executable)):
+            raise Mistake(
+                f"its wrap, {job.wrap[0]}, selects {chosen}, but a function runs in Ensue's own Python, "
+                f"{sys.executable}; declare it as a command, such as sh('python script.py'), or run Ensue from there"
+            )
 
 
 def _take_job() -> tuple[Job, Site, str, int]:
@@ -104,6 +122,7 @@ def _write_plan(project: ImportedProject, path: str) -> Reply:
             "codes": function.fingerprints(project, list(dict.fromkeys(actions))) if actions else {},
             "params": {name: one.text for name, one in current.params.items()},
             "param_data": {name: one.data for name, one in current.params.items()},
+            "includes": sorted(current.included),
             "goal": "" if project.goal is None else project.goal.ident,
         }
         hooks.tell("k" + PLAN)

@@ -12,16 +12,16 @@ from typing import Any, NoReturn, cast
 
 from ensue import paths, values
 from ensue.errors import EnsueError, Unstorable
-from ensue.execute import failure, shutdown
+from ensue.execute import debugging, failure, shutdown
 from ensue.execute.imported import SEED_REFS, ImportedProject
-from ensue.execute.job import Job, received, text_of
+from ensue.execute.job import Job, received, text_of, with_paths
 from ensue.execute.messages import Reply
 from ensue.execute.python_hooks import CODE, PythonHooks
 from ensue.fingerprint.code import resolve
 from ensue.fingerprint.digest import blake3, of_bytes
 from ensue.formats import codec, frames
 from ensue.graph import freeze
-from ensue.graph.arguments import MAX_DEPTH, build
+from ensue.graph.arguments import build
 from ensue.graph.builtin import gather
 from ensue.graph.context import current, task_named
 from ensue.graph.function import Changes, Task
@@ -60,7 +60,10 @@ def _attempt(project: ImportedProject, job: Job, reply_path: str) -> tuple[Reply
         elif job.kind == "show":
             reply = {"shown": text_of(job)}
         else:
+            breakpoints = debugging.Breakpoints(job, project.hooks)
             reply = _call(project, job, reply_path)
+            if breakpoints.were_met:
+                reply["debugged"] = True
         reply["done"], status = True, 0
     except SystemExit as leaving:
         status = _status_of(leaving)
@@ -141,8 +144,11 @@ def _call(project: ImportedProject, job: Job, reply_path: str) -> Reply:
 def _invoke(task: Task[..., Any], arguments: dict[str, Any], job: Job) -> Any:
     pid = os.getpid()
     os.chdir(job.cwd)
+    if job.folder:  # Its own modules come before those of other sub-projects.
+        sys.path.insert(0, os.path.join(current.root, job.folder))
     try:
-        result = task.invoke(arguments)
+        with current.within(job.folder):
+            result = debugging.call(lambda: task.invoke(arguments), job)
     except SystemExit as leaving:
         # A program's `main` often ends so. That is a success where no result is expected.
         if leaving.code not in (None, 0) or not (job.outputs or task.traits.get("void")):
@@ -167,15 +173,13 @@ def _stored(result: Any, known: int, hooks: PythonHooks, path: str) -> Value:
     return _keep(value, packed.chunks, path)
 
 
-def _from_root(value: Any, cwd: str, depth: int = 0) -> Any:
+def _from_root(value: Any, cwd: str) -> Any:
     """A task with the option cwd gets paths relative to that folder, and so returns such paths."""
-    if isinstance(value, Path):
-        return value if value.is_absolute() else Path(paths.normal(f"{cwd}/{value}", current.root))
-    if depth < MAX_DEPTH and type(value) in (list, tuple, set):
-        return type(value)(_from_root(item, cwd, depth + 1) for item in value)
-    if depth < MAX_DEPTH and type(value) is dict:
-        return {key: _from_root(item, cwd, depth + 1) for key, item in value.items()}
-    return value
+
+    def change(path: Path) -> Path:
+        return path if path.is_absolute() else Path(paths.normal(f"{cwd}/{path}", current.root))
+
+    return with_paths(value, change)
 
 
 def _extension(result: Any, known: int) -> bytes:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
 # "code" fingerprints some functions, "show" describes a result, and "host" imports the build file and stays.
 JobKind = Literal["command", "function", "code", "show", "host"]
 # A task's result on its way to another: ("path", one), ("paths", by leaf), ("data", bytes) or ("file", of the value).
 Result = tuple[str, Any]
+_DEEPEST = 100  # As for arguments.
 
 
 class Site(NamedTuple):
@@ -21,6 +23,7 @@ class Site(NamedTuple):
     journal: str  # The file to which workers add what tasks create.
     cache_size: int = 0
     supplied: str = ""  # On a cluster's worker: the folder whose files are fetched as a task asks for them.
+    scratch: str = ""  # For a worker that outlives the run: where its files go, in place of the project's folder.
 
 
 class Job(NamedTuple):
@@ -55,6 +58,11 @@ class Job(NamedTuple):
     overwritten: dict[str, str] = {}  # The user's files as this task last left them. It can make those again.
     capture: bool = False  # The worker is to hash and store the outputs.
     refusal: str = ""  # Why they are only to be hashed.
+    folder: str = ""  # The sub-project in which a function declares further tasks.
+    terminal: str = ""  # The device that is to be its controlling terminal and its three streams.
+    prompt: str = ""  # The terminal on which `breakpoint()` may prompt.
+    post_mortem: bool = False
+    profile: str = ""  # The file for the profile of a function.
 
 
 class Trace(NamedTuple):
@@ -127,7 +135,23 @@ def received(job: Job, node: tuple[Any, ...]) -> Any:
         return job.variables[item]
     from ensue import values
 
-    return values.load(item) if tag == "file" else values.unpack(job.blobs[item] if tag == "value" else item)
+    if tag == "value":
+        return values.unpack(job.blobs[item])
+    result = values.load(item) if tag == "file" else values.unpack(item)
+    return with_paths(result, lambda path: _seen_from(job.cwd, str(path))) if job.folder else result
+
+
+def with_paths(value: Any, change: Callable[[Any], Any], depth: int = 0) -> Any:
+    """Return a value with a change made to each `Path` in it, and in its lists, tuples, sets and dicts."""
+    from pathlib import Path
+
+    if isinstance(value, Path):
+        return change(value)
+    if depth < _DEEPEST and type(value) in (list, tuple, set):
+        return type(value)(with_paths(item, change, depth + 1) for item in value)
+    if depth < _DEEPEST and type(value) is dict:
+        return {key: with_paths(item, change, depth + 1) for key, item in value.items()}
+    return value
 
 
 def text_of(job: Job) -> tuple[bool, str]:

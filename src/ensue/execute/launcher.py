@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, NoReturn
 from ensue.execute.channel import Channel
 from ensue.trace import syscalls
 
-_OPEN_FLAGS = {0: os.O_RDONLY, 1: os.O_WRONLY | os.O_CREAT | os.O_TRUNC}
+_OPEN_FLAGS = {0: os.O_RDONLY, 1: os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 2: os.O_RDWR}
 _RESET = [signal.SIGCHLD, signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT]
 NOT_STARTED = 127 << 8  # the wait status of a process whose program could not be started
 
@@ -116,6 +116,8 @@ class Spawner:
             (os.POSIX_SPAWN_OPEN, number, path, _OPEN_FLAGS[number], 0o666) for number, path in redirections.items()
         ]
         try:
+            if 2 in redirections:  # Only a terminal takes standard error. A new session that opens one controls it.
+                return os.posix_spawn(program, argv, env, file_actions=opens, setsid=True, setsigdef=_RESET)
             return os.posix_spawn(program, argv, env, file_actions=opens, setpgroup=0, setsigdef=_RESET)
         except OSError as error:
             if error.errno in (errno.EAGAIN, errno.ENOMEM):

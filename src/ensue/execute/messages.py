@@ -30,5 +30,6 @@ class Reply(TypedDict, total=False):
     shown: tuple[bool, str]  # For a "show" job: see `job.text_of`.
     observed: dict[str, dict[str, Any]]  # What only the interpreter could observe, by phase.
     audit: tuple[Any, ...]  # Where nothing is traced, what Python's audit hooks saw.
+    debugged: bool  # It stopped at a breakpoint, where the user may have changed its result.
     pickles: bool  # The task loaded the code for pickled values, so later ones probably will.
     unforkable: bool  # The import left something that a fork would lose, so each task must import by itself.

@@ -42,7 +42,7 @@ class Worker:
         self._site, self._engine, self._host_end = site, engine, host_end
         self._temporary = f"{os.path.realpath(os.environ.get('TMPDIR') or '/tmp')}/ensue-{os.urandom(5).hex()}"
         os.mkdir(self._temporary, 0o700)
-        self._scratch = f"{site.root}/{paths.STATE}/tmp/{site.run}-{os.urandom(4).hex()}"
+        self._scratch = site.scratch or f"{site.root}/{paths.STATE}/tmp/{site.run}-{os.urandom(4).hex()}"
         self._recorders = Recorders(site, self._temporary)
         self._supervisor = Supervisor(engine, site.grace, host_end, seat)
         self._env: dict[str, str] = {}
@@ -149,12 +149,16 @@ class Worker:
                 # Variables may be secret, so they go in the environment and not in the file.
                 private = job.caller, job.variables, job.secrets
                 env["ENSUE_HOST"] = marshal.dumps((reply + ".job", self._host_end, private)).hex()
-                public = job._replace(caller={}, variables=[], secrets=[], env={})
+                public = job._replace(
+                    caller={}, variables=[], secrets=[], env={"PATH": env["PATH"]} if job.wrap else {}
+                )
                 frames.replace(reply + ".job", marshal.dumps((tuple(public), *request[1:])))
                 spawn = command.wrapped(job, HOST, search, cwd, recorder)
                 recorder.will_start(HOST[0])
             if not job.traced:
                 recorder.execute(0, spawn[0])
+            if job.terminal:
+                spawn = spawn[0], spawn[1], dict.fromkeys((0, 1, 2), job.terminal)
             request = (*spawn, env, cwd)
         ready = reply if job.kind == "host" else ""
         return self._supervisor.run(request, forked, job.traced, recorder, cwd, job.spin, ready)

@@ -29,18 +29,22 @@ _NAMED_LEAVES = 64  # a longer run of scalars is one leaf
 class Output(os.PathLike[str]):
     """What `out` and `out_dir` give."""
 
+    _written = ""  # In a sub-project: the path from its folder.
+
     def __init__(self, path: str | os.PathLike[str], folder: bool, resume: bool) -> None:
         if not isinstance(path, str | os.PathLike):
             raise Mistake(f"an output is a path, not {path!r}")
         self.path, self.folder, self.resume = _local(os.fspath(path), "an output"), folder, resume
+        if current.folder:
+            self._written = _as_written(self.path)
         parts = self.path.split("/")
         if ".git" in parts or (parts[0] == paths.STATE and not paths.under(self.path, paths.CONVERTED)):
             raise Mistake(f"the output {self.path} lies in a folder that no task may own; put it elsewhere")
-        if self.path == paths.BUILD_FILE or (not folder and parts[-1] in (".", "..", "")):
+        if str(self) == paths.BUILD_FILE or (not folder and parts[-1] in (".", "..", "")):
             raise Mistake(f"'{os.fspath(path)}' cannot be an output; name a file that the task makes")
 
     def __fspath__(self) -> str:
-        return self.path
+        return self._written or self.path
 
     __str__ = __fspath__
 
@@ -51,16 +55,24 @@ class Output(os.PathLike[str]):
 class State(os.PathLike[str]):
     """What `state` gives."""
 
+    _written = ""  # In a sub-project: the path from its folder.
+
     def __init__(self, path: str | os.PathLike[str]) -> None:
         if not isinstance(path, str | os.PathLike):
             raise Mistake(f"state is a path, not {path!r}")
         self.path = _local(os.fspath(path), "state")
+        if current.folder:
+            self._written = _as_written(self.path)
         holds_project = paths.under(current.root, os.path.realpath(os.path.join(current.root, self.path)))
-        if holds_project or self.path in ("/", paths.BUILD_FILE) or {".git", paths.STATE} & {*self.path.split("/")}:
+        if (
+            holds_project
+            or str(self) in ("/", ".", paths.BUILD_FILE)
+            or {".git", paths.STATE} & {*self.path.split("/")}
+        ):
             raise Mistake(f"'{os.fspath(path)}' cannot be state, which Ensue may empty; give the tool its own folder")
 
     def __fspath__(self) -> str:
-        return self.path
+        return self._written or self.path
 
     __str__ = __fspath__
 
@@ -95,11 +107,16 @@ def _local(path: str, what: str) -> str:
         raise Mistake(f"{what} is the URL {path}, not a path; fetch it in a task that has the file as its output")
     if "\0" in path:
         raise Mistake(f"{what} contains a NUL character, which no path can")
-    path = paths.normal(path, current.root)
+    path = current.local(path)
     if path[0] == "/":  # it may reach the project through a link, as $PWD can
         above = (one for one in paths.parents(path) if _is_root(one, current.root))
         path = path.removeprefix(f"{link}/") if (link := next(above, None)) else path
     return path
+
+
+def _as_written(path: str) -> str:
+    """Return a path as the declaring build file sees it."""
+    return path if path[0] == "/" else os.path.relpath(path, current.folder)
 
 
 def words_of(value: object) -> list[str]:
@@ -200,7 +217,7 @@ class _Copier:
         self._fix(labels.of_argument(leaf), packed.digest)
         # In a kind of dict or set they are declared, as in a plain one; other objects may hold any path.
         files = packed.paths if isinstance(value, dict | frozenset) else filter(os.path.isfile, packed.paths)
-        self._found.inputs += [(leaf, paths.normal(path, current.root)) for path in files]
+        self._found.inputs += [(leaf, current.local(path)) for path in files]
         if self._found.command:
             self._fix(labels.of_argument(leaf), of_data(words := words_of(value)))
             return "words", packed.digest, words

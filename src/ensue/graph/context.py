@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from types import ModuleType
 from typing import Any
 
 from ensue.errors import Mistake
-from ensue.paths import PACKAGE, find_root
+from ensue.paths import PACKAGE, find_root, normal
 
 # This module comes before those of handles and task functions, and so cannot name their types.
 Lowering = Callable[[list[Any]], list[Any]]
@@ -18,6 +20,9 @@ Lowering = Callable[[list[Any]], list[Any]]
 class Context:
     def __init__(self) -> None:
         self._root: str | None = None
+        self.folder = ""  # The sub-project that is declaring. The paths that it writes start from there.
+        self.including: list[str] = []  # The sub-projects whose import is under way.
+        self.included: dict[str, ModuleType] = {}  # By folder.
         self.hosted = False  # Ensue started this process, to plan or to run a task.
         self.running = False  # It is inside a task.
         self.cache_dir = ""  # Known inside a task. What it does there is not observed.
@@ -44,6 +49,18 @@ class Context:
     @root.setter
     def root(self, root: str) -> None:
         self._root = root
+
+    def local(self, path: str) -> str:
+        """Return the form, relative to the root, of a path as the declaring build file wrote it."""
+        return normal(os.path.join(self.folder, path) if self.folder else path, self.root)
+
+    @contextlib.contextmanager
+    def within(self, folder: str) -> Iterator[None]:
+        before, self.folder = self.folder, folder
+        try:
+            yield
+        finally:
+            self.folder = before
 
 
 current = Context()

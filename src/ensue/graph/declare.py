@@ -53,15 +53,23 @@ def glob(*patterns: str | os.PathLike[str], exclude: str | Iterable[str] = ()) -
         raise Mistake(f"glob takes patterns one by one, as in glob('*.c', '*.h'), not {patterns!r}")
     root = current.root
     excluded = [exclude] if isinstance(exclude, str | os.PathLike) else exclude
-    key = sources.key_of(*([paths.normal(os.fspath(one), root) for one in group] for group in (patterns, excluded)))
+    key = sources.key_of([current.local(os.fspath(one)) for one in patterns], map(_exclusion, excluded))
     found = current.quietly(lambda: sources.find(key, lambda at: entries_of(os.path.join(root, at)), current.made))
     current.observed[key] = names_state(found)
+    if current.folder:
+        return [Path(path if os.path.isabs(path) else os.path.relpath(path, current.folder)) for path in found]
     return [Path(path) for path in found]
+
+
+def _exclusion(pattern: str | os.PathLike[str]) -> str:
+    """As in `.gitignore`, a pattern without a slash matches at any depth."""
+    text = paths.normal(os.fspath(pattern), current.root)
+    return current.local(os.fspath(pattern)) if "/" in text else text
 
 
 def head(path: str | os.PathLike[str], size: int) -> bytes:
     """Read the start of a file so that only those bytes count: a plan may depend on a header but not on the data."""
-    local = paths.normal(os.fspath(path), current.root)
+    local = current.local(os.fspath(path))
 
     def read() -> bytes:
         with open(os.path.join(current.root, local), "rb") as file:

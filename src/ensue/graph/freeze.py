@@ -49,7 +49,9 @@ def names_of(handles: list[Handle]) -> dict[str, str]:
     for handle in handles:
         name = handle.settings.get("name")
         # A name given in the decorator is shared by all calls, like the function's own.
-        if name is None or (not isinstance(handle.action, str) and name == handle.action.settings.get("name")):
+        is_shared = not isinstance(handle.action, str) and name == handle.action.settings.get("name")
+        name = name and handle.qualified(name)
+        if name is None or is_shared:
             groups.setdefault(name or handle.label, {}).setdefault(handle.ident, handle)
         elif taken.setdefault(name, handle).ident != handle.ident:
             raise Mistake(f"{handle.where}: the name '{name}' is already used at {taken[name].where}; choose another")
@@ -104,7 +106,8 @@ def _name(label: str, hint: str, handle: Handle, enough: bool) -> str:
 def full_name(handle: Handle) -> str:
     """Return a name that depends on no other task, for when the short one is taken."""
     hint = ",".join(handle.arguments.described().values())
-    return _name(handle.settings.get("name", handle.label), hint, handle, not handle.needs)
+    label = handle.qualified(handle.settings["name"]) if "name" in handle.settings else handle.label
+    return _name(label, hint, handle, not handle.needs)
 
 
 def specs_of(handles: list[Handle]) -> tuple[list[TaskSpec], dict[str, bytes]]:
@@ -146,6 +149,9 @@ def _spec(handle: Handle, name: str, after: list[str] | None) -> TaskSpec:
     makes_nothing = not given.outputs and (given.command or settings.get("void", False))
     if makes_nothing and settings.get("always", True):
         settings.update(effect=True, always=True, default=settings.get("default", False))
+    if settings.get("interactive") or settings.get("service"):
+        _check_attended(handle, name)
+        settings.update(effect=True, always=True, trace=False, default=settings.get("default", False))
     if after:
         settings["after"] = tuple(after)
     if given.state:
@@ -167,6 +173,15 @@ def _spec(handle: Handle, name: str, after: list[str] | None) -> TaskSpec:
         traits=traits,
         where=handle.where,
     )
+
+
+def _check_attended(handle: Handle, name: str) -> None:
+    """An interactive task or a service is not traced, so nothing that it makes could be trusted."""
+    if handle.settings.get("interactive") and handle.settings.get("service"):
+        raise Mistake(f"{handle.where}: '{name}' is both interactive and a service; choose one")
+    if handle.arguments.outputs:
+        kind = "a service" if handle.settings.get("service") else "interactive"
+        raise Mistake(f"{handle.where}: '{name}' is {kind}, so it can have no outputs; make them in another task")
 
 
 def _action(handle: Handle) -> Action:

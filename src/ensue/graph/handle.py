@@ -78,6 +78,8 @@ class Handle:
         self.action = action
         self.arguments = arguments
         self.settings = settings
+        if current.folder:
+            self.settings = {"cwd": current.folder, **settings, "folder": current.folder}
         self.after: list[Handle] = []
         self.where = caller()
         self.planned = False  # it is part of the plan, so an extension may refer to it without repeating it
@@ -112,10 +114,14 @@ class Handle:
         if "label" in self.settings:
             return str(self.settings["label"])
         if not isinstance(self.action, str):
-            return self.action.label
+            return self.qualified(self.action.label)
         if self.arguments.outputs:
             return self.arguments.outputs[0][1]
-        return next((word for word in self.action.split() if "=" not in word), "sh").rpartition("/")[2]
+        return self.qualified(next((word for word in self.action.split() if "=" not in word), "sh").rpartition("/")[2])
+
+    def qualified(self, name: str) -> str:
+        """Put the folder of its sub-project, if it has one, before a name."""
+        return f"{self.settings['folder']}/{name}" if "folder" in self.settings else name
 
     @property
     def needs(self) -> list[Handle]:
@@ -137,8 +143,10 @@ class Handle:
         if isinstance(self.action, str) and len(outputs) > 1:
             if key not in outputs:
                 raise Mistake(f"'{self.label}' has no output {key!r}.{suggestion(str(key), outputs)}")
-            return cast(Handle, task_named(_GATHER)(Path(outputs[key])))
-        part = cast(Handle, task_named(_PART)(self, key))
+            with current.within(""):
+                return cast(Handle, task_named(_GATHER)(Path(outputs[key])))
+        with current.within(""):
+            part = cast(Handle, task_named(_PART)(self, key))
         part.settings["label"] = f"{self.label[:60]}[{key!r}]"
         if self.settings.get("optional"):
             part.settings["optional"] = True

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from ensue import paths, settings
+from ensue import settings
 from ensue.errors import Mistake, suggestion
 from ensue.graph.context import current
 
@@ -43,7 +43,7 @@ def _seconds(value: object) -> float:
 def _path(value: object) -> str:
     if not isinstance(value, str | os.PathLike):
         raise ValueError("a path")
-    return paths.normal(os.fspath(value), current.root)
+    return current.local(os.fspath(value))
 
 
 def _texts(value: object) -> list[str]:
@@ -102,6 +102,8 @@ _PUBLIC: dict[str, Callable[[object], object]] = {
     "gpus": _whole(0),
     "resources": _resources,
     "optional": _flag,
+    "interactive": _flag,
+    "service": _flag,
     "timeout": _seconds,
     "retries": _whole(0),
     "ignore": _texts,

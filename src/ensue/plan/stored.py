@@ -134,6 +134,11 @@ class Plan:
         return self._section("goal") or ""
 
     @property
+    def includes(self) -> list[str]:
+        """The folders of the sub-projects."""
+        return self._section("includes") if self.table and "includes" in self.table.head else []
+
+    @property
     def secrets(self) -> list[tuple[str, str]]:
         """The name and default of each declared secret."""
         return self._section("secrets") or []

@@ -1,0 +1,86 @@
+"""The executor for this machine, with the tasks that the user attends to: interactive ones, debugging and services."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Protocol
+
+from ensue.engine import waits
+from ensue.engine.check import Checker
+from ensue.engine.events import Request
+from ensue.engine.executor import Execution, ExecutorParts, LocalExecutor
+from ensue.engine.schedule import value_of_none
+from ensue.engine.waits import Steps
+from ensue.execute import terminal
+from ensue.execute.job import Job, Report, Site
+from ensue.execute.pool import Pool
+from ensue.plan.task import Task
+
+
+class Services(Protocol):
+    """Keeps services alive from one run to the next, as `--watch` does."""
+
+    def keep_running(self, name: str, basis: object, site: Site, job: Job) -> Steps[None]:
+        """Start a service, unless it is running on an equal basis."""
+
+
+class ForegroundExecutor(LocalExecutor):
+    def __init__(
+        self,
+        parts: ExecutorParts,
+        checker: Checker,
+        pool: Pool,
+        backlog: Callable[[], int],
+        request: Request,
+        services: Services | None,
+    ) -> None:
+        super().__init__(parts, checker, pool, backlog)
+        self._request, self._services = request, services
+
+    @cached_property
+    def _device(self) -> str:
+        return terminal.device()
+
+    def execute(self, task: Task, job: Job) -> Steps[Execution]:
+        options = task.spec.options
+        if options.interactive:
+            return self._on_the_terminal(task, job)
+        if options.service and self._services:
+            return self._as_a_service(task, job, self._services)
+        return super().execute(task, job._replace(prompt=self._device) if job.kind == "function" else job)
+
+    def _on_the_terminal(self, task: Task, job: Job) -> Steps[Execution]:
+        from ensue.execute.relay import Relay
+
+        debug = self._request.debug
+        if not self._device and not debug:
+            return self._unstarted("it is interactive, but Ensue is not in the foreground of a terminal; run it there")
+        if debug:
+            job = job._replace(post_mortem=debug.post_mortem, profile=debug.profile)
+        turn = terminal.Turn(self._device)
+        try:
+            while not turn.take():
+                yield waits.Pause()
+                if self._parts.is_stopping():
+                    return self._unstarted("stopped")
+            self._parts.listener.step_aside()
+            with Relay() as relay:
+                return (yield from super().execute(task, job._replace(terminal=relay.path)))
+        finally:
+            turn.close()
+
+    def _unstarted(self, why: str) -> Execution:
+        return Execution(Report(1, 0.0, why), self._host_name)
+
+    def _as_a_service(self, task: Task, job: Job, services: Services) -> Steps[Execution]:
+        """The task succeeds once the service is started. The key does not cover what it only runs after."""
+        graph = self._parts.project.graph
+        earlier = [graph[graph.names[ident]].final_result.origin for ident in task.spec.options.after]
+        basis = self.checker.declaration(task).key, earlier
+        reply = {}
+        if job.kind == "function":
+            job = job._replace(source=self._parts.hosts.job_source())
+            reply = {"done": True, "value": tuple(value_of_none()), "file": ""}
+        yield from services.keep_running(task.name, basis, self._pool.site, job)
+        return Execution(Report(0, 0.0, "", reply), self._host_name)

@@ -1,0 +1,124 @@
+"""Interactive tasks, debuggers, progress bars and services."""
+
+import os
+import pstats
+import pty
+import select
+import signal
+import time
+
+import pytest
+from scratch import eventually
+
+
+def converse(project, words, *exchanges):
+    """Run on a terminal, type each reply once its cue appears, and return the exit status and all that was shown."""
+    pid, terminal = pty.fork()
+    if not pid:
+        os.chdir(project.root)
+        os.execvpe("ensue", ["ensue", *words], project.env | {"TERM": "xterm", "NO_COLOR": "1"})
+    shown, waiting, deadline = b"", list(exchanges), time.monotonic() + 60
+    while select.select([terminal], [], [], max(0, deadline - time.monotonic()))[0]:
+        try:
+            shown += os.read(terminal, 65536)
+        except OSError:
+            break
+        if waiting and waiting[0][0] in shown:
+            os.write(terminal, waiting.pop(0)[1])
+    else:
+        os.kill(pid, signal.SIGKILL)
+    os.close(terminal)
+    return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]), shown.decode()
+
+
+def test_an_interactive_task_has_a_controlling_terminal(project):
+    project.write("ask.sh", "trap 'echo caught; exit' INT; read -p 'name? ' x < /dev/tty; echo got-$x; read y")
+    project.declare('sh("bash ask.sh || true").options(name="ask", interactive=True)')
+    _, shown = converse(project, ["run", "ask"], (b"name? ", b"Ada\n"), (b"got-Ada", b"\x03"))
+    assert "caught" in shown and "interrupted" not in shown
+    assert "terminal" in project.error("run", "ask", status=1)
+
+
+def test_a_result_changed_at_a_breakpoint_is_not_reused(project):
+    project.declare("""
+        @task
+        def train():
+            losses = [21]
+            breakpoint()
+            return losses
+        train()
+    """)
+    status, shown = converse(project, ["get", "train"], (b"(Pdb)", b"losses.append(7)\nc\n"))
+    assert status == 0 and "[21, 7]" in shown
+    assert "breakpoint(), which needs a terminal" in project.error("run", status=1)
+
+
+def test_debug_stops_at_the_failure_and_stores_nothing(project):
+    project.declare("""
+        @task
+        def train(rows):
+            return 42 / rows
+        train(param("rows", 1))
+    """)
+    status, shown = converse(project, ["debug", "train", "rows=0", "--pdb"], (b"(Pdb)", b"p rows + 2121\nq\n"))
+    assert status == 1 and shown.count("2121") == 2
+    project.ensue("debug", "train", "--profile", "../profile")
+    assert "train" in pstats.Stats(str(project / "../profile")).get_stats_profile().func_profiles
+    assert project.build().ran == ["train"]
+
+
+def test_a_progress_bar_shows_while_its_task_runs(project):
+    project.declare(r"""
+        sh("printf '\\rstep 1\\rstep 2' >&2; sleep 1; echo > {o}", o=out("build/o"))
+    """)
+    assert "build/o  step 2" in converse(project, ["run"])[1].partition("executed")[0]
+
+
+SERVICES = {
+    "command": 'sh("echo $$ $(cat {site}) >> ../served; sleep 600", site=site).options(name="serve", service=True)',
+    "function": """
+@task(service=True)
+def serve(site):
+    with open("../served", "a") as file:
+        print(os.getpid(), site.read_text(), file=file)
+    __import__("time").sleep(600)
+serve(site)
+""",
+}
+
+
+@pytest.mark.parametrize("kind", SERVICES)
+def test_watch_restarts_a_service_only_for_what_it_needs(project, kind):
+    def served():
+        return [line.split() for line in project.read("../served").splitlines()]
+
+    project.write("../served", "")
+    project.write("page", "one")
+    project.write("note", "one")
+    copies = 'site = sh("cp page {o}", o=out("build/page"))\nsh("cp note {o}", o=out("build/note"))\n'
+    project.declare(copies + SERVICES[kind])
+    watching = project.spawn("run", "--watch", "serve", "build/note")
+    try:
+        eventually(served)
+        project.write("note", "two")
+        eventually(lambda: (project / "build/note").exists() and project.read("build/note") == "two")
+        project.write("page", "two")
+        eventually(lambda: len(served()) > 1)
+        assert not os.path.exists(f"/proc/{served()[0][0]}")
+    finally:
+        watching.send_signal(signal.SIGINT)
+        watching.communicate(timeout=60)
+    assert [page for _, page in served()] == ["one", "two"]
+    assert not os.path.exists(f"/proc/{served()[1][0]}")
+
+
+def test_a_function_is_refused_another_python(project):
+    project.write("other/python", "#!/bin/sh\n", executable=True)
+    project.write("activate", '#!/bin/sh\nPATH=$PWD/other:$PATH exec "$@"\n', executable=True)
+    project.declare("""
+        @task(wrap="./activate")
+        def fit():
+            return 1
+        fit()
+    """)
+    assert "other/python, but a function runs in Ensue's own Python" in project.error("run", status=1)
