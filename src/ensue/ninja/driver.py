@@ -13,7 +13,7 @@ from ensue.ninja import direct, folder, targets
 from ensue.ninja.buildlog import BuildLog
 from ensue.ninja.errors import BuildStopped, NinjaError
 from ensue.ninja.frontend import BuildFile
-from ensue.ninja.listener import NinjaListener
+from ensue.ninja.listener import INTERRUPTED, NinjaListener
 from ensue.ninja.manifest import Edge
 from ensue.ninja.options import Options, default_jobs
 from ensue.ninja.status import StatusPrinter
@@ -90,8 +90,13 @@ class Driver:
             self._build(build_file, targets.needed_edges(manifest, ready))
             if self._options.dry_run and not all(map(os.path.exists, ready)):
                 return edges
-            for path in ready:
-                build_file.load_dyndep(path)
+            try:
+                for path in ready:
+                    build_file.load_dyndep(path)
+            except NinjaError as error:
+                if self._has_worked:
+                    raise BuildStopped(error.message, 1) from None
+                raise
 
     def _ready_dyndeps(self, build_file: BuildFile, edges: list[Edge]) -> list[str]:
         """Return the pending dyndep files that can be built without the help of another."""
@@ -124,6 +129,7 @@ class Driver:
         listener = NinjaListener(manifest, self._status)
         request = Request(mode=Mode.DRY if options.dry_run else Mode.RUN, keep_going=options.most_failures != 1)
         with self._make_build(self._settings(), request, listener, build_file.parts(Parts())) as build:
+            listener.stop = build.stop
             build.open(call, check)
             if not options.dry_run:
                 _take_over_from_ninja(build, BuildLog(manifest.builddir), commands)
@@ -135,7 +141,7 @@ class Driver:
                 self._status.build_finished()
         self._has_worked |= listener.has_worked
         if build.is_stopping:
-            raise BuildStopped("interrupted by user", 130)
+            raise BuildStopped("interrupted by user", INTERRUPTED)
         if listener.failures:
             raise BuildStopped(self._cause(len(listener.failures)), listener.failures[-1])
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from ensue.engine.events import Listener, Progress
 from ensue.execute.job import exit_code
@@ -15,6 +15,7 @@ from ensue.plan.task import Task, TaskResult
 from ensue.project.locks import log_path
 from ensue.records import Outcome
 
+INTERRUPTED = 130
 _PIECE = 1 << 16
 
 
@@ -23,6 +24,7 @@ class NinjaListener(Listener):
         self._manifest, self._status = manifest, status
         self._expected: set[Edge] = set()
         self._running: dict[Edge, int] = {}  # With how many bytes of its log have been shown.
+        self.stop: Callable[[], None] = lambda: None  # It stops the build that is being listened to.
         self.has_worked = False
         self.failures: list[int] = []  # The exit code of each edge that has failed.
 
@@ -54,6 +56,9 @@ class NinjaListener(Listener):
             if result.outcome is Outcome.UP_TO_DATE and edge in self._expected:
                 self._expected.remove(edge)
                 self._status.edge_removed(edge)
+            return
+        if exit_code(result.status) == INTERRUPTED:  # Ninja takes this for a Ctrl-C that only the command has seen.
+            self.stop()
             return
         self.has_worked = True
         for reason in result.reasons:

@@ -136,8 +136,8 @@ class Translator:
         if edge.depfile and not self._is_traced:  # The engine reads it, and Ninja takes a missing one for empty.
             arguments["depfile"] = edge.depfile
             after.append("touch -- {depfile}")
-        elif edge.depfile and edge.depfile not in edge.all_outputs():
-            # The trace says more, and this file would tie the result to the source folder, whose path it holds.
+        elif edge.depfile and edge.deps and edge.depfile not in edge.all_outputs():
+            # Ninja removes it too. It would tie the result to the source folder, whose path it holds.
             arguments["depfile"] = edge.depfile
             after.append("rm -f -- {depfile}")
         return "\n".join([*before, "/bin/sh -c {command}", *after]), arguments
