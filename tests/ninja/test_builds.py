@@ -163,3 +163,13 @@ def test_meson_regenerates_and_runs_its_tests(project):
     project.replace("meson.build", '"a"', '"b"')
     ninja(project, "-C", "build")
     assert call(project, "build/app") == "b\n"
+
+
+def test_it_stops_after_as_many_failures_as_asked(project):
+    project.write("build.ninja", RULE + "".join(f"build {name}: sh\n  line = exit 1\n" for name in "abcd"))
+    assert [ninja(project, "-j1", flag, status=1).count("FAILED") for flag in ("-k1", "-k2", "-k0")] == [1, 2, 4]
+
+
+def test_status_130_is_an_interruption(project):
+    project.write("build.ninja", RULE + "build a: sh\n  line = exit 130\n")
+    assert ninja(project, status=130) == "ninja: build stopped: interrupted by user.\n"

@@ -23,14 +23,22 @@ def command_lines(task: Task, graph: Graph) -> list[str]:
     spec = task.spec
     if not isinstance(spec.action, Command):
         return []
-    filler = _Filler(task, graph)
-    text = "".join(map(filler.text_of, shell.parse(spec.action.text, frozenset(spec.tree)).pieces)).strip()
+    text = filled(task, graph)
     if len(text) > _LONGEST:
         text = f"{text[:_LONGEST]}… ({len(text) - _LONGEST:,} more characters)"
     if spec.options.cwd != ".":
         text = f"cd {shlex.quote(spec.options.cwd)}; {text}"
     first, *rest = map(printable, text.split("\n"))
     return [f"$ {first}", *(f"  {line}" for line in rest)]
+
+
+def filled(task: Task, graph: Graph) -> str:
+    """Return a command's whole text; or nothing, for a function."""
+    spec = task.spec
+    if not isinstance(spec.action, Command):
+        return ""
+    filler = _Filler(task, graph)
+    return "".join(map(filler.text_of, shell.parse(spec.action.text, frozenset(spec.tree)).pieces)).strip()
 
 
 class _Filler:

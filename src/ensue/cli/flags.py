@@ -51,7 +51,7 @@ FLAGS = (
     Flag("--pdb", ("debug",), "if the function raises, open the debugger there"),
     Flag("--profile", ("debug",), "write a profile of the function, for pstats", "FILE"),
     Flag("-f --follow", ("log",), "go on printing while the task runs"),
-    Flag("--format", ("graph",), "default mermaid", "FORMAT", choices=("mermaid", "dot")),
+    Flag("--format", ("graph",), "default mermaid", "FORMAT", choices=("mermaid", "dot", "compile-commands")),
     Flag("-o --output", ("report",), "default .ensue/report.html", "FILE"),
     Flag("--run", ("get",), "give the result of this past run, and run nothing", "RUN"),
     Flag("-o --output", ("get",), "with --run: write that run's files into this folder", "DIR"),

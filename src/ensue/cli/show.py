@@ -6,6 +6,7 @@ import os
 import sys
 
 from ensue import paths
+from ensue.cli.compile_commands import database
 from ensue.cli.display import Quiet
 from ensue.cli.invocation import Invocation, build_for
 from ensue.engine.events import Mode
@@ -18,9 +19,13 @@ REPORT = f"{paths.STATE}/report.html"  # Among the sources, it could replace one
 
 
 def graph(invocation: Invocation) -> int:
-    draw = FORMATS[invocation.flags.get("format", "mermaid")]
+    chosen = invocation.flags.get("format", "mermaid")
     with Quiet() as display, invocation.build(invocation.request(mode=Mode.DRY), display) as build:
-        sys.stdout.writelines(line + "\n" for line in draw(outline(build.open())))
+        boxes = outline(build.open())
+        if chosen == "compile-commands":
+            print(database((box.task for box in boxes.values()), build.project.graph))
+        else:
+            sys.stdout.writelines(line + "\n" for line in FORMATS[chosen](boxes))
     return 0
 
 

@@ -266,6 +266,7 @@ class Build:
             Pools(self.project.settings.resources | self._parts.pools),
             self.request.keep_going,
             self.clock,
+            self.request.most_failures,
         )
         try:
             schedule.want(goals if self.request.values else [name for name in goals if name not in certified])

@@ -33,6 +33,7 @@ class Request(NamedTuple):
     force: bool = False
     resume: bool = False  # Folders that can resume do so even after an edit.
     keep_going: bool = False
+    most_failures: int = 0  # With `keep_going`: after so many, no further task starts. 0 is no limit.
     values: bool = False  # The targets' results are wanted.
     as_if_just_run: bool = False  # For a dry run: a task that always runs counts as up to date unless it has changed.
     here: str = "."  # The caller's folder, from which a target may be a path.

@@ -96,10 +96,18 @@ class _Entry:
 
 class Schedule:
     def __init__(
-        self, graph: Graph, work: Work, loop: Loop, pools: Pools, keep_going: bool, clock: Callable[[], float]
+        self,
+        graph: Graph,
+        work: Work,
+        loop: Loop,
+        pools: Pools,
+        keep_going: bool,
+        clock: Callable[[], float],
+        most_failures: int = 0,
     ) -> None:
         self._graph, self._work, self._loop, self._pools = graph, work, loop, pools
-        self._keep_going, self._clock = keep_going, clock
+        self._clock, self._failures = clock, 0
+        self._most_failures = most_failures if keep_going else 1  # 0 is no limit.
         self.wanted: dict[str, Task] = {}  # Those that were decided, or were to be.
         self._entries: dict[str, _Entry] = {}
         self._learned: dict[str, list[str]] = {}
@@ -383,8 +391,10 @@ class Schedule:
             result = result._replace(excused=True, due=True, value=value_of_none(), outputs=(), unsigned=False)
         task.result = result
         self._work.finished(task, result, earlier)
-        if result.outcome is Outcome.FAILED and not result.excused and not self._keep_going:
-            self._halted = self._halted or Reason(Why.RUN_STOPPED, task.name)
+        if result.outcome is Outcome.FAILED and not result.excused:
+            self._failures += 1
+            if self._failures == self._most_failures:
+                self._halted = self._halted or Reason(Why.RUN_STOPPED, task.name)
 
     def _finish(self, first: _Entry) -> None:
         done = [first]

@@ -127,7 +127,8 @@ class Driver:
             return
         folder.mark(build_file.path)
         listener = NinjaListener(manifest, self._status)
-        request = Request(mode=Mode.DRY if options.dry_run else Mode.RUN, keep_going=options.most_failures != 1)
+        mode = Mode.DRY if options.dry_run else Mode.RUN
+        request = Request(mode=mode, keep_going=True, most_failures=options.most_failures)
         with self._make_build(self._settings(), request, listener, build_file.parts(Parts())) as build:
             listener.stop = build.stop
             build.open(call, check)
