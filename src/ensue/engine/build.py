@@ -12,7 +12,7 @@ from typing import NamedTuple
 from ensue import variables
 from ensue.certificate.check import Check
 from ensue.certificate.write import Certifier
-from ensue.engine import adjust, housekeeping, targets
+from ensue.engine import adjust, housekeeping, targets, temporary
 from ensue.engine.archive import Archiver
 from ensue.engine.cache import Cache
 from ensue.engine.check import Checker
@@ -299,6 +299,8 @@ class Build:
         if summary.has_worked:
             params, chosen = self.request.source.params, list(self.chosen)
             write_last_run(LastRun(project.run, self.clock(), summary.rows(), params, chosen))
+        if project.graph.temporary:
+            temporary.remove_spent(self.context, self.chosen, summary.certified)
         housekeeping.tidy_project(project, self.workspace, summary)
         if self._certifier.is_kept and self.ok and not project.history.is_shared and self.request.mode is Mode.RUN:
             consulted = self.loader.consulted

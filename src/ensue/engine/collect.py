@@ -73,7 +73,7 @@ def collect(
     unnamable = capture.check_names(files.trace.written)
     for path in dict.fromkeys([*(output.path for output in task.spec.outputs), *files.made]):
         if path not in unnamable:
-            capture.add_output(path)
+            capture.add_output(path, keep=path not in job.temporary)
     if not error:
         _capture_value(context, task, report, capture)
     is_by_client = not prepared.is_traced or options.wrap or not _CLIENTS.isdisjoint(report.trace.programs)

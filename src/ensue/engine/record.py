@@ -8,7 +8,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from ensue import observations
-from ensue.engine import incremental, manifest, state
+from ensue.engine import incremental, manifest, state, temporary
 from ensue.engine.cache import secret_states
 from ensue.engine.check import Checker, Decision
 from ensue.engine.collect import Collected, collect
@@ -192,6 +192,7 @@ class Recording:
             logs=tuple(path for path in files.logs if path not in collected.unnamable),
             state=tuple(sorted(files.state.difference(task.spec.options.state))),
             amended=files.amended,
+            temporary=temporary.declared_by(task),
             on_kept_state=state.kept_state(self._context, task, prepared.state, files) if files.state else "",
         )
         if task.spec.options.state:  # The tasks that follow it on that state must see the variables that it read.
@@ -248,12 +249,23 @@ class Recording:
     def _check_reads(self, conclusion: Conclusion) -> Conclusion:
         """Start again if it read a by-product that a clean run would not have yet. Now the guard will know of it."""
         task, ownership, owners = self._task, self._project.ownership, self._project.history.owners
+        if path := self._absent_temporary(conclusion.record):
+            return conclusion._replace(again=f"it looked for the temporary output {path}, which is to be made again")
         for key, found in conclusion.record.entry.observed.items() if task.users else ():
             path = key[1:]
             if key[0] == READ and found != MISSING and owners.get(path, task.name) != task.name:
                 if ownership.is_superseded(path, task):
                     return conclusion._replace(again=f"it read {path}, which '{owners[path]}' makes only later")
         return conclusion
+
+    def _absent_temporary(self, record: Record) -> str:
+        """A task may remove a temporary file that it was given, as gzip does. That is no reason to start again."""
+        if not self._project.graph.temporary:
+            return ""
+        known = self._prepared.record.entry.observed if self._prepared.record else {}
+        given = self._decision.given.paths
+        new = [key for key in record.entry.observed if key not in known and key[1:] not in given]
+        return temporary.unready_among(self._project, self._task, new)
 
     def _check_state(
         self, conclusion: Conclusion, collected: Collected, seen: _Observations, execution: Execution

@@ -6,7 +6,7 @@ import os
 from collections import Counter
 from typing import NamedTuple
 
-from ensue.engine import state, waits
+from ensue.engine import state, temporary, waits
 from ensue.engine.context import Context
 from ensue.engine.executor import Executor
 from ensue.engine.resources import Grant
@@ -63,13 +63,17 @@ class Reserver:
         if task.spec.options.state and (absent := state.absent_sharer(self._project, task)):
             yield from self.redo(*absent)
             return None
+        if absent := temporary.wanted_by(self._project, task):
+            yield from self.redo(*absent)
+            return None
         state_paths = state.state_paths(self._project, task)
         grant: Grant = yield waits.Reserve(executor.capacity, self._resources(task, executor, state_paths))
         held = yield from self.lock(task, state_paths, self._needs_with_outputs(task))
         if held is None:
             return None
         is_trimmed = any(tag == "file" and not os.path.exists(item) for tag, item in results)
-        if is_trimmed or (task.spec.options.state and state.absent_sharer(self._project, task)):
+        is_gone = is_trimmed or temporary.wanted_by(self._project, task) is not None
+        if is_gone or (task.spec.options.state and state.absent_sharer(self._project, task)):
             self._project.locks.release_all(held)
             yield waits.Release()
             return None

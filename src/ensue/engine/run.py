@@ -224,6 +224,7 @@ def job_for(
         timeout=options.timeout,
         ignore=[*project.settings.ignore, *options.ignore],
         outputs=[(output.path, output.is_folder) for output in spec.outputs],
+        temporary=[output.path for output in spec.outputs if output.temporary],
         kept=list(prepared.continuation.kept),
         resumes=any(output.resume for output in spec.outputs),
         epoch=f"{project.run} {project.epoch}",

@@ -186,7 +186,7 @@ class Schedule:
 
     def redo(self, task: Task, reason: Reason | None) -> None:
         """Decide a finished task again."""
-        earlier = task.result
+        task.result = earlier = task.result or self._work.known_result(task)
         self._finished -= task.name in self.wanted
         task.state = TaskState.UNWANTED
         self.want([task.name], _URGENT)
@@ -353,7 +353,7 @@ class Schedule:
             self._paused.append(entry)
         elif isinstance(wait, waits.Await | waits.Redo):
             self._release(entry)
-            if isinstance(wait, waits.Redo) and wait.task.state is TaskState.DONE:
+            if isinstance(wait, waits.Redo) and wait.task.state in (TaskState.DONE, TaskState.UNWANTED):
                 self.redo(wait.task, wait.reason)
             if wait.task.state in (TaskState.DONE, TaskState.DELEGATED):
                 self._woken.append((entry, None))

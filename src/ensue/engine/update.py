@@ -9,7 +9,7 @@ import os
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from ensue.engine import restore, run, state, verify, waits
+from ensue.engine import restore, run, state, temporary, verify, waits
 from ensue.engine.check import Checker, Decision
 from ensue.engine.context import Context
 from ensue.engine.events import Dependencies, Mode
@@ -95,6 +95,8 @@ class Updater:
 
     def update(self, task: Task, forced: Reason | None) -> Steps[Updated]:
         executor, attempts = self.executor_for(task), _Attempts(forced)
+        if self._project.graph.temporary and task.name in self._pass.chosen and self._mode in (Mode.RUN, Mode.DRY):
+            attempts.forced = forced or temporary.asked_for(task)
         while True:
             if replaced := self._reserver.replaced_input(task):
                 yield waits.Redo(replaced, None)

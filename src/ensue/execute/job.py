@@ -63,6 +63,7 @@ class Job(NamedTuple):
     prompt: str = ""  # The terminal on which `breakpoint()` may prompt.
     post_mortem: bool = False
     profile: str = ""  # The file for the profile of a function.
+    temporary: list[str] = []  # The outputs that are only to be hashed in any case.
 
 
 class Trace(NamedTuple):

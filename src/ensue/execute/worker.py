@@ -124,7 +124,7 @@ class Worker:
         folders = [path for path, is_folder in job.outputs if is_folder and path != "."]
         created = [path for path, before in report.trace.written.items() if before == MISSING] if folders else []
         for path, _ in job.outputs:
-            capture.add_output(path)
+            capture.add_output(path, keep=path not in job.temporary)
         for path in created:
             if any(paths.under(path, one) for one in folders) and not any(paths.under(path, one) for one in job.state):
                 capture.add_output(path)

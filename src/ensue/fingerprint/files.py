@@ -133,7 +133,7 @@ class Files:
         self._current.clear()
 
     def assume(self, path: str, state: str) -> None:
-        """Answer as if a path had this state: a dry run would restore it, or it is a temporary output."""
+        """Answer as if a path had this state, which a dry run would restore."""
         self._assumed[path] = state
         folder, _, name = path.rpartition("/")
         self._assumed_in.setdefault(folder or ".", {})[name] = state

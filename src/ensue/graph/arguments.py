@@ -31,12 +31,13 @@ class Output(os.PathLike[str]):
 
     _written = ""  # In a sub-project: the path from its folder.
 
-    def __init__(self, path: str | os.PathLike[str], folder: bool, resume: bool) -> None:
+    def __init__(self, path: str | os.PathLike[str], folder: bool, resume: bool, temporary: bool = False) -> None:
         if not isinstance(path, str | os.PathLike):
             raise Mistake(f"an output is a path, not {path!r}")
         self.path, self.folder, self.resume = _local(os.fspath(path), "an output"), folder, resume
         if current.folder:
             self._written = _as_written(self.path)
+        self.temporary = temporary
         parts = self.path.split("/")
         if ".git" in parts or (parts[0] == paths.STATE and not paths.under(self.path, paths.CONVERTED)):
             raise Mistake(f"the output {self.path} lies in a folder that no task may own; put it elsewhere")
@@ -157,8 +158,9 @@ class _Copier:
             self._found.inputs.append((leaf, path := _local(str(value), f"the argument {leaf}")))
             return "path", path
         if kind is Output:
-            self._found.outputs.append(spec.Output(leaf, value.path, value.folder, value.resume))
-            self._found.fixed[labels.of_output(leaf, value.path)] = "folder" if value.folder else "file"
+            self._found.outputs.append(spec.Output(leaf, value.path, value.folder, value.resume, value.temporary))
+            form = "folder" if value.folder else "file"
+            self._found.fixed[labels.of_output(leaf, value.path)] = "temporary file" if value.temporary else form
             return "path", value.path
         if kind is State:
             self._found.state.append(value.path)

@@ -23,9 +23,9 @@ def sh(text: str, /, **arguments: Any) -> Handle:
     return Handle(str(text), copy_arguments(arguments, command=True), {})
 
 
-def out(path: str | os.PathLike[str]) -> Output:
-    """Mark an argument as a file that the task makes."""
-    return Output(path, folder=False, resume=False)
+def out(path: str | os.PathLike[str], temporary: bool = False) -> Output:
+    """Mark an argument as a file that the task makes. A `temporary` one is not stored, and goes once it is used."""
+    return Output(path, folder=False, resume=False, temporary=bool(temporary))
 
 
 def out_dir(path: str | os.PathLike[str], resume: bool = False) -> Output:

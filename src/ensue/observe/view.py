@@ -65,7 +65,17 @@ class View:
     def look(self, path: str) -> str:
         """Return the state of a path itself."""
         self.consulted.paths[path], state = self.files.look(path)
+        if state == MISSING and self.project and path in self.project.graph.temporary:
+            return self._as_last_made(path)
         return state
+
+    def _as_last_made(self, path: str) -> str:
+        """A temporary output that has been removed looks to tasks as if it were still there."""
+        assert self.project
+        record = self.project.history.record(self.project.graph.temporary[path])
+        if self.task and record and path in record.entry.temporary:
+            return record.entry.outputs.get(path, MISSING)
+        return MISSING
 
     def content(self, path: str) -> str:
         """Return the state of what a path leads to."""
@@ -83,6 +93,10 @@ class View:
 
     def listing(self, folder: str) -> Entries:
         self.consulted.paths[listing_path(folder)], entries = self.files.listing(folder)
+        if entries is not None and self.project and folder in self.project.graph.temporary_in:
+            names = self.project.graph.temporary_in[folder]
+            made = [name for name in names if self._as_last_made(paths.child(folder, name)) != MISSING]
+            return tuple(sorted({*entries, *made}))
         return entries
 
     def ignore_patterns(self) -> tuple[str, ...]:

@@ -29,6 +29,15 @@ class Graph:
         self._blobs: dict[str, bytes] = {}
         self._upstream: tuple[str, set[str]] = ("", set())  # The answer for the task that was last asked about.
         self._reload = lambda name: plan.task(name)[0]
+        self.temporary: dict[str, str] = {}  # The task that makes each temporary output.
+        self.temporary_in: dict[str, list[str]] = {}  # Their names by folder.
+        self._add_temporary(plan.temporary)
+
+    def _add_temporary(self, producers: dict[str, str]) -> None:
+        self.temporary.update(producers)
+        for path in producers:
+            folder, _, name = path.rpartition("/")
+            self.temporary_in.setdefault(folder or ".", []).append(name)
 
     @cached_property
     def names(self) -> dict[str, str]:
@@ -105,6 +114,7 @@ class Graph:
                 reports = [renamed.get(one, one) for one in spec.traits.reports]
                 spec = spec._replace(traits=spec.traits._replace(reports=reports))
             self.loaded[name] = Task(spec, validate.needs_of(spec, self.names, self.producers), [], parent)
+            self._add_temporary({output.path: name for output in spec.outputs if output.temporary})
             for one in spec.variables:
                 if one.secret and (one.name, one.default or "") not in self.added_secrets:
                     self.added_secrets.append((one.name, one.default or ""))

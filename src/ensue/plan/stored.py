@@ -13,7 +13,7 @@ from ensue.records import Manifest, Observed
 from ensue.spec import TaskSpec
 
 PLANS = f"{paths.STATE}/plans"
-FORMAT = 2  # Plans are private to one version of Ensue; this is part of each one's name.
+FORMAT = 3  # Plans are private to one version of Ensue; this is part of each one's name.
 
 
 class Code(NamedTuple):
@@ -54,6 +54,7 @@ def write_plan(path: str, specs: list[TaskSpec], blobs: dict[str, bytes], more: 
         "defaults": [spec.name for spec in specs if spec.options.default],
         "producers": layout.producers.flat(),
         "hidden": {spec.name for spec in specs if spec.traits.hidden},
+        "temporary": {one.path: spec.name for spec in specs for one in spec.outputs if one.temporary},
         "stand_ins": {name: spec.name for spec in specs for name in spec.traits.reports},
         "secrets": sorted({(one.name, one.default or "") for spec in specs for one in spec.variables if one.secret}),
         "blobs": {digest: add(data) for digest, data in blobs.items()},
@@ -113,6 +114,11 @@ class Plan:
     @property
     def hidden(self) -> set[str]:
         return self._section("hidden")  # type: ignore[no-any-return]
+
+    @property
+    def temporary(self) -> dict[str, str]:
+        """The task that makes each temporary output."""
+        return self._section("temporary")  # type: ignore[no-any-return]
 
     @property
     def stand_ins(self) -> dict[str, str]:
