@@ -11,7 +11,6 @@ from ensue.engine.check import Checker
 from ensue.engine.events import Listener
 from ensue.engine.resources import Capacity, LocalCapacity
 from ensue.engine.waits import Steps
-from ensue.execute import bytecode
 from ensue.execute.job import Job, Report
 from ensue.execute.pool import Pool
 from ensue.frontends.hosts import Hosts
@@ -84,6 +83,8 @@ class LocalExecutor:
         return Execution(report, self._host_name, inherited_from(self.checker.observer, of_import))
 
     def _before_first_untraced(self) -> None:
+        from ensue.execute import bytecode
+
         self._has_run_untraced = True
         probe = self.checker.observer.probe
         for path in bytecode.all_stale(probe.machine.places):

@@ -10,6 +10,7 @@ JobKind = Literal["command", "function", "code", "show", "host"]
 # A task's result on its way to another: ("path", one), ("paths", by leaf), ("data", bytes) or ("file", of the value).
 Result = tuple[str, Any]
 _DEEPEST = 100  # As for arguments.
+WORKER_FAILED = "Ensue's worker failed"  # A report's ending starts so.
 
 
 class Site(NamedTuple):

@@ -9,14 +9,15 @@ import select
 from collections.abc import Callable
 
 from ensue.execute import channel as channels
-from ensue.execute import worker
-from ensue.execute.job import Job, Report, Site
+from ensue.execute.job import WORKER_FAILED, Job, Report, Site
 
 
 class Slot:
     """One worker process."""
 
     def __init__(self, site: Site, locks: int, host_end: int | None = None, seat: int = 0) -> None:
+        from ensue.execute import worker  # A run that executes nothing does not pay for the tracer.
+
         self.channel, theirs = channels.pair()
         self._hosts: dict[bool, Host] = {}  # Those that the worker knows, by whether they are traced.
         self._env: dict[str, str] | None = None
@@ -44,7 +45,7 @@ class Slot:
     def report(self) -> Report:
         answer = self.channel.receive()
         report = Report.from_flat(answer) if answer else Report(1, 0.0, "its worker process was killed")
-        if answer is None or report.ending.startswith(worker.WORKER_FAILED):
+        if answer is None or report.ending.startswith(WORKER_FAILED):
             self.close()
         return report
 

@@ -20,7 +20,7 @@ from ensue.execute import channel as channels
 from ensue.execute import command, environment
 from ensue.execute.channel import Channel
 from ensue.execute.guard import CannotRescue, Recorders
-from ensue.execute.job import Interventions, Job, Report, Site, Trace
+from ensue.execute.job import WORKER_FAILED, Interventions, Job, Report, Site, Trace
 from ensue.execute.output import Log
 from ensue.execute.supervisor import Supervisor
 from ensue.fingerprint import signature
@@ -33,7 +33,6 @@ from ensue.trace import audit
 from ensue.trace.recorder import Recorder
 from ensue.trace.scope import HOOK
 
-WORKER_FAILED = "Ensue's worker failed"
 HOST = [sys.executable, "-P", "-c", "from ensue.execute.forkserver import main; main()"]
 
 
