@@ -80,6 +80,7 @@ def random_task(random, id, name, earlier):
     command = makes in ("file", "site", "value") and random.random() < 0.55
     side = makes in ("file", "site") and random.random() < 0.4
     policy = random.choice(["", "", "", "", "always", "uncached"]) if makes in ("file", "site", "value") else ""
+    policy = "" if command and makes == "value" and policy == "always" else policy  # That would be an effect.
     blunt, logs = random.random() < 0.15, random.random() < 0.3
     return Task(id, name, command, makes, tuple(chosen), random.randrange(3), side, blunt, policy, logs)
 
