@@ -77,3 +77,26 @@ def test_a_generated_module_counts_as_it_is_when_the_task_runs(project):
     for n in (1, 2, 3, 2):
         project.write("template.txt", f"N = {n}")
         assert project.value("use") == n
+
+
+def test_what_a_library_takes_from_sys_modules_counts(project):
+    project.write(
+        "../site-packages/registry.py",
+        "import sys\ndef call(module, name):\n    return getattr(sys.modules[module], name)()",
+    )
+    project.write("steps.py", "def chosen():\n    return 1\n\ndef other():\n    return 7\n")
+    project.env["PYTHONPATH"] = str((project / "../site-packages").resolve())
+    project.declare("""
+        import registry, steps
+
+        @task
+        def use():
+            return registry.call(*"steps chosen".split())
+
+        use()
+    """)
+    assert project.value("use") == 1
+    project.replace("steps.py", "7", "8")
+    assert project.build().rested
+    project.replace("steps.py", "1", "2")
+    assert project.value("use") == 2

@@ -7,7 +7,7 @@ import sysconfig
 from pathlib import Path
 
 import pytest
-from scratch import Build
+from scratch import Build, Project
 
 import ensue
 
@@ -64,12 +64,15 @@ def test_nothing_reruns_and_the_users_files_stay(project, tmp_path):
     project.write("main.c", "int main(void) { return 0; }")
     project.write("helper.py", "def double(n):\n    return 2 * n\n")
     project.write("words", "a b")
-    other = project.clone("other")
+    project.write("boxed/ensuefile.py", "from ensue import out, sh\nsh('unshare --version > {o}', o=out('o'))")
+    other, boxed = project.clone("other"), Project(project / "boxed", project.cache)
+    assert build(boxed).ran == ["o"]
     assert len(build(project, "n=2000").ran) == 8 and build(project).ran == ["numbers", "total"]
 
     shutil.rmtree(site / "ensue")
     shutil.copytree(Path(ensue.__file__).parent, site / "ensue")
     assert (upgraded := build(project)).rested, upgraded.stderr
+    assert build(boxed).ran == ["o"] and build(boxed).rested
     assert build(project, "n=2000").restored == ["numbers", "total"]
     assert len((second := build(other)).restored) == 8, second.stderr
 

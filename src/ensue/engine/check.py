@@ -18,6 +18,8 @@ from ensue.reasons import Reason, Why, shortened
 from ensue.records import Entry, Key, Manifest, Record
 from ensue.spec import Command, Function
 
+_CONTAINER_PROGRAMS = frozenset({"apptainer", "singularity", "bwrap", "unshare", "chroot"})
+
 
 class Decision(NamedTuple):
     key: Key
@@ -34,6 +36,7 @@ class Checker:
         self.observer, self._project, self._hosts = observer, observer.project, hosts
         self.manifests = manifests.Manifests(observer, hosts)
         self.variables = VariableCheck(observer)
+        self._has_container: dict[str, bool] = {}  # By the digest of a set of observations.
 
     def declaration(self, task: Task) -> Decision:
         """Work out the manifest and the key. The decision has no reasons yet."""
@@ -70,6 +73,8 @@ class Checker:
             claim = self._project.ownership.upstream_claim(path, task) if before else None
             if before and (claim is None or claim.state != before):
                 found.append(Reason(Why.CHANGED, f"file {path}"))
+        if not entry.environment and not entry.unread and self._ran_in_a_container(entry):
+            found.append(Reason(Why.NOT_ON_RECORD))
         if found:
             return found
         differing = self.variables.differing_from(entry)
@@ -79,6 +84,14 @@ class Checker:
             differing -= manifests.RELEASED_IN_EVERY_KEY
         counting = self.counting_variables(task, view, entry, declared.manifest, differing)
         return [Reason(Why.CHANGED, f"variable {name}") for name in sorted(counting & differing)]
+
+    def _ran_in_a_container(self, entry: Entry) -> bool:
+        """The first release did not follow a task's own mounts, so such an entry of its lacks files."""
+        for digest in entry.sets:
+            if digest not in self._has_container:
+                names = {key[1:].rpartition("/")[2] for key in self._project.find_set(digest) or ()}
+                self._has_container[digest] = not _CONTAINER_PROGRAMS.isdisjoint(names)
+        return any(self._has_container[digest] for digest in entry.sets)
 
     def counting_variables(
         self, task: Task, view: View, entry: Entry, manifest: Manifest, names: frozenset[str] = frozenset()

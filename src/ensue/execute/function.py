@@ -131,6 +131,7 @@ def _call(project: ImportedProject, job: Job, reply_path: str) -> Reply:
     arguments = {name: build(node, lambda leaf: received(job, leaf)) for name, node in job.tree.items()}
     arguments |= {name: Changes(*lists) for name, lists in job.changes.items()}
     known = len(current.handles)
+    hooks.watch_modules()
     result = _invoke(task, arguments, job)
     project.note_draws()
     for ref in hooks.project_refs(tuple(unpickled)):

@@ -21,6 +21,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeVar, cast
 
 from ensue import observations, paths, variables
+from ensue.execute import module_access
 from ensue.execute.environ import EnvironWatcher
 from ensue.execute.job import Job, Site
 from ensue.execute.messages import Reply
@@ -192,6 +193,16 @@ class PythonHooks:
             return import_statement(name, globals, locals, fromlist, level)
 
         builtins.__import__, bootstrap._gcd_import = noting, gcd_import
+
+    def watch_modules(self) -> None:
+        """Note what libraries take from the project's loaded modules. Call this in the task's own process."""
+
+        def taken(frame: Any, module: str, name: str) -> None:
+            path = frame.f_code.co_filename
+            if path not in self.covered and self._is_library_code(path, str(frame.f_globals.get("__name__"))):
+                self.note(f"{CODE}{module}:{name}", None)
+
+        module_access.watch([sys.modules[name] for name in self._project_modules if name in sys.modules], taken)
 
     def _is_library_code(self, path: str, module: str) -> bool:
         """Tell whether no fingerprint has followed a file's imports. That also holds for a generated module."""
