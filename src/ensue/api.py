@@ -12,7 +12,7 @@ import os
 import sys
 from collections.abc import Mapping
 from pathlib import Path, PurePath
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar, overload
 
 from ensue import paths, values
 from ensue.errors import Mistake, TaskFailed
@@ -21,6 +21,8 @@ from ensue.graph import payload, script_state
 from ensue.graph.builtin import gather
 from ensue.graph.context import current
 from ensue.graph.handle import Handle
+
+T = TypeVar("T")
 
 
 class _Question(NamedTuple):
@@ -32,6 +34,24 @@ class _Question(NamedTuple):
     named: bool  # The target is a name in the build file, and not a handle.
 
 
+@overload
+def run(
+    target: Handle[T],
+    feed: Mapping[Any, Any] | None = None,
+    *,
+    params: Mapping[str, object] | None = None,
+    root: str | os.PathLike[str] | None = None,
+    quiet: bool = False,
+) -> T: ...
+@overload
+def run(
+    target: object,
+    feed: Mapping[Any, Any] | None = None,
+    *,
+    params: Mapping[str, object] | None = None,
+    root: str | os.PathLike[str] | None = None,
+    quiet: bool = False,
+) -> Any: ...
 def run(
     target: Any,
     feed: Mapping[Any, Any] | None = None,

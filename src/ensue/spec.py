@@ -94,6 +94,7 @@ class Traits(NamedTuple):
     hidden: bool = False
     reports: list[str] = []
     details: str = ""
+    about: str = ""  # The first line of its function's docstring.
     explains: bool = False
     cpu_features: bool = False
     device: bool = False

@@ -1,5 +1,9 @@
 """Pools, optional tasks, and the flags and commands of everyday work."""
 
+import os
+
+from ensue.graph import options
+
 
 def test_a_pool_has_the_size_that_the_settings_give(project):
     project.declare("""
@@ -85,3 +89,40 @@ def test_check_affected_and_why_on_a_source(project):
     project.ensue("run", "--check")
     assert project.ensue("affected", "a.h").stdout.split() == ["build/a", "build/app"]
     assert project.ensue("why", "a.h").stdout.endswith("use:\n  build/a\n")
+
+
+def test_the_list_shows_docstrings_and_folds_a_large_family(project):
+    project.declare('''
+        @task
+        def fit(n):
+            """Fit one model.
+
+            More words.
+            """
+        for n in range(21):
+            fit(n)
+    ''')
+    (line,) = project.ensue("list").stdout.splitlines()
+    assert line.startswith("fit[*]  21 tasks") and line.endswith("Fit one model.")
+    assert len(project.ensue("list", "fit[*]").stdout.splitlines()) == 21
+
+
+def test_tasks_take_the_slots_of_a_jobserver(project):
+    project.declare("""
+        for n in range(3):
+            sh("mkdir ../busy; sleep 0.2; rmdir ../busy; touch {o}", o=out(f"build/{n}"))
+    """)
+    fifo = project / "../slots"
+    os.mkfifo(fifo)
+    slots = os.open(fifo, os.O_RDWR | os.O_NONBLOCK)
+    flags = f"-j2 --jobserver-auth=fifo:{fifo}"
+    assert len(project.build(MAKEFLAGS=flags).ran) == 3  # Another job has the one token.
+    os.write(slots, b"+")
+    project.replace("ensuefile.py", "mkdir ../busy; sleep 0.2; rmdir ../busy;", "")
+    assert len(project.build(MAKEFLAGS=flags).ran) == 3
+    assert os.read(slots, 10) == b"+"
+    os.close(slots)
+
+
+def test_every_option_has_a_type():
+    assert options.TaskOptions.__optional_keys__ == set(options._PUBLIC)

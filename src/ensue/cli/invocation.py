@@ -69,9 +69,9 @@ class Invocation:
                 self.params[name] = value
             else:
                 self.targets.append(word)
-        nearest = paths.find_root(self._here)
-        if call.command == "clean" and not self.targets and not self.flags and nearest != os.getcwd():
-            self.targets = [f"{os.path.relpath(nearest or '.')}/*"]  # A sub-project cleans only what is its own.
+        folder = os.path.relpath(paths.find_root(self._here) or ".")
+        if call.command == "clean" and not self.targets and not self.flags and folder in paths.included_by("."):
+            self.targets = [f"{folder}/*"]  # A sub-project cleans only what is its own.
 
     def path(self, flag: str) -> str:
         """Return the absolute form of a flag's path; or nothing, if the flag was not given."""

@@ -6,6 +6,7 @@ import contextlib
 import os
 import sys
 import time
+from collections import Counter
 
 from ensue import paths
 from ensue.cli.affected import readers_of
@@ -24,6 +25,7 @@ from ensue.records import Outcome, Record
 from ensue.text import duration, printable
 
 _WIDEST_NAME = 48
+_LARGEST_FAMILY = 20  # With more tasks than this, it is folded.
 
 
 def why(invocation: Invocation) -> int:
@@ -132,10 +134,32 @@ def list_tasks(invocation: Invocation) -> int:
             added = [task for task in replay(build, plan.tasks) if task.parent and task.shown_as(False)]
             rows += [(task.name, f"added by {task.parent}") for task in added if not names or task.name in names]
         if not names:
+            rows = _folded(rows)
             rows += [(f"{name}={value}", "parameter") for name, value in plan.params.items()]
     width = min(max((len(name) for name, _ in rows), default=0), _WIDEST_NAME)
     sys.stdout.write("".join(f"{printable(name):<{width}}  {printable(about)}\n" for name, about in rows))
     return 0
+
+
+def _folded(rows: list[tuple[str, str]]) -> list[tuple[str, str]]:
+    """Give each large family of tasks one row, under a pattern that lists them."""
+    sizes = Counter(_family(name) for name, _ in rows)
+    folded: dict[str, str] = {}
+    for name, about in rows:
+        family = _family(name)
+        if sizes[family] > _LARGEST_FAMILY:
+            folded.setdefault(family, f"{sizes[family]:,} tasks, such as {name}  {about}")
+        else:
+            folded[name] = about
+    return list(folded.items())
+
+
+def _family(name: str) -> str:
+    if name.endswith("]") and "[" in name:
+        return name.partition("[")[0] + "[*]"
+    folder, file = os.path.split(name)
+    suffix = os.path.splitext(file)[1]
+    return f"{folder}/*{suffix}" if folder and suffix else name
 
 
 def _about(task: Task) -> str:
@@ -144,6 +168,8 @@ def _about(task: Task) -> str:
         notes.append("(only when named)")
     if outputs := [output.path for output in task.spec.outputs if output.path != task.name]:
         notes.append(f"-> {', '.join(outputs)}")
+    if task.spec.traits.about:
+        notes.append(task.spec.traits.about)
     return "  ".join(notes)
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
 from collections.abc import Callable
 from functools import cached_property
 from typing import Protocol
@@ -11,8 +13,9 @@ from ensue.engine.check import Checker
 from ensue.engine.events import Request
 from ensue.engine.executor import Execution, ExecutorParts, LocalExecutor
 from ensue.engine.schedule import value_of_none
+from ensue.engine.shared_cores import JobserverCapacity
 from ensue.engine.waits import Steps
-from ensue.execute import terminal
+from ensue.execute import jobserver, terminal
 from ensue.execute.job import Job, Report, Site
 from ensue.execute.pool import Pool
 from ensue.plan.task import Task
@@ -37,6 +40,15 @@ class ForegroundExecutor(LocalExecutor):
     ) -> None:
         super().__init__(parts, checker, pool, backlog)
         self._request, self._services = request, services
+        if not parts.project.settings.jobs:  # As with Make, a number of jobs of its own overrides the jobserver.
+            with contextlib.suppress(jobserver.JobserverError):  # Make passes it on only to lines that start with +.
+                if joined := jobserver.join(os.environ.get("MAKEFLAGS", "")):
+                    self.capacity = JobserverCapacity(joined)
+
+    def close(self) -> None:
+        super().close()
+        if isinstance(self.capacity, JobserverCapacity):
+            self.capacity.close()
 
     @cached_property
     def _device(self) -> str:

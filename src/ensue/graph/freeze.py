@@ -9,7 +9,7 @@ from ensue.errors import Mistake
 from ensue.fingerprint.digest import of_data
 from ensue.formats import codec, labels
 from ensue.graph.context import current
-from ensue.graph.handle import Handle
+from ensue.graph.handle import Handle, TaskFunction
 from ensue.graph.options import IN_KEY
 from ensue.graph.order import upstream
 from ensue.spec import Action, Command, Function, TaskSpec
@@ -156,6 +156,9 @@ def _spec(handle: Handle, name: str, after: list[str] | None) -> TaskSpec:
         settings["after"] = tuple(after)
     if given.state:
         settings["state"] = sorted(set(given.state))
+    if not isinstance(handle.action, str) and not current.running:  # Tasks that others add are stored as results.
+        if about := _first_line_of_docstring(handle.action):
+            settings["about"] = about
     options, traits = codec.options_from(settings)
     return TaskSpec(
         name=name,
@@ -173,6 +176,13 @@ def _spec(handle: Handle, name: str, after: list[str] | None) -> TaskSpec:
         traits=traits,
         where=handle.where,
     )
+
+
+def _first_line_of_docstring(task: TaskFunction) -> str:
+    function = getattr(task, "__wrapped__", None)
+    if not hasattr(function, "__code__") or task.token.startswith("ensue."):
+        return ""
+    return str(function.__doc__ or "").strip().partition("\n")[0]
 
 
 def _check_attended(handle: Handle, name: str) -> None:

@@ -6,7 +6,7 @@ import functools
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Generic, ParamSpec, TypeVar, overload
+from typing import Any, Generic, ParamSpec, TypeVar, Unpack, overload
 
 from ensue.errors import Mistake
 from ensue.graph import options as known
@@ -16,6 +16,7 @@ from ensue.graph.handle import Handle
 
 P = ParamSpec("P")
 R = TypeVar("R")
+T = TypeVar("T")
 
 
 class Changes:
@@ -84,6 +85,13 @@ class Task(Generic[P, R]):
         kept = [one for name, one in self.signature.parameters.items() if name != self.traits.get("changes")]
         return self.signature.replace(parameters=kept)
 
+    # An argument may be a handle in place of its value, so arguments have no types here.
+    @overload
+    def __call__(self: Task[P, None], *args: Any, **kwargs: Any) -> Handle[Any]: ...  # Its outputs are its result.
+    @overload
+    def __call__(self: Task[P, Handle[T]], *args: Any, **kwargs: Any) -> Handle[T]: ...
+    @overload
+    def __call__(self, *args: Any, **kwargs: Any) -> Handle[R]: ...
     def __call__(self, *args: Any, **kwargs: Any) -> Handle:
         try:
             bound = self._callers_signature.bind(*args, **kwargs)
@@ -176,9 +184,9 @@ def _is_importable(task: Task[..., Any]) -> bool:
 
 
 @overload
-def task(function: Callable[P, R], /, **options: Any) -> Task[P, R]: ...
+def task(function: Callable[P, R], /, **options: Unpack[known.TaskOptions]) -> Task[P, R]: ...
 @overload
-def task(**options: Any) -> Callable[[Callable[P, R]], Task[P, R]]: ...
+def task(**options: Unpack[known.TaskOptions]) -> Callable[[Callable[P, R]], Task[P, R]]: ...
 def task(function: Any = None, /, **options: Any) -> Any:
     """Make a function a task: calling it declares work and returns a `Handle`."""
     settings = {name: value for name, value in known.checked(options).items() if value is not None}

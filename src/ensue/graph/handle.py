@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any, NoReturn, Protocol, cast
+from typing import TYPE_CHECKING, Any, Generic, NoReturn, Protocol, Self, TypeVar, Unpack, cast
 
 from ensue import spec
 from ensue.errors import Mistake, suggestion
@@ -11,6 +11,13 @@ from ensue.fingerprint.digest import of_data
 from ensue.graph import options as known
 from ensue.graph.context import caller, current, task_named
 from ensue.graph.order import MAX_TASKS, upstream
+
+if TYPE_CHECKING:
+    import typing_extensions
+
+    T_co = typing_extensions.TypeVar("T_co", covariant=True, default=Any)  # A bare `Handle` is a `Handle[Any]`.
+else:
+    T_co = TypeVar("T_co", covariant=True)
 
 _PART, _GATHER = "ensue.graph.builtin:_part", "ensue.graph.builtin:_gather"
 
@@ -65,7 +72,7 @@ class HiddenHandle(Mistake):
     """A handle was met where only a finished value will do."""
 
 
-class Handle:
+class Handle(Generic[T_co]):
     """What calling a task gives. Pass it to other tasks, return it from one, or give it to `ensue.run`.
 
     Besides the users' options, `settings` may hold some for kinds of task: `hidden` (left out of reports unless it
@@ -88,7 +95,7 @@ class Handle:
         if len(current.handles) > MAX_TASKS and current.hosted:
             raise Mistake(f"over {MAX_TASKS:,} tasks are declared; if no loop is endless, give each task more work")
 
-    def options(self, **options: Any) -> Handle:
+    def options(self, **options: Unpack[known.TaskOptions]) -> Self:
         """Set options of this task, and return it."""
         for name, value in known.checked(options).items():
             if name == "after":

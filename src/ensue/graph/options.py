@@ -3,14 +3,39 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypedDict
 
 from ensue import settings
 from ensue.errors import Mistake, suggestion
 from ensue.graph.context import current
 
 IN_KEY = ("env", "cwd", "wrap", "ignore", "trace")
+
+
+class TaskOptions(TypedDict, total=False):
+    """The options as a type checker sees them. docs/reference.md says what each means, and None unsets one."""
+
+    name: str | None
+    default: bool | None
+    after: Any  # A handle, or a list of them.
+    always: bool | None
+    cache: bool | None
+    env: str | Sequence[str] | Mapping[str, str | int | float | os.PathLike[str]] | None
+    cwd: str | os.PathLike[str] | None
+    wrap: str | Sequence[str | os.PathLike[str]] | None
+    cpus: int | None
+    memory: int | str | None
+    gpus: int | None
+    resources: dict[str, int] | None
+    optional: bool | None
+    interactive: bool | None
+    service: bool | None
+    timeout: float | None
+    retries: int | None
+    ignore: str | Sequence[str | os.PathLike[str]] | None
+    trace: bool | None
+    depfile: str | os.PathLike[str] | None
 
 
 def _flag(value: object) -> bool:
@@ -112,7 +137,7 @@ _PUBLIC: dict[str, Callable[[object], object]] = {
 }
 
 
-def checked(options: dict[str, Any]) -> dict[str, Any]:
+def checked(options: Mapping[str, Any]) -> dict[str, Any]:
     result = {}
     for name, value in options.items():
         if name not in _PUBLIC:
