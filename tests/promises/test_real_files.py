@@ -132,3 +132,21 @@ def test_only_one_module_removes_files_of_the_project():
                     if used & {"os.unlink", "os.remove", "os.rmdir", "os.rename", "os.replace", "paths.remove_tree"}:
                         found.add(f"{path.stem}.{function.name}")
     assert found == own
+
+
+def test_the_journal_of_a_database_outside_the_project_counts(project):
+    def connect():
+        return sqlite3.connect(project / "../db", isolation_level=None)
+
+    base = connect()
+    base.executescript("pragma journal_mode=wal; create table t(x); insert into t values (1)")
+    base.close()
+    project.write(
+        "sum.py", "import sqlite3\nprint(*sqlite3.connect('../db').execute('select sum(x) from t').fetchone())"
+    )
+    project.declare('sh("python sum.py").options(name="sum", always=False)')
+    assert project.value("sum") == "1"
+    base = connect()
+    base.execute("update t set x = 5")
+    assert project.value("sum") == "5"
+    base.close()

@@ -1,4 +1,4 @@
-"""Brings one task up to date. `Updater.update` is the one screen that answers "why did this task run?".
+"""Brings one task up to date. To learn why a task ran, start at `Updater.update`; `Checker.decide` gives reasons.
 
 Whenever a task must wait, its steps yield what for, and the scheduler resumes them.
 """

@@ -2,6 +2,7 @@
 
 A file is deleted only if the cache holds its bytes. A task's own bytes that no cache holds go to the trash. What a
 person may have written goes to .ensue/rescued for good, and is on the disk before the original is touched.
+Only `remove_derived` deletes without asking the cache.
 """
 
 from __future__ import annotations
@@ -79,7 +80,7 @@ class Remover:
             self._to_trash(Move(claim.task, path, "", state, claim.key, returns=True, secrets_at=claim.secrets_at))
 
     def throw_away(self, path: str, task: str) -> None:
-        """Move a file or folder of a tool's state to the trash."""
+        """Move a file or folder that a tool made, such as its state, to the trash, whatever the cache holds."""
         self._to_trash(Move(task, path, ""))
 
     def settle(self, moves: Iterable[Move]) -> list[Move]:
