@@ -173,3 +173,11 @@ def test_it_stops_after_as_many_failures_as_asked(project):
 def test_status_130_is_an_interruption(project):
     project.write("build.ninja", RULE + "build a: sh\n  line = exit 130\n")
     assert ninja(project, status=130) == "ninja: build stopped: interrupted by user.\n"
+
+
+def test_it_starts_where_pip_hides_installed_packages(project):
+    hiding = "import sys\nsys.path[:] = [one for one in sys.path if not one.endswith(('site-packages', '/src'))]\n"
+    project.env["PYTHONPATH"] = str(project.write("../site/sitecustomize.py", hiding).parent)
+    project.write("build.ninja", RULE + "build a: sh\n  line = echo $$PYTHONPATH > a\n")
+    ninja(project)
+    assert project.env["PYTHONPATH"] in project.read("a")
