@@ -181,3 +181,14 @@ def test_it_starts_where_pip_hides_installed_packages(project):
     project.write("build.ninja", RULE + "build a: sh\n  line = echo $$PYTHONPATH > a\n")
     ninja(project)
     assert project.env["PYTHONPATH"] in project.read("a")
+
+
+@needs("make")
+def test_it_keeps_to_the_slots_of_a_jobserver(project):
+    alone = "mkdir ../lock && sleep 0.2 && rmdir ../lock && touch"
+    project.write("build.ninja", RULE + "".join(f"build {name}: sh\n  line = {alone} {name}\n" for name in "ab"))
+    # The other recipe holds the second of the two slots until the build is over.
+    hold = "touch held; for n in $$(seq 600); do [ -e over ] && break; sleep 0.1; done"
+    build = f"until [ -e held ]; do sleep 0.01; done; {PROGRAM}; code=$$?; touch over; exit $$code"
+    project.write("Makefile", f"all: hold build\nhold:\n\t{hold}\nbuild:\n\t+{build}\n")
+    assert "[2/2]" in call(project, "make", "-j2")

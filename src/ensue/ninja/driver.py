@@ -154,6 +154,8 @@ class Driver:
 
     def _settings(self) -> Settings:
         found, jobs = settings.load(os.getcwd()), self._options.jobs
+        if jobs is None and "--jobserver" in os.environ.get("MAKEFLAGS", ""):
+            return found  # The engine joins it, unless a setting gives a number of jobs.
         if jobs is None:
             return found._replace(jobs=found.jobs or default_jobs())
         return found._replace(jobs=jobs or _UNLIMITED_JOBS)
