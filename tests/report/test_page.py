@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from playwright.sync_api import sync_playwright
+from scratch import eventually
 
 from ensue.formats import frames
 
@@ -171,3 +172,70 @@ def test_ten_thousand_tasks_make_a_small_page(project, view, needs):
     if needs == "made[:1]":
         page.locator("#graph .group").click()
         assert len(listed(page)) == 200 and "9,79" in page.inner_text("#more")
+
+
+SWEEP = """
+    @task
+    def train(rate):
+        print("done", end="\\r")
+        return {"loss": 10 - rate, "gap": float("nan")}
+    @task
+    def draw(scores, svg, table):
+        svg.write_text(f'<svg xmlns="http://www.w3.org/2000/svg" width="{scores["loss"]}0" height="40"/>')
+        table.write_text('name,loss\\n"a, b",1\\n')
+
+    draw(train(param("rate", 1)), out("build/loss.svg"), out("build/loss.csv"))
+"""
+
+
+@pytest.mark.parametrize("width", [1400, 390], ids=["laptop", "phone"])
+def test_past_runs_can_be_sorted_plotted_and_compared(project, view, width):
+    project.declare(SWEEP)
+    project.build()
+    project.build("rate=2")
+    page = view("rate=7")
+    page.set_viewport_size({"width": width, "height": 800})
+    assert "rate=2" in page.inner_text("#run")
+    for summary in page.locator("summary").all():
+        summary.click()
+    page.locator("#lineage li").first.wait_for()
+
+    assert page.locator("#runs tbody tr").count() == page.locator("#results circle").count() == 2
+    for first in ("8", "9"):
+        page.get_by_role("button", name="result.loss").press("Enter")
+        assert page.locator("#results tbody td").nth(2).inner_text() == first
+    sizes = "images => Promise.all(images.map(image => image.decode().then(() => image.naturalWidth)))"
+    assert page.locator("#compare img").evaluate_all(sizes) == [90, 80]
+    assert "train: rate=2" in page.inner_text("#lineage")
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
+
+    assert "a, b\t1" in details(page, "draw")
+    page.locator("#details img").click()
+    assert page.locator("dialog img").bounding_box()["width"] > 0.9 * width
+    page.keyboard.press("Escape")
+    details(page, "train")
+    page.reload()
+    assert all(text in page.inner_text("#details") for text in ('"gap": NaN', "done"))
+
+
+def test_a_killed_run_and_a_broken_build_file_are_named(project, view):
+    project.declare('sh("echo {n} | tee {to} ../began; sleep {n}", n=param("n", 0), to=out("made"))')
+    project.build()
+    process = project.spawn("run", "n=30")
+    eventually(lambda: project.read("../began") == "30\n")
+    page = view()
+    assert "still going on" in page.inner_text("#notices") and page.locator("#log").count() == 0
+    process.kill()
+    process.communicate()
+    project.write("ensuefile.py", "1 / 0")
+    page = view()
+    assert "ZeroDivisionError" in page.inner_text("#notices") and listed(page) == {"made": "executed"}
+
+
+def test_the_time_of_a_task_includes_its_retries(project):
+    project.declare("""
+        sh("test -e ../tried || (touch ../tried; sleep 0.5; false); touch {to}", to=out("made")).options(
+            retries=1, trace=False
+        )
+    """)
+    assert project.build().tasks["made"]["seconds"] >= 0.5

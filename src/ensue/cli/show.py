@@ -11,6 +11,7 @@ from ensue.cli.display import Quiet
 from ensue.cli.invocation import Invocation, build_for
 from ensue.engine.events import Mode
 from ensue.engine.summary import read_last_run
+from ensue.errors import Mistake
 from ensue.formats import frames
 from ensue.report.diagram import FORMATS
 from ensue.report.outline import outline
@@ -37,7 +38,15 @@ def report(invocation: Invocation) -> int:
     settings = settings._replace(params={**settings.params, **last.params})
     request, parts = invocation.request(mode=Mode.DRY), invocation.parts()
     with Quiet() as display, build_for(settings, request, display, parts) as build:
-        text = render(build.open(), last)
+        error = ""
+        try:
+            build.open()
+        except Mistake as mistake:
+            if build.loader.failed_on is None or not last.run:
+                raise
+            error = str(mistake)
+            print(f"ensue: the report may lack the graph, since the build file has an error: {error}", file=sys.stderr)
+        text = render(build, last, error)
     target = invocation.path("output") or os.path.abspath(REPORT)
     with open(frames.create(target), "wb") as file:
         file.write(text.encode(errors="backslashreplace"))

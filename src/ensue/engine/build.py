@@ -110,6 +110,7 @@ class Build:
         self._schedule: Schedule | None = None
         self._certifier = Certifier(b"", None)
         self.summary = Summary()
+        self._planning = 0.0
         self.chosen: dict[str, None] = {}  # The tasks that the targets name.
         self.answers: dict[str, Result] = {}  # Their results, if those are wanted.
         self.verdicts: dict[str, list[str]] = {}  # How each verified task differed.
@@ -171,6 +172,7 @@ class Build:
         if not self._certifier.narrow(self.checker.observer, pushes=self.cache.pushes):
             if self.loader.consulted is None and not self.loader.is_current():
                 self.loader.load()
+        self._planning = self.clock()
         return self
 
     def perform(self, instead_of_defaults: list[str] | None = None) -> None:
@@ -298,7 +300,7 @@ class Build:
         project, summary = self.project, self.summary
         if summary.has_worked:
             params, chosen = self.request.source.params, list(self.chosen)
-            write_last_run(LastRun(project.run, self.clock(), summary.rows(), params, chosen))
+            write_last_run(LastRun(project.run, self.clock(), summary.rows(), params, chosen, self._planning))
         if project.graph.temporary:
             temporary.remove_spent(self.context, self.chosen, summary.certified)
         housekeeping.tidy_project(project, self.workspace, summary)

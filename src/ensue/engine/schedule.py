@@ -74,6 +74,7 @@ class _Entry:
         "estimate",
         "followers",
         "forced",
+        "has_run",
         "rank",
         "reserved",
         "started",
@@ -85,6 +86,7 @@ class _Entry:
     def __init__(self, task: Task, estimate: float) -> None:
         self.task, self.estimate = task, estimate
         self.rank = self.started = 0.0
+        self.has_run = False
         self.blockers = 0
         self.waiters: list[_Entry] = []  # These wait until it is done.
         self.followers: tuple[_Entry, ...] = ()  # These wait only until its own work is over.
@@ -270,7 +272,9 @@ class Schedule:
             self._queued -= 1
             self._pools.take(wanted)
             entry.reserved = reserve, capacity.take(wanted)
-            entry.task.state, entry.started, self._running[entry] = TaskState.RUNNING, self._clock(), None
+            entry.task.state, self._running[entry] = TaskState.RUNNING, None
+            if not entry.has_run:  # A task's time includes its failed tries.
+                entry.started, entry.has_run = self._clock(), True
             self._resume(entry, answer=entry.reserved[1])
             return True
         return False

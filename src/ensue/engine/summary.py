@@ -34,6 +34,7 @@ class LastRun(NamedTuple):
     rows: list[Row] = []
     params: dict[str, Any] = {}
     targets: list[str] = []
+    planning: float = 0.0  # The seconds that it took to load or make the plan.
 
 
 class Summary:

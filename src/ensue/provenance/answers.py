@@ -47,19 +47,23 @@ def params_text(params: dict[str, Any]) -> str:
 class Lineage(NamedTuple):
     results: list[Result]  # The result itself and all that led to it, the nearest first.
     sources: States  # The files that they read, and that none of them made.
+    is_whole: bool
 
 
-def lineage(reader: Reader, result: Result) -> Lineage:
+def lineage(reader: Reader, result: Result, most: int | None = None) -> Lineage:
+    """With `most`, the search ends after that many tasks, and then names no sources."""
     results, seen = [result], {result.task}
     for one in results:  # It grows as it goes.
         for name in one.details.needs:
             if name not in seen:
+                if len(results) == most:
+                    return Lineage([found for found in results if not found.hidden], {}, is_whole=False)
                 seen.add(name)
                 if earlier := reader.result_in(name, result.run):
                     results.append(earlier)
     made = {path for one in results for path in reader.outputs_of(one)}
     read = {path: state for one in results for path, state in one.details.inputs.items() if path not in made}
-    return Lineage([one for one in results if not one.hidden], dict(sorted(read.items())))
+    return Lineage([one for one in results if not one.hidden], dict(sorted(read.items())), is_whole=True)
 
 
 class Difference(NamedTuple):

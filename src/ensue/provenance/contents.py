@@ -189,7 +189,11 @@ def data_of(source: bytes | str, size: int) -> Any:
     """Return a stored value as JSON data, or else a few words about it. A pickle could run code, so none is loaded."""
     if not values.is_plain(source):
         return f"<an object of {readable(size)}>"
-    value = _load(source)
+    return as_data(_load(source))
+
+
+def as_data(value: object) -> Any:
+    """Return a value as JSON data, or else as a short text."""
     try:  # Unlike `to_json`, this keeps NaN apart from None.
         return json.loads(json.dumps(value))
     except (TypeError, ValueError, RecursionError):

@@ -25,16 +25,27 @@ for (const task of tasks) {
 const critical = DATA.critical.map(index => tasks[index]);
 critical.forEach((task, at) => Object.assign(task, { critical: true, slowest: critical[at - 1] }));
 const byOutcome = grouped(tasks, task => task.outcome), columns = layers(tasks), bars = tasks.filter(task => task.worked);
-const view = { selected: null, subset: null, sort: "outcome", limit: PAGE };
+const view = { selected: null, subset: null, sort: "outcome", reversed: false, limit: PAGE };
 
 const badge = (outcome, text = WORDS[outcome]) => element("span", { class: `outcome ${outcome}` }, text);
 const link = task => element("button", { class: "link", click: () => choose([task]) }, task.name);
+
+// A click shows a picture over the whole page, and another click or Escape closes that.
+function picture(src, alt) {
+  const enlarge = () => {
+    const large = element("dialog", { click: () => large.close(), close: () => large.remove() }, element("img", { src, alt }));
+    document.body.append(large);
+    large.showModal();
+  };
+  return element("button", { class: "link", title: "Enlarge", click: enlarge }, element("img", { src, alt }));
+}
 
 function showHeader() {
   const when = DATA.run.replace(/^(....)(..)(..)-(..)(..)(..).*/, "$1-$2-$3 $4:$5:$6 UTC");
   const params = Object.entries(DATA.params).map(([name, value]) => `${name}=${value}`).join(" ");
   byId("project").append(DATA.project);
-  byId("run").append([DATA.run ? `Run ${DATA.run}, ${when}` : "Nothing has run yet", params].filter(Boolean).join(" · "));
+  byId("run").append([DATA.run ? `The last run that did work: ${DATA.run}, ${when}` : "Nothing has run yet", params].filter(Boolean).join(" · "));
+  byId("notices").append(...DATA.notices.map(text => element("p", {}, text)));
   const failed = byOutcome.get("failed")?.length;
   const figure = (value, words, kind = "") =>
     element("div", {}, element("b", { class: kind }, value), element("span", { class: "faint" }, words));
@@ -42,6 +53,7 @@ function showHeader() {
     ...failed ? [figure(count(failed), "failed", "failed")] : [],
     figure(count(tasks.length), tasks.length === 1 ? "task" : "tasks"),
     figure(duration(DATA.seconds), "start to end"),
+    figure(duration(DATA.planning), "loading the build file"),
     figure(duration(sum(bars, task => task.seconds)), "of work"),
     figure(duration(sum(critical, task => task.seconds)), "critical path"),
     figure(duration(sum(tasks, task => task.saved)), "saved by reuse"));
@@ -67,7 +79,9 @@ function showList() {
     ...view.subset && !known.includes(view.subset) ? [chip(view.subset, `${count(view.subset.length)} chosen ✕`)] : []);
   const words = byId("search").value.toLowerCase().split(" ");
   const found = (view.subset ?? tasks).filter(task => words.every(word => task.haystack.includes(word)));
-  byId("rows").replaceChildren(...found.sort(ORDERS[view.sort]).slice(0, view.limit).map(task =>
+  found.sort(ORDERS[view.sort]);
+  if (view.reversed) found.reverse();
+  byId("rows").replaceChildren(...found.slice(0, view.limit).map(task =>
     element("tr", { "data-index": task.index, click: () => choose([task]) },
       element("td", {}, element("button", { class: "link" }, task.name)),
       element("td", {}, badge(task.outcome)),
@@ -75,7 +89,10 @@ function showList() {
       element("td", {}, task.outcome === "failed" ? task.reasons.at(-1) : task.reasons.join("; ")))));
   byId("more").hidden = found.length <= view.limit;
   byId("more").textContent = `Show more (${count(found.length - view.limit)} left)`;
-  for (const head of document.querySelectorAll("[data-sort]")) head.className = head.dataset.sort === view.sort ? "sorted" : "";
+  const descends = view.reversed !== (view.sort === "time");  // The longest come first.
+  for (const head of document.querySelectorAll("[data-sort]")) {
+    head.setAttribute("aria-sort", head.dataset.sort !== view.sort ? "none" : descends ? "descending" : "ascending");
+  }
   markRow();
 }
 
@@ -89,16 +106,18 @@ function change(changes) {
 }
 
 // Drop colour codes, and keep only the last form of a line that a progress bar rewrote.
-const cleaned = log => log.replace(/\x1b\[[\d;?]*[A-Za-z]/g, "").split(/\r*\n/).map(line => line.split("\r").at(-1)).join("\n");
+const cleaned = log => log.replace(/\x1b\[[\d;?]*[A-Za-z]/g, "").split(/\r*\n/).map(line => line.split("\r").findLast(Boolean) ?? "").join("\n");
 
 function showDetails(task) {
   const part = (title, present, content) => present ? [element("h3", {}, title), content()].flat(2) : [];
   const faint = text => text && element("p", { class: "faint" }, text);
   const links = members => [members.slice(0, MOST_LINKS).map(link), members.length > MOST_LINKS &&
     element("button", { class: "link", click: () => choose(members) }, `all ${count(members.length)}…`)];
-  const output = ({ path, note, picture, text }) => [
+  const output = ({ path, note, picture: source, text, rows }) => [
     element("p", {}, `${path} `, element("span", { class: "faint" }, note)),
-    picture && element("img", { src: picture, alt: path }),
+    source && picture(source, path),
+    rows && element("div", { class: "sheet" }, element("table", {},
+      rows.map((row, at) => element("tr", {}, row.map(cell => element(at ? "td" : "th", {}, cell)))))),
     text && element("pre", {}, text),
   ];
   const { origin } = task;
@@ -123,8 +142,11 @@ function showDetails(task) {
   byId("log")?.scrollTo(0, byId("log").scrollHeight);
 }
 
+const addressOf = task => `#task=${encodeURIComponent(task.name.toWellFormed())}`;
+const linkedTask = () => location.hash && tasks.find(task => addressOf(task).replaceAll("%27", "'") === location.hash.replaceAll("%27", "'"));
+
 // One task is shown in full; several become the list.
-function choose(members) {
+function choose(members, isOpening = false) {
   if (members.length > 1) {
     byId("search").value = "";
     change({ subset: members });
@@ -141,6 +163,9 @@ function choose(members) {
   drawTimeline(task);
   showDetails(task);
   markRow();
+  if (isOpening) return;
+  location.replace(addressOf(task));
+  if (getComputedStyle(byId("details")).position === "static") byId("details").scrollIntoView();
 }
 
 const end = bars.reduce((last, task) => Math.max(last, task.started + task.seconds), DATA.seconds);
@@ -148,9 +173,12 @@ const drawTimeline = bars.length ? timeline(byId("timeline"), bars, end, choose)
 byId("when").hidden = !bars.length;
 byId("search").oninput = () => change({});
 byId("more").onclick = () => change({ limit: view.limit + 5 * PAGE });
-for (const head of document.querySelectorAll("[data-sort]")) head.onclick = () => change({ sort: head.dataset.sort });
+for (const head of document.querySelectorAll("[data-sort]")) {
+  head.onclick = () => change({ sort: head.dataset.sort, reversed: head.dataset.sort === view.sort && !view.reversed });
+}
+onhashchange = () => linkedTask() && linkedTask() !== view.selected && choose([linkedTask()]);
 showHeader();
 showList();
 const opening = byOutcome.get("failed")?.[0] ?? tasks.findLast(task => task.outputs.some(one => one.picture))
   ?? critical.at(-1) ?? tasks.at(-1);
-if (opening) choose([opening]);
+if (opening) choose([linkedTask() || opening], true);

@@ -3,7 +3,7 @@
 
 // Text only ever enters the page through `append` and attributes, so it is never read as markup.
 function element(tag, attributes = {}, ...children) {
-  const drawn = ["svg", "g", "rect", "text", "path", "title"].includes(tag);
+  const drawn = ["svg", "g", "rect", "text", "path", "title", "circle"].includes(tag);
   const made = drawn ? document.createElementNS("http://www.w3.org/2000/svg", tag) : document.createElement(tag);
   for (const [name, value] of Object.entries(attributes)) {
     if (typeof value === "function") made.addEventListener(name, value);

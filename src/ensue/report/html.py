@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from importlib.resources import files
 from typing import Any
 
 from ensue.engine.build import Build
 from ensue.engine.secrets import masked_data
-from ensue.engine.summary import WORKED, LastRun, Row
+from ensue.engine.summary import LAST_RUN, WORKED, LastRun, Row
+from ensue.errors import EnsueError
+from ensue.project.locks import log_path
+from ensue.provenance import begun
+from ensue.provenance.contents import Contents, word_of
+from ensue.provenance.reader import reading
 from ensue.reasons import Why
 from ensue.records import Outcome, Record
 from ensue.report.outline import Box, outline, replay
 from ensue.report.page import page
+from ensue.report.past import Past
 from ensue.report.previews import Previews
 from ensue.report.timeline import spans
 from ensue.spec import Command, TaskSpec
@@ -20,21 +27,66 @@ from ensue.spec import Command, TaskSpec
 Task = dict[str, Any]  # As the page's script reads it.
 
 
-def render(build: Build, last: LastRun) -> str:
-    rows = {row.name: row for row in last.rows}
-    tasks = _tasks(build, outline(build), rows, _wanted(build, last))
-    project = os.path.basename(build.project.root)
+def render(build: Build, last: LastRun, error: str = "") -> str:
+    """`error` says why the build file could not be planned. The graph is then the last that was stored, if any."""
+    rows, boxes = {row.name: row for row in last.rows}, outline(build)
+    private = _private(build, boxes)
+    tasks = _tasks(build, boxes, rows, _wanted(build, last), private)
+    project, notices = os.path.basename(build.project.root), _notices(last, error)
+    params = {} if last.run and build.request.source.params else build.project.graph.plan.params
+    past: dict[str, Any] = {"runs": [], "results": []}
+    try:
+        with reading(build.project.root) as reader:
+            if run := reader.run_with_id(last.run):
+                params = {name: word_of(item) for name, item in run.params.items()}
+            contents, only = Contents(reader, build.project.store), boxes if build.request.targets else None
+            past = Past(reader, contents, only, boxes.keys() - private).data()
+    except EnsueError as trouble:
+        notices.append(f"Earlier runs are left out: {trouble}")
     data = {
         "project": project,
         "run": last.run,
         "seconds": last.seconds,
-        "params": build.project.graph.plan.params,
+        "planning": last.planning,
+        "params": params,
+        "notices": notices,
         "critical": _critical_path(tasks),
         "tasks": [{field: item for field, item in task.items() if item} for task in tasks],
+        "past": past,
     }
-    script = _part("drawing.js") + _part("account.js")
+    script = _part("drawing.js") + _part("account.js") + _part("past.js")
     shown = masked_data(data, build.context.secrets.common())
     return page(f"{project}: Ensue report", _part("account.html"), shown, script, _part("account.css"))
+
+
+def _notices(last: LastRun, error: str) -> list[str]:
+    notices = [f"The build file has an error, so the graph may be old or missing: {error}"] if error else []
+    for run, is_alive in begun.unrecorded():
+        if run.id != last.run:
+            notices.append(f"Run {run.id} {'is still going on' if is_alive else 'was cut short'}, and is not shown.")
+    return notices
+
+
+def _private(build: Build, boxes: dict[str, Box]) -> set[str]:
+    """Return the tasks whose files may hold a secret."""
+    private: set[str] = set()
+    for name, box in boxes.items():
+        record = build.project.history.record(name)
+        is_given_one = any(one.secret for one in box.task.spec.variables) or bool(record and record.secret)
+        if is_given_one or not private.isdisjoint((*box.needs, box.parent)):
+            private.add(name)
+    return private
+
+
+def _is_replaced(build: Build, name: str, task: Task) -> bool:
+    """Tell whether a later run has touched a task, so that its log and result are not those of the run shown."""
+    if task["outcome"] in ("not-run", "skipped"):
+        return False
+    with contextlib.suppress(OSError):
+        if os.path.getmtime(log_path(name)) > os.path.getmtime(LAST_RUN):
+            return True
+    record = build.project.history.record(name)
+    return bool(record and task["origin"] and record.entry.origin != task["origin"])
 
 
 def _part(name: str) -> str:
@@ -48,16 +100,14 @@ def _wanted(build: Build, last: LastRun) -> set[str]:
     return {task.name for task in replay(build, filter(None, goals))}
 
 
-def _tasks(build: Build, boxes: dict[str, Box], rows: dict[str, Row], wanted: set[str]) -> list[Task]:
+def _tasks(
+    build: Build, boxes: dict[str, Box], rows: dict[str, Row], wanted: set[str], private: set[str]
+) -> list[Task]:
     numbers = {name: number for number, name in enumerate(boxes)}
     lanes = {row.name: span.lane for span in spans(rows.values()) for row in span.rows}
     tasks: list[Task] = []
-    private: set[str] = set()  # Those whose files may hold a secret.
     for name, box in boxes.items():
         spec, record = box.task.spec, build.project.history.record(name)
-        is_given_one = any(one.secret for one in spec.variables) or bool(record and record.secret)
-        if is_given_one or not private.isdisjoint((*box.needs, box.parent)):
-            private.add(name)
         row = rows.get(name if name in box.names else box.names[0])
         task = {"name": ", ".join(box.names), "needs": [numbers[need] for need in box.needs], **_declared(spec, record)}
         task |= _from_row(row, lanes) if row else _from_record(record, name in wanted)
@@ -67,13 +117,16 @@ def _tasks(build: Build, boxes: dict[str, Box], rows: dict[str, Row], wanted: se
     for name in sorted(reversed(boxes), key=lambda name: tasks[numbers[name]]["outcome"] != "failed"):
         record, task = build.project.history.record(name), tasks[numbers[name]]
         task["arguments"] = previews.arguments(boxes[name].task)
+        if _is_replaced(build, name, task):
+            task["note"] = "a later run has worked on it, so its log and result are left out"
+            continue
         if task["outcome"] != "skipped":
             task["log"] = previews.log(name, task["outcome"] == "failed")
         if task["outcome"] not in ("skipped", "failed"):
             task |= {"result": previews.result(record), "outputs": previews.outputs(record, name in private)}
     if not build.request.targets:
         drawn = {name for box in boxes.values() for name in box.names}
-        gone = {"note": "it is not in the build file as that is now"}
+        gone = {"note": "it is not in the graph as that is now"}
         tasks += [{"name": name, **_from_row(row, lanes), **gone} for name, row in rows.items() if name not in drawn]
     return tasks
 
@@ -101,7 +154,7 @@ def _from_record(record: Record | None, is_wanted: bool) -> Task:
     origin = record.entry.origin
     if is_wanted and not record.due:
         return {"outcome": "up-to-date", "reasons": [Why.NOTHING_CHANGED.value], "origin": origin}
-    earlier = [f"in an earlier run: {record.outcome.value}", *record.reasons]
+    earlier = [f"it was no part of this run; its last outcome was: {record.outcome.value}"]
     if record.outcome is Outcome.FAILED:
         earlier.append(record.note)
     return {"outcome": "not-run", "reasons": earlier, "origin": origin}

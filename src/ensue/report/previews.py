@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import csv
+import io
+import json
 import os
+import sys
 from base64 import b64encode
 from typing import Any
 
@@ -12,6 +16,7 @@ from ensue.errors import EnsueError
 from ensue.fingerprint.states import is_file
 from ensue.plan.task import Task
 from ensue.project.locks import log_path
+from ensue.provenance.contents import as_data
 from ensue.records import Record
 from ensue.store.sizes import readable
 
@@ -19,6 +24,8 @@ LOG, FAILED_LOG, TEXT, VALUE, PICTURE = 8 << 10, 64 << 10, 4 << 10, 1 << 20, 2 <
 MOST_ITEMS = 20  # outputs of a task, or members of an argument
 _ARGUMENT = 300  # characters
 _PICTURES = {".png": "png", ".jpg": "jpeg", ".jpeg": "jpeg", ".gif": "gif", ".webp": "webp", ".svg": "svg+xml"}
+_SEPARATORS = {".csv": ",", ".tsv": "\t"}
+_LINE, _FRAME_ROWS, _FRAME_COLUMNS = 60, 40, 50
 _TEXTS = (".csv", ".tsv", ".txt", ".json", ".md")
 
 
@@ -80,7 +87,7 @@ class Previews:
         found = self._build.cache.locate(value, record.entry.unsigned)
         return _plain_text(found[1], value.size) if found else "[no longer in the cache]"
 
-    def outputs(self, record: Record | None, private: bool) -> list[dict[str, str]]:
+    def outputs(self, record: Record | None, private: bool) -> list[dict[str, Any]]:
         """List the files that it made. Those that are still as it left them may come with their content."""
         made = record.entry.outputs if record else {}
         files = [(path, state) for path, state in made.items() if is_file(state)]
@@ -90,10 +97,10 @@ class Previews:
         ]
         return found + [{"path": f"and {len(files) - MOST_ITEMS:,} more"}] * (len(files) > MOST_ITEMS)
 
-    def _content(self, path: str, state: str) -> dict[str, str]:
+    def _content(self, path: str, state: str) -> dict[str, Any]:
         try:
             size, kind = os.path.getsize(path), _PICTURES.get(_suffix(path))
-            wanted = size <= PICTURE and (kind or _suffix(path) in _TEXTS)
+            wanted = size <= PICTURE if kind else _suffix(path) in _TEXTS
             if not wanted or not (self._fits("pictures", size) if kind else self._fits("texts", min(size, TEXT))):
                 return {"note": readable(size)}
             if self._build.project.files.state(path) != state:
@@ -102,9 +109,30 @@ class Previews:
                 data = file.read(size if kind else TEXT)
         except OSError:
             return {"note": "missing"}
-        if kind:  # An SVG file that is shown as an image runs no script and loads nothing.
-            return {"note": readable(size), "picture": f"data:image/{kind};base64,{b64encode(data).decode()}"}
-        return {"note": readable(size), "text": data.decode(errors="replace") + "…" * (size > TEXT)}
+        if kind:
+            return {"note": readable(size), "picture": picture_url(path, data)}
+        text = data.decode("utf-8-sig", errors="replace")
+        rows = _rows_in(text, _SEPARATORS[_suffix(path)], size > TEXT) if _suffix(path) in _SEPARATORS else []
+        if len(rows) > 1:
+            return {"note": readable(size) + (", of which this is the start" if size > TEXT else ""), "rows": rows}
+        return {"note": readable(size), "text": text + "…" if size > TEXT else text}
+
+
+def _rows_in(text: str, separator: str, is_cut: bool) -> list[list[str]]:
+    try:
+        rows = list(csv.reader(io.StringIO(text, newline=""), delimiter=separator))
+    except csv.Error:
+        return []
+    return rows[:-1] if is_cut else rows
+
+
+def is_picture(path: str) -> bool:
+    return _suffix(path) in _PICTURES
+
+
+def picture_url(path: str, data: bytes) -> str:
+    """An SVG file that is shown as an image runs no script and loads nothing."""
+    return f"data:image/{_PICTURES[_suffix(path)]};base64,{b64encode(data).decode()}"
 
 
 def _suffix(path: str) -> str:
@@ -118,8 +146,20 @@ def _plain_text(source: str | bytes, size: int) -> str:
             value = values.load(source) if isinstance(source, str) else values.unpack(source)
             if isinstance(value, str):
                 return value[:TEXT] + "…" * (len(value) > TEXT)
-            text = values.to_json(value) if size <= TEXT and isinstance(value, dict | list) else None
-            return text if text and len(text) <= TEXT else values.preview(value)
+            if "pandas" in sys.modules and isinstance(value, sys.modules["pandas"].DataFrame):
+                return str(value.to_string(max_rows=_FRAME_ROWS, max_cols=_FRAME_COLUMNS, show_dimensions="truncate"))
+            return _json_lines(value) if isinstance(value, dict | list) else values.preview(value)
     except EnsueError:
         pass
     return f"[a value of {readable(size)}]"
+
+
+def _json_lines(value: object) -> str:
+    data = as_data(value)
+    if isinstance(data, str):
+        return data
+    text = json.dumps(data, ensure_ascii=False)
+    if isinstance(data, dict) and len(text) > _LINE:
+        members = (json.dumps({name: item}, ensure_ascii=False)[1:-1] for name, item in data.items())
+        text = "{\n  " + ",\n  ".join(members) + "\n}"
+    return text if len(text) <= TEXT else text[:TEXT] + "…"
