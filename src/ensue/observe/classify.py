@@ -86,7 +86,7 @@ def sort_outside_write(path: str, before: Any, tokens: Tokens, only_appended: bo
     signed, was_read = signature.of_path(path), READ + path in tokens
     if before == signed:
         return OutsideWrite.UNCHANGED
-    if before == MISSING and signed == signature.ABSENT:
+    if before == MISSING and signed == signature.ABSENT and not database_of(path):
         return OutsideWrite.TEMPORARY
     if was_read and signed == signature.ABSENT and not database_of(path):
         return OutsideWrite.REMOVED_INPUT
