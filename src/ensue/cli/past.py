@@ -97,12 +97,19 @@ def history(invocation: Invocation) -> int:
         table.rows.reverse()
     picked = [table.column(name.strip()) for name in flags["columns"].split(",")] if "columns" in flags else []
     if "json" in flags:
-        print(values.to_json(table.flat(picked) if picked else [row.nested for row in table.rows]))
+        print(_json_of(table.flat(picked) if picked else [row.nested for row in table.rows]))
     elif "csv" in flags:
         columns.write_csv(table.flat(picked), picked or table.names)
     else:
         _print(columns.aligned(table.flat(picked or table.telling())))
     return 0
+
+
+def _json_of(rows: list[answers.Row]) -> str | None:
+    try:
+        return json.dumps(rows, allow_nan=False)
+    except ValueError:  # JSON has no NaN. This slower writer gives null for it.
+        return values.to_json(rows)
 
 
 def diff(invocation: Invocation) -> int:

@@ -9,7 +9,7 @@ import time
 from ensue import observations, paths, variables
 from ensue.engine.context import Context
 from ensue.engine.events import Mode
-from ensue.engine.secrets import masked_data
+from ensue.engine.secrets import masked_data, printed_forms
 from ensue.engine.summary import Summary
 from ensue.errors import EnsueError
 from ensue.fingerprint import states
@@ -54,7 +54,7 @@ class Archiver:
             if has_worked or killed:
                 from ensue.engine.archive_rows import Ending, write
 
-                secrets = [*context.secrets.common(), *self._secrets]
+                secrets = printed_forms([*context.secrets.common(), *self._secrets])
                 ending = Ending(self._begun if has_worked else None, status, seconds, self._code, self._texts, killed)
                 write(context, summary, ending, secrets)
             for one in (self._begun, *killed):
