@@ -124,6 +124,8 @@ class Recording:
             files.in_project.pop(key, None)
             files.outside.pop(key, None)
         observed = observer.probe.observe(view, files.in_project, changed)
+        # An old claim on such a file may fit its new bytes, which would make it count as missing.
+        observed.update({READ + path: left for path, left in files.overwritten.items()})
         sets = observer.shared_set(files.outside, changed)
         own: Observed = {}
         if files.state or "go" in execution.report.trace.programs:
