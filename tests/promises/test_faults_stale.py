@@ -325,7 +325,7 @@ def test_a_command_sees_all_variables_and_counts_those_that_it_names(project):
     assert project.read("build/o").split() == ["a", "secret", "0"]
     assert project.build(NAMED="a", HIDDEN="secret", UNRELATED="x", TERM="dumb", https_proxy="").rested
     assert project.build(NAMED="a", HIDDEN="other").why("build/o") == "variable HIDDEN changed"
-    assert project.build(NAMED="plain-to-see").ran == ["build/o"]
+    assert project.build(NAMED="b", UNRELATED="plain-to-see").ran == ["build/o"]
     kept = [path for top in (project / ".ensue", project.cache) for path in top.rglob("*") if path.is_file()]
     assert not [path for path in kept if b"plain-to-see" in path.read_bytes()]
 

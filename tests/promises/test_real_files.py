@@ -150,3 +150,18 @@ def test_the_journal_of_a_database_outside_the_project_counts(project):
     base.execute("update t set x = 5")
     assert project.value("sum") == "5"
     base.close()
+
+
+def test_a_scripts_function_that_copies_the_environment_counts_the_names_that_it_holds(project):
+    script = """
+        import os, ensue
+
+        @ensue.task
+        def flavour():
+            return dict(os.environ)["FLAVOUR"]
+
+        print(ensue.run(flavour()))
+    """
+    for word in ("mint", "sage"):
+        project.env["FLAVOUR"] = word
+        assert project.script(script) == word + "\n"

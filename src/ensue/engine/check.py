@@ -113,8 +113,11 @@ class Checker:
             exempt.add("CUDA_VISIBLE_DEVICES")
         texts = [spec.action.text if isinstance(spec.action, Command) else "", *spec.options.wrap]
         texts += _texts_in(list(spec.tree.values()))
-        modules = list(self._hosts.code(spec.action.reference).covered) if isinstance(spec.action, Function) else []
-        return Reach(entry.observed, entry.sets, "\n".join(texts), inputs, modules, frozenset(exempt))
+        reach = Reach(entry.observed, entry.sets, "\n".join(texts), inputs, exempt=frozenset(exempt))
+        if not isinstance(spec.action, Function):
+            return reach
+        modules = [*self._project.graph.plan.modules, *self._hosts.code(spec.action.reference).covered]
+        return reach._replace(modules=modules, script=self._hosts.source.payload)
 
     def output_changes(self, view: View, record: Record) -> list[Reason]:
         assert view.task

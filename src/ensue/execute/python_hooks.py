@@ -51,6 +51,7 @@ class PythonHooks:
         # The processes that a task starts append their observations to this file.
         self.children_notes = ""
         self._task_pid = 0
+        self._imported_sources: frozenset[str] = frozenset()  # The project's files that the build file imported.
         self._project_modules = {MAIN}  # The names of those that are loaded.
         self.is_calling = phase == TASK  # A task's function is running, and not a job of Ensue's own.
         self.modules = Modules(site.root, self._read_source, self.quietly)
@@ -199,7 +200,7 @@ class PythonHooks:
 
         def taken(frame: Any, module: str, name: str) -> None:
             path = frame.f_code.co_filename
-            if path not in self.covered and self._is_library_code(path, str(frame.f_globals.get("__name__"))):
+            if path not in self._imported_sources and self._is_library_code(path, str(frame.f_globals.get("__name__"))):
                 self.note(f"{CODE}{module}:{name}", None)
 
         module_access.watch([sys.modules[name] for name in self._project_modules if name in sys.modules], taken)
@@ -208,7 +209,8 @@ class PythonHooks:
         """Tell whether no fingerprint has followed a file's imports. That also holds for a generated module."""
         if module == "__main__" or any(part in _PICKLERS for part in module.split(".")):
             return False
-        return path not in self.covered and not path.startswith(paths.PACKAGE + "/")
+        is_followed = path in self.covered or path in self._imported_sources
+        return not is_followed and not path.startswith(paths.PACKAGE + "/")
 
     def note_unpickled(self) -> set[str]:
         """Return a set that collects the names that pickle looks up from now on, as "module:qualname"."""
@@ -270,6 +272,7 @@ class PythonHooks:
 
     def enter_task(self, job: Job, children_notes: str) -> None:
         self.enter(TASK)
+        self._imported_sources = frozenset(self.modules.sources)
         self.covered = {os.path.join(self.site.root, path): digest for path, digest in job.covered.items()}
         self.environ.enter_task(job.env, job.caller)
         current.running, current.cache_dir, current.secrets = True, self.site.cache_dir, job.secrets

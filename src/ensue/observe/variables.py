@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import NamedTuple
@@ -30,6 +31,7 @@ class Reach(NamedTuple):
     text: str = ""  # Its command and arguments.
     inputs: Mapping[str, str] = {}  # The state of each declared input.
     modules: Iterable[str] = ()  # The project's Python modules, for a function.
+    script: bytes = b""  # The code that a script or notebook has sent.
     exempt: frozenset[str] = frozenset()  # Variables that never count for it, or that its key holds already.
 
 
@@ -74,7 +76,8 @@ class VariableCheck:
         found |= self._named_by(view, {**inputs, **reach.observed}, names)
         for digest in (*reach.sets, *filter(None, map(states.tree_in, reach.inputs.values()))):
             found |= self._named_by_set(digest, names, is_tree=digest not in reach.sets)
-        if reach.modules and self._saw_all(reach):
+        if (reach.modules or reach.script) and self._saw_all(reach):
+            found |= {name for name in names if os.fsencode(name) in reach.script}
             found |= self._named_in_modules(view, reach.modules, names)
         for name in found:
             view.variable(name)

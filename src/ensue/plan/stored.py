@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import Any, NamedTuple
 
-from ensue import paths
+from ensue import observations, paths
 from ensue.errors import EnsueError
 from ensue.formats import codec, frames
 from ensue.formats.table import Table, TableWriter
@@ -148,6 +149,12 @@ class Plan:
     def secrets(self) -> list[tuple[str, str]]:
         """The name and default of each declared secret."""
         return self._section("secrets") or []
+
+    @cached_property
+    def modules(self) -> list[str]:
+        """The project's Python files that were read to make it."""
+        read = [key[1:] for key in self.basis.observed if key[0] == observations.READ]
+        return [path for path in read if path.endswith(".py") and paths.inside(path)]
 
     @property
     def has_functions(self) -> bool:
