@@ -16,7 +16,7 @@ from ensue import paths
 from ensue.cluster.protocol import Change, SentFile
 from ensue.fingerprint import signature, states
 from ensue.fingerprint.files import CHUNK
-from ensue.fingerprint.states import FOLDER, MISSING, SPECIAL, UNKNOWN
+from ensue.fingerprint.states import FOLDER, MISSING, SPECIAL, UNKNOWN, UNREADABLE
 from ensue.formats import frames
 from ensue.store.capture import Scanner
 from ensue.store.local import Store
@@ -84,7 +84,7 @@ class Mirror:
     def _write(self, real: str, file: SentFile) -> bool:
         descriptor = frames.create(real)
         try:
-            os.fchmod(descriptor, states.usual_mode(file.state))
+            os.fchmod(descriptor, 0 if file.state == UNREADABLE else states.usual_mode(file.state))
             if states.is_file(file.state) and not self._store.copy_out(states.digest_in(file.state), descriptor):
                 return False
             # Tools such as make compare times. An old time also lets the signature show any later write.

@@ -222,7 +222,9 @@ class Slot:
             return not self._refusal and supply.fetch(*question)
         except OSError as error:
             self._give_up(f"the worker could not take its files: {error.strerror}")
-            return False
+        except EnsueError as error:
+            self._give_up(str(error))
+        return False
 
     def _ask(self, question: Need | Resend) -> Inputs | None:
         """Ask the caller for files, and wait for them."""

@@ -12,7 +12,8 @@ from collections.abc import Callable, Iterable
 from ensue import paths
 from ensue.cluster.mirror import Mirror
 from ensue.cluster.protocol import Inputs, Need, Resend, SentFile
-from ensue.fingerprint.states import FOLDER, MISSING, UNKNOWN
+from ensue.errors import EnsueError
+from ensue.fingerprint.states import FOLDER, MISSING, SPECIAL, UNKNOWN
 from ensue.trace.calltable import Action
 
 
@@ -62,6 +63,12 @@ class Supply:
         path = self._mirror.callers(real)
         if self._mirror.is_ensues(path) or self._is_tasks_own(path):
             return False
+        has_changed = self._fetch(path, action, is_observed)
+        if action == "open" and self._known.get(path) == SPECIAL and self._mirror.is_as_placed(path):
+            raise EnsueError(f"it opens {path}, a pipe or a device, which cannot travel; run it without --cluster")
+        return has_changed
+
+    def _fetch(self, path: str, action: Action, is_observed: bool) -> bool:
         was_known = path in self._known
         is_leftover = is_observed and path in self._leftovers
         if not was_known and not is_leftover:
