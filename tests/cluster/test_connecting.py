@@ -2,6 +2,7 @@
 
 import select
 import socket
+from importlib.metadata import distribution
 
 import pytest
 from cluster.parts import line_of
@@ -66,3 +67,15 @@ def test_a_worker_of_another_version_is_refused_and_a_lost_scheduler_fails_the_r
     said = run.communicate(timeout=60)[1]
     assert "'antique'" in said and "left out" in said
     assert run.returncode == 1 and "has gone" in said and "Traceback" not in said
+
+
+def test_another_version_of_dask_is_named(project, own_cluster, tmp_path):
+    info = "../other/distributed-2020.1.0.dist-info"
+    project.write(f"{info}/METADATA", "Name: distributed\nVersion: 2020.1.0\n")
+    project.write(f"{info}/entry_points.txt", distribution("distributed").read_text("entry_points.txt"))
+    cluster = own_cluster().add("antique", PYTHONPATH=str(tmp_path / "other"))
+    project.declare(TOUCH)
+    said = project.error("run", "--cluster", cluster.address)
+    assert "another version of Dask (distributed 2020.1.0" in said and "memory" not in said
+    said = project.error("run", "--cluster", cluster.address, PYTHONPATH=str(tmp_path / "other"))
+    assert f"the scheduler at {cluster.address} has another version of Dask" in said

@@ -40,7 +40,7 @@ class ClusterExecutor:
         self._parts, self._project = parts, project
         if settings.shared_disk:
             frames.replace(protocol.marker_of(project.run), b"")
-        limits = settings.grace, settings.ignore, settings.by_mtime
+        limits = project.history.path, settings.grace, settings.ignore, settings.by_mtime
         session = Session(project.run, project.root, settings.shared_disk, *limits, _python_path(project.root))
         self._connection = connection = Connection(session, parts.listener.say)
         self.capacity = ClusterCapacity(connection, settings.jobs)

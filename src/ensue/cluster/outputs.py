@@ -21,7 +21,7 @@ from ensue.observe.view import side_file_state
 from ensue.plan.task import Task
 from ensue.project import trash
 from ensue.project.context import Project
-from ensue.project.file_kinds import SIDE_FILES, MarkedFolders, database_of, is_in_a_repository
+from ensue.project.file_kinds import MarkedFolders, database_of, is_in_a_repository
 from ensue.project.removal import Claim
 from ensue.project.workspace import Workspace
 from ensue.records import Entry, Origin, Unfinished
@@ -94,14 +94,10 @@ class Outputs:
             raise _refusal(next(culprits, "a file behind a link"), "no task may own")
 
     def _is_in_use(self, path: str) -> bool:
-        """A program that has a database open would go on writing to the file that was replaced."""
-        if not os.path.isfile(path) or self._is_declared(path):
+        """A program that has a file open, such as a database, would go on writing to the one that was replaced."""
+        if self._is_declared(path) or not os.path.isfile(path):
             return False
-        database = database_of(path) or path
-        has_journal = any(os.path.lexists(database + ending) for ending in SIDE_FILES)
-        return (has_journal or path.endswith((".db", ".sqlite", ".sqlite3", ".duckdb"))) and is_open_for_writing(
-            database
-        )
+        return is_open_for_writing(database_of(path) or path) and not self._project.ownership.current_claim(path)
 
     def _may_own(self, outputs: dict[str, str]) -> bool:
         declared = [(path, is_folder) for path, is_folder in self._job.outputs if is_folder or path in outputs]

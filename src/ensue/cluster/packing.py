@@ -6,6 +6,7 @@ import os
 
 from ensue import observations, paths
 from ensue.cluster import chunks
+from ensue.cluster.databases import without_checkpoints
 from ensue.cluster.mirror import Mirror
 from ensue.cluster.protocol import Change, JobResult, RunJob
 from ensue.cluster.supply import Supply
@@ -49,6 +50,7 @@ class Packer:
                 change = mirror.store_change(path, supply.before(path), name in trace.appended, scanner)
                 if change.state != change.before or change.is_appended:
                     changes[name] = change
+            changes = without_checkpoints(changes, self._store)
             result = result._replace(changes=changes, value=self._store_value(report, mirror, scanner))
         finally:
             mirror.tidy(touched)

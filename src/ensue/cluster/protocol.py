@@ -30,6 +30,7 @@ class Session(NamedTuple):
     run: str
     root: str  # The project's folder on the caller's machine.
     is_shared: bool  # The setting `shared_disk`.
+    journal: str  # The history file, to which workers on a shared disk add what tasks create.
     grace: float
     ignore: tuple[str, ...]
     by_mtime: tuple[str, ...]

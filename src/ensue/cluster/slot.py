@@ -62,7 +62,7 @@ class Slot:
         os.makedirs(f"{root}/{paths.STATE}", exist_ok=True)
         os.chdir(root)
         by_mtime = session.by_mtime
-        self._site = Site(root, session.run, f"{home}/cache", by_mtime, session.grace, paths.HISTORY)
+        self._site = Site(root, session.run, f"{home}/cache", by_mtime, session.grace, session.journal)
         if self._mirror:  # There, the project's files go by content.
             by_mtime = tuple(os.path.expanduser(one) for one in by_mtime if one.startswith(("/", "~")))
             self._site = self._site._replace(by_mtime=by_mtime, journal="", supplied=self._mirror.base)
