@@ -212,3 +212,15 @@ def test_integer_only_names_the_op_that_is_in_the_way(tmp_path):
     model = toy.save(tmp_path / "m.tflite", toy.op("SIN", "wave", [toy.dense("y", toy.input("x", [1, 4]), 4)]))
     with pytest.raises(Mistake, match="SIN in layer wave has no integer form"):
         quantize(model, normal(8, 4), recipe="integer-only", io="int8")
+
+
+@pytest.mark.parametrize("mask", [-1e9, -np.inf])
+def test_the_layers_around_a_mask_stay_in_float(tmp_path, mask):
+    toy, x = Toy(), normal(20, 8)
+    masked = toy.add("masked", toy.dense("scores", toy.input("x", [1, 8]), 4), toy.constant([[0, 0, 0, mask]]))
+    shares = toy.op("SOFTMAX", "shares", [masked], tflite.SoftmaxOptionsT(1.0))
+    model = toy.save(tmp_path / "m.tflite", toy.dense("y", shares, 4))
+    report = quantize(model, x, report=True)
+    assert [layer["name"] for layer in report["float_layers"]] == ["masked", "shares"]
+    assert error(model, tmp_path / "int8.tflite", x) < 0.01
+    assert all(layer["snr_db"] > 25 for layer in compare(model, tmp_path / "int8.tflite", x)["layers"])
