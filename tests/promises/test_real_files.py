@@ -165,3 +165,12 @@ def test_a_scripts_function_that_copies_the_environment_counts_the_names_that_it
     for word in ("mint", "sage"):
         project.env["FLAVOUR"] = word
         assert project.script(script) == word + "\n"
+
+
+@pytest.mark.parametrize("write", ["cat n >> {d}/page", "cat n > {d}/page$(cat n)"])
+def test_a_run_on_kept_state_leaves_the_outputs_of_a_clean_run(project, write):
+    project.declare(f'sh("mkdir -p {{w}}; cp n {{w}}; {write}", w=state("work"), d=out_dir("site"))')
+    for n in "12":
+        project.write("n", n)
+        project.build()
+    assert [path.read_text() for path in (project / "site").iterdir()] == ["2"]

@@ -203,6 +203,8 @@ def objection(context: Context, task: Task, start: StateStart, files: SortedFile
             return f"nothing is known of how {path} was made"
     if not start.last:
         return ""
+    if path := _neglected_output(task, start, files):
+        return f"its tool did not check its earlier output {path}"
     others = [run for log in start.logs.values() for name, run in log.runs.items() if name != task.name]
     for key, now in start.changed.items():
         was_seen = _has_seen(seen, key) or any(run.observed.get(key) == now for run in others)
@@ -211,6 +213,27 @@ def objection(context: Context, task: Task, start: StateStart, files: SortedFile
     for key, state in start.last.observed.items() if start.has_other_settings else ():
         if key[0] == READ and key[1] != "/" and states.is_file(state) and key not in seen:
             return f"its tool did not read {key[1:]} again, though its command or variables have changed"
+    return ""
+
+
+def _neglected_output(task: Task, start: StateStart, files: SortedFiles) -> str:
+    """Return a kept output that a run from empty might not leave as it is: it was only added to, or never looked at."""
+    trace, folders = files.trace, task.spec.output_folders
+    looked_at = trace.phases.get("task", {})
+    # After a plain edit, tools such as Sphinx do not look at the outputs of the other sources.
+    has_new_output = any(
+        path not in start.kept and os.path.lexists(path) and any(paths.under(path, one) for one in folders)
+        for path in files.made
+    )
+    has_other_sources = any(now == MISSING or key[0] == observations.LISTED for key, now in start.changed.items())
+    may_have_fewer = has_new_output or has_other_sources or start.has_other_settings
+    for path, state in start.kept.items():
+        in_folder = any(paths.under(path, folder) for folder in folders)
+        if path in trace.appended and (in_folder or any(path == one.path for one in task.spec.outputs)):
+            return path
+        was_met = path in trace.written or READ + path in looked_at or EXAMINED + path in looked_at
+        if may_have_fewer and in_folder and state != FOLDER and not was_met:
+            return path
     return ""
 
 
