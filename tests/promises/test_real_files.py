@@ -174,3 +174,15 @@ def test_a_run_on_kept_state_leaves_the_outputs_of_a_clean_run(project, write):
         project.write("n", n)
         project.build()
     assert [path.read_text() for path in (project / "site").iterdir()] == ["2"]
+
+
+def test_declaring_state_makes_no_function_due(project):
+    project.declare("""
+        @task
+        def after(text):
+            return text
+
+        after(sh("mkdir -p {w}; echo 1", w=state("work/tool")).options(always=False))
+    """)
+    project.build()
+    assert project.build().rested

@@ -64,7 +64,9 @@ class State(os.PathLike[str]):
         self.path = _local(os.fspath(path), "state")
         if current.folder:
             self._written = _as_written(self.path)
-        holds_project = paths.under(current.root, os.path.realpath(os.path.join(current.root, self.path)))
+        # The plan must not rest on whether the state is there yet.
+        real = current.quietly(lambda: os.path.realpath(os.path.join(current.root, self.path)))
+        holds_project = paths.under(current.root, real)
         if (
             holds_project
             or str(self) in ("/", ".", paths.BUILD_FILE)
