@@ -176,13 +176,6 @@ def test_a_run_on_kept_state_leaves_the_outputs_of_a_clean_run(project, write):
     assert [path.read_text() for path in (project / "site").iterdir()] == ["2"]
 
 
-def test_declaring_state_makes_no_function_due(project):
-    project.declare("""
-        @task
-        def after(text):
-            return text
-
-        after(sh("mkdir -p {w}; echo 1", w=state("work/tool")).options(always=False))
-    """)
-    project.build()
-    assert project.build().rested
+def test_the_plan_does_not_rest_on_whether_state_exists(project):
+    project.declare('print("planning")\nsh("mkdir -p {w}; touch {o}", w=state("work/tool"), o=out("o"))')
+    assert (project.build().stderr + project.build().stderr).count("planning") == 1
