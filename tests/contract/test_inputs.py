@@ -21,7 +21,7 @@ def test_a_copy_of_the_environment_does_not_make_the_terminal_count(project):
             return {**os.environ, "A": "1"}["A"] + dict(os.environ, B="2")["B"]
         @task
         def asks():
-            return dict(os.environ) and os.environ["TERM"]
+            return dict(os.environ) and os.environ["term".upper()]
         copies(), asks()
     """)
     project.build(TERM="one")
