@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 from ensue.records import Manifest
 
+_SUBMITTERS = frozenset("srun salloc sbatch qrsh qsub bsub ssh kubectl".split())
+
 
 class Command(NamedTuple):
     text: str
@@ -59,6 +61,7 @@ class Options(NamedTuple):
     wrap: list[str] = []
     cpus: int | None = None
     memory: int = 0
+    later_memory: list[int] = []  # For the second try, the third, and so on. The last holds for any further ones.
     gpus: int | None = None
     timeout: float = 0.0
     retries: int = 0
@@ -81,6 +84,12 @@ class Options(NamedTuple):
     def set_variables(self) -> dict[str, str]:
         """The variables to which the option `env` gives values."""
         return self.env if isinstance(self.env, dict) else {}
+
+    @property
+    def submitter(self) -> str:
+        """The program in `wrap` that hands the task to another machine, if there is one."""
+        program = self.wrap[0].rpartition("/")[2] if self.wrap else ""
+        return program if program in _SUBMITTERS else ""
 
     @property
     def counted_variables(self) -> list[str]:

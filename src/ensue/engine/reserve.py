@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ensue.engine import state, temporary, waits
 from ensue.engine.context import Context
 from ensue.engine.executor import Executor
-from ensue.engine.resources import Grant
+from ensue.engine.resources import SUBMITTED, Grant
 from ensue.engine.waits import Steps
 from ensue.errors import EnsueError
 from ensue.execute.job import Result
@@ -94,6 +94,8 @@ class Reserver:
 
     def _resources(self, task: Task, executor: Executor, state_paths: list[str]) -> Resources:
         resources, producers = resources_of(task), self._project.graph.producers
+        if task.spec.options.submitter:  # It only waits here. What it reserves is on another machine.
+            resources = Resources(1 if self._project.settings.jobs else 0, pools=(*resources.pools, (SUBMITTED, 1)))
         if state_paths:
             resources = resources._replace(pools=(*resources.pools, *((state_lock(path), 1) for path in state_paths)))
         # Alone, what appears in a shared folder is its own; and no task that is not yet known to use a marked folder

@@ -8,6 +8,9 @@ from typing import NamedTuple, Protocol
 from ensue import machine
 from ensue.spec import Resources
 
+SUBMITTED = "submitted"  # The pool of the tasks whose `wrap` hands them to another machine.
+_MOST_SUBMITTED = 100
+
 
 class Grant(NamedTuple):
     cpus: int
@@ -73,7 +76,7 @@ class Pools:
     """Named pools, which hold across executors. One whose size is not given has room for one."""
 
     def __init__(self, sizes: Mapping[str, int]) -> None:
-        self._sizes = sizes
+        self._sizes = {SUBMITTED: _MOST_SUBMITTED, **sizes}
         self._taken: dict[str, int] = {}
 
     def excess(self, wanted: Resources) -> str:

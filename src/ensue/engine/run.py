@@ -199,6 +199,8 @@ def job_for(
 ) -> Job:
     project, spec, options = context.project, task.spec, task.spec.options
     cpus = min(grant.cpus, options.cpus or 1) or 1  # A service may have reserved none.
+    if options.submitter:
+        cpus = options.cpus or 1
     env = environment.for_task(context.environment, options, cpus, grant.gpus)
     state_paths = list(prepared.state.logs)
     if state_paths and state.go_cache_of(task) in state_paths:

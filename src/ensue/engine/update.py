@@ -74,6 +74,13 @@ def result_of(task: Task, record: Record, outcome: Outcome, reasons: Sequence[Re
     )
 
 
+def _take_next_memory(task: Task) -> None:
+    options = task.spec.options
+    if options.later_memory:
+        options = options._replace(memory=options.later_memory[0], later_memory=options.later_memory[1:])
+        task.replace_spec(task.spec._replace(options=options))
+
+
 class Updater:
     def __init__(self, context: Context, executors: list[Executor], this_pass: Pass, hears: list[Dependencies]) -> None:
         """A task runs on the first of the executors that accepts it."""
@@ -387,6 +394,7 @@ class Updater:
         elif conclusion.error and attempts.failures < retries and conclusion.record.due != Reason(Why.INTERRUPTED):
             attempts.failures += 1
             say(f"'{task.name}' failed: {conclusion.error}; try {attempts.failures + 1} of {retries + 1}")
+            _take_next_memory(task)
         else:
             return False
         return True

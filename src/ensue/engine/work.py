@@ -71,8 +71,9 @@ class BuildWork:
     def _check_early(self, task: Task) -> None:
         """Name a plan's mistakes while nothing has run yet."""
         options, owners = task.spec.options, self._project.history.owners
-        if options.memory or options.gpus:
-            if excess := self._updater.executor_for(task).capacity.excess(resources_of(task)):
+        if (options.memory or options.gpus) and not options.submitter:
+            most = resources_of(task)._replace(memory=max([options.memory, *options.later_memory]))
+            if excess := self._updater.executor_for(task).capacity.excess(most):
                 raise Mistake(f"{task.spec.where}: '{task.name}' {excess}")
         for leaf, path in () if task.needs or options.lenient else task.spec.inputs:
             if not os.access(path, os.F_OK) and (owners.get(path) or "") not in self._project.graph:

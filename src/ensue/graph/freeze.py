@@ -159,6 +159,9 @@ def _spec(handle: Handle, name: str, after: list[str] | None) -> TaskSpec:
     if not isinstance(handle.action, str) and not current.running:  # Tasks that others add are stored as results.
         if about := _first_line_of_docstring(handle.action):
             settings["about"] = about
+    if isinstance(settings.get("memory"), list):
+        settings["memory"], *settings["later_memory"] = settings["memory"]
+        settings.setdefault("retries", len(settings["later_memory"]))
     options, traits = codec.options_from(settings)
     return TaskSpec(
         name=name,

@@ -25,7 +25,7 @@ class TaskOptions(TypedDict, total=False):
     cwd: str | os.PathLike[str] | None
     wrap: str | Sequence[str | os.PathLike[str]] | None
     cpus: int | None
-    memory: int | str | None
+    memory: int | str | Sequence[int | str] | None
     gpus: int | None
     resources: dict[str, int] | None
     optional: bool | None
@@ -106,6 +106,14 @@ def _wrap(value: object) -> list[str]:
     return [str(word) for word in words]
 
 
+def _memory(value: object) -> int | list[int]:
+    if not isinstance(value, list | tuple):
+        return settings.size(value)
+    if not value:
+        raise ValueError("a size such as 2G, or a list with one for each try")
+    return [settings.size(one) for one in value]
+
+
 def _resources(value: object) -> dict[str, int]:
     pools = settings.pools(value)
     for name in pools.keys() & {"cpus", "memory", "gpus"}:
@@ -123,7 +131,7 @@ _PUBLIC: dict[str, Callable[[object], object]] = {
     "cwd": _path,
     "wrap": _wrap,
     "cpus": _whole(1),
-    "memory": settings.size,
+    "memory": _memory,
     "gpus": _whole(0),
     "resources": _resources,
     "optional": _flag,
