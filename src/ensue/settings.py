@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from ensue.errors import Mistake, suggestion
 
 FILES = ("ensue.toml", "pyproject.toml")
+SLURM = "slurm"  # As the setting cluster, in place of an address.
 CREDENTIALS = ("token", "read_token", "cache_secret")
 
 
@@ -29,7 +30,8 @@ class Settings(NamedTuple):
     push: bool = False
     remote_timeout: float = 20.0
     cluster: str = ""
-    shared_disk: bool = False
+    shared_disk: bool | None = None  # None: only on SLURM
+    slurm: dict[str, Any] = {}
     token: str = ""
     read_token: str = ""
     cache_secret: str = ""
@@ -109,6 +111,8 @@ def _convert(name: str, value: object, source: str) -> object:
     try:
         if name == "resources":
             return pools(value)
+        if name == "shared_disk":
+            return boolean(value)
         return (
             size(value)
             if name in ("cache_size", "trash_size")

@@ -1,9 +1,6 @@
 """Follows docs/cluster.md."""
 
-import os
 import re
-import signal
-import subprocess
 
 from docs.test_pages import ROOT, Reader
 from sharing.parts import needs
@@ -24,28 +21,13 @@ def test_on_one_machine(project):
 
 
 @needs("openssl")
-def test_with_tls_on_a_queue_that_starts_workers_when_they_are_wanted(project):
-    follow(reader := Reader(project), "TLS")
-    follow(reader, "On SLURM")
-    project.write("bin/sbatch", '#!/bin/sh\nbash -c "$(cat "$1")" > job.log 2>&1 &\necho $!\n', executable=True)
-    project.write("bin/scancel", '#!/bin/sh\nkill "$1"\n', executable=True)
-    project.replace(
-        "dask_slurm.py", '{"dashboard_address": "127.0.0.1:8787"', '{"host": "127.0.0.1", "dashboard_address": None'
-    )
-    project.replace("dask_slurm.py", '"/tmp"', repr(str(project.root.with_name("scratch"))))
-    project.replace("dask_slurm.py", "scale(jobs=4)", "adapt(maximum_jobs=1)")
-    project.declare('sh("touch {dst}", dst=out("build/done"))')
+def test_with_tls(project, own_cluster):
+    follow(Reader(project), "TLS")
     config = {"DASK_CONFIG": str(project / "tls.yaml")}
-    env = project.env | config | {"PATH": f"{project / 'bin'}{os.pathsep}{project.env['PATH']}"}
-    with subprocess.Popen(
-        ["python", "dask_slurm.py"], cwd=project.root, env=env, stdout=subprocess.PIPE, text=True, process_group=0
-    ) as login:
-        try:
-            address = login.stdout.readline().strip()
-            assert address.startswith("tls://127.0.0.1:") and "certificates" in project.error(
-                "run", "--cluster", address
-            )
-            run = project.build("--cluster", address, **config)
-        finally:
-            os.killpg(login.pid, signal.SIGKILL)
-    assert run.ran == ["build/done"] and "waiting for a worker" in run.stderr
+    cluster = own_cluster("--protocol", "tls", **config)
+    project.declare('sh("touch {dst}", dst=out("build/done"))')
+    assert cluster.address.startswith("tls://") and "certificates" in project.error("run", "--cluster", cluster.address)
+    run = project.spawn("run", "--cluster", cluster.address, **config)
+    assert "waiting for a worker" in run.stderr.readline()
+    cluster.add("late")
+    assert "1 executed" in run.communicate(timeout=60)[1]

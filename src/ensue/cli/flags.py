@@ -38,7 +38,7 @@ class Flag:
 FLAGS = (
     Flag("-j --jobs", _RUNNING, "cores to use (default: all)", "N", is_plain=True),
     Flag("-k --keep-going", _RUNNING, "after a failure, go on with what does not need it", is_plain=True),
-    Flag("--cluster", _RUNNING, "run tasks on this Dask scheduler", "ADDRESS"),
+    Flag("--cluster", _RUNNING, "run tasks on this Dask scheduler, or on slurm", "ADDRESS"),
     Flag("-n --dry-run", ("run",), "say what would run, and change nothing"),
     Flag("--check", ("run",), "as --dry-run, but exit with 1 if a task is due"),
     Flag("-v --verbose", _RUNNING, "show each command as it starts", is_plain=True),

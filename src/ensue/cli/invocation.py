@@ -42,6 +42,8 @@ def build_for(chosen: Settings, request: Request, listener: Listener, parts: Par
     if chosen.cluster:
         from ensue.cluster import executor_for
 
+        if chosen.shared_disk is None:
+            chosen = chosen._replace(shared_disk=chosen.cluster == settings.SLURM)
         parts = parts._replace(remote=executor_for(chosen.cluster))
     build = Build(chosen, request, listener, parts)
     if isinstance(listener, Display):

@@ -20,7 +20,7 @@ def checked(address: str) -> str:
     if not plain or parts.scheme not in ("tcp", "tls"):
         shown = address.rpartition("@")[2]
         raise Mistake(
-            f"the cluster {shown!r} is not a scheduler's address; give tcp://127.0.0.1:PORT or tls://HOST:PORT"
+            f"the cluster {shown!r} is not a scheduler's address; give tcp://127.0.0.1:PORT, tls://HOST:PORT or slurm"
         )
     if not is_private(full):
         raise Mistake(

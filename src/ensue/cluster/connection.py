@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import gc
 import logging
 import os
 import pickle
@@ -45,6 +46,8 @@ class Worker:
         self.address, self.title, self.name = address, address, ""
         self.session = session._replace(greeting=os.urandom(8).hex())
         self.is_gone = False
+        self.is_draining = False  # It finishes its tasks, and gets no more.
+        self.refusal = ""  # Why it cannot be used.
         self.digests: set[str] = set()  # What its store is known to have.
         self.uploading = asyncio.Lock()
 
@@ -81,11 +84,12 @@ class Connection:
         self._background.add(task)
         task.add_done_callback(self._background.discard)
 
-    async def connect(self, address: str) -> None:
+    async def connect(self, address: str, security: Any = None) -> None:
+        """Without `security`, certificates come from Dask's own settings."""
         self.address = address
         try:
             self._client = await distributed.Client(  # type: ignore[no-untyped-call]
-                address, asynchronous=True, timeout=_CONNECT, set_as_default=False, name="ensue"
+                address, asynchronous=True, timeout=_CONNECT, set_as_default=False, name="ensue", security=security
             )
         except Exception as error:
             way = "check that it is running, its address, and that it has the same version of Dask"
@@ -117,6 +121,16 @@ class Connection:
             del self._known[worker.address]
         self.workers = [one for one in self.workers if one is not worker]
 
+    def worker_named(self, name: str) -> Worker | None:
+        return next((worker for worker in self._known.values() if worker.name == name), None)
+
+    async def dismiss(self, worker: Worker) -> None:
+        """Have a worker that is about to be ended tidy up, and use it no more."""
+        self.workers = [one for one in self.workers if one is not worker]
+        with contextlib.suppress(EnsueError, TimeoutError):
+            await asyncio.wait_for(self.call(worker, Leave()), _LAST_WORD)
+        worker.is_gone = True
+
     async def _watch(self) -> None:
         last_heartbeat = time.monotonic()
         try:
@@ -129,6 +143,7 @@ class Connection:
                 if time.monotonic() - last_heartbeat > _HEARTBEAT:
                     last_heartbeat = time.monotonic()
                     self._in_background(self._tell_all(Heartbeat(self.order)))
+                    gc.collect(1)  # A run turns the collector off, but Dask makes cycles for as long as it lasts.
         except Exception:
             self.broken = f"the Dask scheduler at {self.address} has gone; start it again"
             self.workers = []
@@ -140,6 +155,7 @@ class Connection:
             return
         except Exception as error:
             refusal = f"cannot start Ensue ({error})"
+        worker.refusal = refusal
         if refusal:
             self._refusals.append(f"the worker {worker.title} {refusal}")
         elif not worker.is_gone:
@@ -240,8 +256,14 @@ class Connection:
         await self._tell_all(Leave())
         await self._client.close()
 
-    def close(self) -> None:
+    def leave(self) -> None:
         if self._client and not self.broken:
-            with contextlib.suppress(Exception):
-                self.do(self._leave()).result(_LAST_WORD)
+            self.finish(self._leave())
+
+    def finish(self, work: Coroutine[Any, Any, None]) -> None:
+        """Give some tidying up a few seconds."""
+        with contextlib.suppress(Exception):
+            self.do(work).result(_LAST_WORD)
+
+    def close(self) -> None:
         self._loop.call_soon_threadsafe(self._loop.stop)

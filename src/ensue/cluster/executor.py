@@ -9,12 +9,13 @@ import time
 from collections.abc import Callable
 
 from ensue import paths, variables
-from ensue.cluster import protocol
+from ensue.cluster import protocol, slurm_settings
 from ensue.cluster.connection import Connection, Lost, Worker
 from ensue.cluster.execution import Cluster, RemoteExecution, SlotMemory
 from ensue.cluster.probe import ClusterProbe
 from ensue.cluster.protocol import Session
-from ensue.cluster.resources import ClusterCapacity, Placement
+from ensue.cluster.resources import ClusterCapacity, Growth, Placement
+from ensue.cluster.slurm import Slurm
 from ensue.engine import waits
 from ensue.engine.check import Checker
 from ensue.engine.executor import Execution, ExecutorParts
@@ -26,7 +27,9 @@ from ensue.formats import frames, labels
 from ensue.observe.observer import Observer
 from ensue.plan.task import Task
 from ensue.records import Manifest
+from ensue.settings import SLURM
 from ensue.spec import Resources
+from ensue.store.capture import Captured
 
 _LOOK_FOR_WORKERS = 0.05  # Seconds.
 
@@ -41,12 +44,16 @@ class ClusterExecutor:
         if settings.shared_disk:
             frames.replace(protocol.marker_of(project.run), b"")
         limits = project.history.path, settings.grace, settings.ignore, settings.by_mtime
-        session = Session(project.run, project.root, settings.shared_disk, *limits, _python_path(project.root))
+        session = Session(project.run, project.root, bool(settings.shared_disk), *limits, _python_path(project.root))
         self._connection = connection = Connection(session, parts.listener.say)
-        self.capacity = ClusterCapacity(connection, settings.jobs)
-        self._is_waiting = False
+        self._slurm: Slurm | None = None
+        self._is_waiting = self._has_warned_of_path = False
         try:
-            connection.do(connection.connect(address)).result()
+            if address == SLURM:
+                self._start_slurm()
+            else:
+                self.capacity = ClusterCapacity(connection, settings.jobs, None)
+                connection.do(connection.connect(address)).result()
             self._facts = self._workers()[0].facts
         except BaseException:
             self.close()
@@ -58,12 +65,21 @@ class ClusterExecutor:
         self._cluster = Cluster(parts, connection, self.checker.observer, contents)
         self._slots: dict[tuple[Worker, int], SlotMemory] = {}
 
+    def _start_slurm(self) -> None:
+        connection, settings = self._connection, self._project.settings
+        chosen = slurm_settings.read(settings.slurm)
+        self.capacity = ClusterCapacity(connection, settings.jobs, Growth(chosen.max_jobs, chosen.cores))
+        self._slurm = Slurm(chosen, bool(settings.shared_disk), connection, self.capacity, self._parts.listener.say)
+        connection.do(self._slurm.start()).result()
+
     def accepts(self, task: Task) -> bool:
         options = task.spec.options
         if any(one.name in variables.PRIVATE for one in task.spec.variables):  # Ensue's own credentials never travel.
             return False
+        if self._slurm and options.submitter:  # It asks for a job of its own.
+            return False
         # Without a trace, nothing shows which files a task needs. And tools tie their state to its path.
-        return self._project.settings.shared_disk or (options.trace and not options.state)
+        return bool(self._project.settings.shared_disk) or (options.trace and not options.state)
 
     def execute(self, task: Task, job: Job) -> Steps[Execution]:
         placement, execution, ticket = None, None, object()
@@ -71,7 +87,9 @@ class ClusterExecutor:
             placement = yield from self._wait_for_room(task, job, ticket)
             memory = self._slots.setdefault((placement.worker, placement.slot), SlotMemory())
             execution = RemoteExecution(self._cluster, task, job, placement, memory)
-            return (yield from execution.steps())
+            done = yield from execution.steps()
+            self._warn_of_path(task, done.report)
+            return done
         except (EnsueError, OSError) as error:
             was_lost = isinstance(error, Lost)
             if was_lost and placement:
@@ -84,18 +102,32 @@ class ClusterExecutor:
         finally:
             self.capacity.leave(ticket, placement)
 
+    def _warn_of_path(self, task: Task, report: Report) -> None:
+        if report.captured and Captured(*report.captured).placed and not self._has_warned_of_path:
+            self._has_warned_of_path = True
+            self._parts.listener.say(
+                f"what '{task.name}' made contains the path of a worker's copy of the project, which lasts only for "
+                "this run; where that matters, set shared_disk"
+            )
+
     def _wait_for_room(self, task: Task, job: Job, ticket: object) -> Steps[Placement]:
         options = task.spec.options
-        wanted, suits = Resources(job.cpus, options.memory, options.gpus or 0), self._hardware_test(task)
+        wanted = Resources() if options.submitter else Resources(job.cpus, options.memory, options.gpus or 0)
+        suits = self._hardware_test(task)
         while True:
             if self._parts.is_stopping() or self._connection.broken:
                 raise EnsueError(self._connection.broken)
-            if excess := self.capacity.excess(wanted):
-                raise EnsueError(f"it {excess}")
-            if self._connection.workers and not any(map(suits, self._connection.workers)):
-                raise EnsueError("the workers with the processor or device in its key have gone; run it again")
+            if obstacle := self.capacity.obstacle(wanted):
+                raise EnsueError(obstacle)
+            large_enough = self.capacity.candidates(wanted)
+            workers = [worker for worker in large_enough if suits(worker)]
+            if large_enough and not workers:
+                raise EnsueError(
+                    "its key names the first worker's processor or device, and no worker with room for it has the "
+                    "same; run it on workers that are alike"
+                )
             self._mind_absent_workers()
-            if placement := self.capacity.place(ticket, wanted, suits):
+            if placement := self.capacity.place(ticket, wanted, workers):
                 return placement
             yield waits.Pause()
 
@@ -117,8 +149,8 @@ class ClusterExecutor:
     def _workers(self) -> list[Worker]:
         """Return the workers, once there is one. There may be none if the run is being stopped."""
         while not (workers := self._connection.workers) and not self._parts.is_stopping():
-            if self._connection.broken:
-                raise EnsueError(self._connection.broken)
+            if self._connection.broken or self.capacity.shortage:
+                raise EnsueError(self._connection.broken or self.capacity.shortage)
             self._mind_absent_workers()
             time.sleep(_LOOK_FOR_WORKERS)
         return workers
@@ -127,7 +159,9 @@ class ClusterExecutor:
         """Call this while waiting for a worker."""
         connection, listener = self._connection, self._parts.listener
         was_waiting, self._is_waiting = self._is_waiting, not connection.workers
-        if self._is_waiting and not was_waiting:
+        if self._is_waiting and not was_waiting and self._slurm:
+            listener.say("waiting for SLURM to start a worker")
+        elif self._is_waiting and not was_waiting:
             listener.say(f"waiting for a worker to join {connection.address}")
             connection.do(connection.ask_for_a_worker())
         if self._is_waiting:
@@ -137,7 +171,13 @@ class ClusterExecutor:
         self._connection.stop(at_once)
 
     def close(self) -> None:
-        self._connection.close()
+        connection, slurm = self._connection, self._slurm
+        if slurm:
+            connection.do(slurm.close()).result()
+        connection.leave()
+        if slurm:
+            connection.finish(slurm.stop_scheduler())
+        connection.close()
 
 
 def _python_path(root: str) -> list[str]:

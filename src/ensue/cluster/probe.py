@@ -22,6 +22,7 @@ from ensue.observe.view import Machine, View
 from ensue.project.context import Project
 from ensue.records import Observed
 
+_MOST_TRIES = 3
 _OF_THE_MACHINE = PROGRAM + PLACED_PROGRAM + observations.PYTHON_PATH + observations.PROCESSOR
 
 
@@ -107,14 +108,18 @@ class ClusterProbe:
         """Yield what each worker finds. Most often the first is enough; if not, the rest are asked at once."""
         if self._epoch != self._project.epoch:
             self._epoch, self._states = self._project.epoch, {}
-        path, workers = _own_path(view), self._workers()
+        path, has_answer = _own_path(view), False
         questions = [(key, path if key[0] in (PROGRAM, PLACED_PROGRAM) else "") for key in keys]
-        for group in (workers[:1], workers[1:]):
-            asked = [(worker, self._ask(worker, questions, path)) for worker in group]
-            for worker, future in asked:
-                with contextlib.suppress(Lost):
-                    if future is None or future.result():
-                        yield [self._states[worker][one] for one in questions]
+        for _ in range(_MOST_TRIES):  # All the workers may leave just as they are asked.
+            workers = self._workers()
+            for group in (workers[:1], workers[1:]):
+                for worker, future in [(worker, self._ask(worker, questions, path)) for worker in group]:
+                    with contextlib.suppress(Lost):
+                        if future is None or future.result():
+                            has_answer = True
+                            yield [self._states[worker][one] for one in questions]
+            if has_answer:
+                return
 
     def _ask(self, worker: Worker, questions: list[tuple[str, str]], path: str) -> Future[bool] | None:
         """Ask a worker what it has not answered before, if there is any such question."""

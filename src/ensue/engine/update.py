@@ -355,6 +355,7 @@ class Updater:
         if attempts.losses == _MOST_LOSSES:
             raise EnsueError(f"{error}, on the last of {attempts.losses} tries; the worker's own log may say why")
         self._context.listener.say(f"'{task.name}' starts again: {error}")
+        _take_next_memory(task)  # A job that goes over its memory may be killed whole, with its worker.
 
     def _undo_amendments(self, task: Task) -> Steps[bool]:
         """Put back the files that the task changed last time, as the tasks before it made them."""
