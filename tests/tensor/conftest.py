@@ -29,7 +29,7 @@ class Bench:
     def tasks(self):
         """Return what each task that runs by default reports for."""
         specs = self.plan().items()
-        return {name: spec.options.get("reports", []) for name, spec in specs if spec.options.get("default", True)}
+        return {name: spec.traits.reports for name, spec in specs if spec.options.default}
 
     def value(self, *goals):
         goal = builtin.gather(goals if len(goals) > 1 else goals[0])

@@ -111,7 +111,7 @@ def test_a_long_chain_is_cut_and_each_op_can_be_asked_for(bench):
     for _ in range(clusters.MAX_OPS + 600):
         value = add(value, 1)
     specs = bench.plan().values()
-    assert sum(spec.options.get("default", True) for spec in specs) == 3
+    assert sum(spec.options.default for spec in specs) == 3
     assert sum(spec.name.startswith("add") for spec in specs) == clusters.MAX_OPS + 600
 
 
