@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any, ClassVar, Literal, NamedTuple
@@ -16,6 +16,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 import numpy as np
 
 from ensue.errors import Mistake, suggestion
+from ensue.graph import order
 from ensue.models.grid import Array, Grid, Quantization, Shape, grid_of
 
 FREE = -1  # The length of an axis that takes its length from the input.
@@ -160,23 +161,17 @@ class Model(ABC):
         return index
 
     def upstream(self, outputs: Iterable[int], stop: Callable[[int], bool]) -> Upstream:
-        layers: dict[int, Layer] = {}
-        pending = list(outputs)
-        seen: set[int] = set()
-        reached = []
-        while pending:
-            index = pending.pop()
-            if index in seen:
-                continue
-            seen.add(index)
-            layer = self.producer.get(index)
-            if stop(index):
-                reached.append(index)
-            elif layer is not None and layer.position not in layers:
-                for needed in (layer, *self.side_effects(layer)):
-                    layers[needed.position] = needed
-                    pending += needed.inputs
-        return Upstream([layers[position] for position in sorted(layers)], sorted(reached))
+        reached: set[int] = set()
+
+        def makers(indices: Iterable[int]) -> Iterator[Layer]:
+            for index in indices:
+                if stop(index):
+                    reached.add(index)
+                elif index in self.producer:
+                    yield self.producer[index]
+
+        layers = order.upstream(makers(outputs), lambda layer: [*makers(layer.inputs), *self.side_effects(layer)])
+        return Upstream(sorted(layers, key=lambda layer: layer.position), sorted(reached))
 
     def computing_layers(self) -> list[Layer]:
         """Return the layers that make new values from a sample."""

@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ensue.errors import Mistake
+from ensue.models.contents import LARGEST, read_model
 from ensue.models.grid import Array
 from ensue.models.onnx.schema import DTYPES, is_standard, onnx, reads, subgraphs
 
-LARGEST = 2**31 - 1  # Protocol Buffers cannot hold more in one message.
 # Shape inference reads small constants, such as the target of a Reshape, so those stay in the graph.
 _LEAST_KEPT_APART = 1024
 
@@ -157,12 +157,7 @@ def sort_nodes(graph: Any, title: str) -> None:
 def _parse(path: Path) -> Any:
     from google.protobuf.message import DecodeError
 
-    try:
-        if path.stat().st_size > LARGEST:
-            raise Mistake(f"{path} is larger than 2 GiB, so it is no ONNX file. Export it with external weights.")
-        data = path.read_bytes()
-    except OSError as error:
-        raise Mistake(f"Cannot read the model {path}: {error.strerror}.") from None
+    data = read_model(path, "so it is no ONNX file. Export it with external weights.")
     if not data:
         raise Mistake(f"{path} is not an ONNX model: it is empty. Copy or export it again.")
     try:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +10,7 @@ from ensue.errors import Mistake, missing_extra
 from ensue.models.grid import Array
 from ensue.models.model import FREE, Model
 from ensue.models.options import Preprocessing
-from ensue.models.samples.source import Source
+from ensue.models.samples.source import FileSource
 
 try:
     import soundfile
@@ -22,13 +21,10 @@ except ModuleNotFoundError:
 _INT16_RANGE = 32768
 
 
-class Sounds(Source):
+class Sounds(FileSource):
     """Mono waveforms from -1 to 1, or in the range of int16, cut or padded with silence to the input's length."""
 
-    shapes_may_differ = True
-
     def __init__(self, folder: Path, files: list[Path], model: Model, preprocessing: Preprocessing) -> None:
-        self.files = files
         index = model.inputs[0]
         if preprocessing.scale not in (None, "signed", "raw"):
             raise Mistake(f"--scale {preprocessing.scale} is for pixels. Sound takes signed (-1 to 1) or raw (int16).")
@@ -45,14 +41,7 @@ class Sounds(Source):
                 "If it takes a spectrogram, compute that and save it with numpy.savez."
             )
         self.length = next(iter([*preprocessing.size, *lengths]), None)
-        first = self._read(files[0])
-        super().__init__(f"the sounds in {folder}", (len(files), *first.shape), first.dtype)
-
-    def rows(self, count: int) -> Iterator[Array]:
-        return map(self._read, self.files)
-
-    def place(self, number: int) -> str:
-        return str(self.files[number])
+        super().__init__(f"the sounds in {folder}", files)
 
     def _read(self, file: Path) -> Array:
         try:

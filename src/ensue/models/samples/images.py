@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +10,7 @@ from ensue.errors import Mistake, missing_extra
 from ensue.models.grid import Array
 from ensue.models.model import FREE, Model
 from ensue.models.options import Preprocessing
-from ensue.models.samples.source import Source
+from ensue.models.samples.source import FileSource
 
 try:
     from PIL import Image, ImageOps
@@ -21,13 +20,10 @@ except ModuleNotFoundError:
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}  # By the number of channels.
 
 
-class Images(Source):
+class Images(FileSource):
     """Pixels from 0 to 255, in the size and the layout of the model's input."""
 
-    shapes_may_differ = True
-
     def __init__(self, folder: Path, files: list[Path], model: Model, preprocessing: Preprocessing) -> None:
-        self.files = files
         self.preprocessing = preprocessing
         index = model.inputs[0]
         subject = f"input {model.label(index)} of {model.title}"
@@ -41,14 +37,7 @@ class Images(Source):
             height, width = preprocessing.size[0], preprocessing.size[-1]
         self.height = height
         self.width = width
-        first = self._read(files[0])
-        super().__init__(f"the images in {folder}", (len(files), *first.shape), first.dtype)
-
-    def rows(self, count: int) -> Iterator[Array]:
-        return map(self._read, self.files)
-
-    def place(self, number: int) -> str:
-        return str(self.files[number])
+        super().__init__(f"the images in {folder}", files)
 
     def _read(self, file: Path) -> Array:
         try:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -32,3 +33,24 @@ class Source(ABC):
     def place(self, number: int) -> str:
         """Say where a sample is, for a message."""
         return f"In {self}, sample {number} (counted from 0)"
+
+
+class FileSource(Source):
+    """One file for each sample."""
+
+    shapes_may_differ = True
+
+    def __init__(self, description: str, files: list[Path]) -> None:
+        self.files = files
+        first = self._read(files[0])
+        super().__init__(description, (len(files), *first.shape), first.dtype)
+
+    def rows(self, count: int) -> Iterator[Array]:
+        return map(self._read, self.files)
+
+    def place(self, number: int) -> str:
+        return str(self.files[number])
+
+    @abstractmethod
+    def _read(self, file: Path) -> Array:
+        """Decode one file."""

@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from ensue.errors import Mistake
+from ensue.models.contents import read_model
 from ensue.models.tflite.schema import CODES, DTYPES, subgraph_fields, text, tflite
 
-LARGEST = 2**31 - 1  # A flatbuffer's offsets have 31 bits.
 _IDENTIFIER = b"TFL3"
 _MALFORMED = (struct.error, ArithmeticError, AttributeError, IndexError, TypeError, ValueError)
 
@@ -40,12 +40,7 @@ class _AlignedBuffer(tflite.BufferT):  # type: ignore[misc]
 
 def read(path: Path) -> Any:
     """Return the checked ModelT in a file of either form."""
-    try:
-        if path.stat().st_size > LARGEST:
-            raise Mistake(f"{path} is larger than 2 GiB, the most that Ensue reads as a model.")
-        data = path.read_bytes()
-    except OSError as error:
-        raise Mistake(f"Cannot read the model {path}: {error.strerror}.") from None
+    data = read_model(path, "the most that Ensue reads as a model.")
     if data[4:8] != _IDENTIFIER:
         data = _from_json(path, data)
     try:
