@@ -19,5 +19,14 @@ def printable(text: str) -> str:
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
+def without_escapes(printed: bytes) -> bytes:
+    """Remove what only a terminal understands from a task's output: colours, movements of the cursor, and links."""
+    if b"\x1b" not in printed:
+        return printed
+    import re
+
+    return re.sub(rb"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\(B)", b"", printed)
+
+
 def one_result_notice(name: str) -> str:
     return f"equal calls run once, as '{name}', and share that result; for separate draws, pass each a seed"

@@ -67,7 +67,24 @@ _SHORTEST_KEY = 16  # A shorter value of a name such as SORT_KEY is hardly a cre
 
 def for_tasks(environ: Mapping[str, str]) -> dict[str, str]:
     """Return the caller's variables that tasks get."""
-    return {name: value for name, value in environ.items() if name not in PRIVATE and name not in SET_FOR_EACH_TASK}
+    given = {name: value for name, value in environ.items() if name not in PRIVATE and name not in SET_FOR_EACH_TASK}
+    for name in ("MAKEFLAGS", "MFLAGS"):
+        if flags := _without_jobserver(given.pop(name, "")):
+            given[name] = flags
+    return given
+
+
+def _without_jobserver(makeflags: str) -> str:
+    """Leave out the address and size of a calling Make's jobserver. They vary, and change no result.
+
+    The executor adds an address for the tasks that are to have one.
+    """
+    if "--jobserver-" not in makeflags:
+        return makeflags
+    flags, _, assignments = makeflags.partition(" -- ")
+    flags = " ".join(word for word in flags.split(" ") if not word.startswith(("-j", "--jobserver-")))
+    assignments = " ".join(word for word in assignments.split(" ") if not word.startswith("--jobserver-"))
+    return f"{flags} -- {assignments}" if assignments else flags
 
 
 def never_counts(name: str) -> bool:

@@ -10,13 +10,15 @@ import time
 import pytest
 from scratch import eventually
 
+from ensue.cli import escapes
 
-def converse(project, words, *exchanges):
+
+def converse(project, words, *exchanges, no_color="1"):
     """Run on a terminal, type each reply once its cue appears, and return the exit status and all that was shown."""
     pid, terminal = pty.fork()
     if not pid:
         os.chdir(project.root)
-        os.execvpe("ensue", ["ensue", *words], project.env | {"TERM": "xterm", "NO_COLOR": "1"})
+        os.execvpe("ensue", ["ensue", *words], project.env | {"TERM": "xterm", "NO_COLOR": no_color})
     shown, waiting, deadline = b"", list(exchanges), time.monotonic() + 60
     while select.select([terminal], [], [], max(0, deadline - time.monotonic()))[0]:
         try:
@@ -72,6 +74,70 @@ def test_a_progress_bar_shows_while_its_task_runs(project):
         sh("printf '\\rstep 1\\rstep 2' >&2; sleep 1; echo > {o}", o=out("build/o"))
     """)
     assert "build/o  step 2" in converse(project, ["run"])[1].partition("executed")[0]
+
+
+@pytest.mark.parametrize("command", ["{cc} -Wall -g -c a.c -o {o}", "make -s"])
+def test_a_compiler_keeps_its_colour_only_on_a_terminal(project, command):
+    project.write("a.c", "int f(void) { int unused; return 0; }\n")
+    project.write("Makefile", "build/a.o: a.c\n\tcc -Wall -g -c a.c -o $@\n")
+    project.declare(f'sh("{command}", cc="cc", o=out("build/a.o"))')
+    coloured = "\x1b[01;35m\x1b[Kwarning"
+    assert coloured in converse(project, ["run"], no_color="")[1]
+    made = (project / "build/a.o").read_bytes()
+    assert project.build().rested
+    assert coloured in converse(project, ["log", "build/a.o"], no_color="")[1]
+    log = project.ensue("log", "build/a.o").stdout
+    assert "warning: unused" in log and "\x1b" not in log
+
+    (project / "build/a.o").unlink()
+    shown = converse(project, ["run"], no_color="")[1]
+    assert "from cache" in shown and coloured in shown
+    (project / "build/a.o").unlink()
+    piped = project.build()
+    assert piped.restored and log in piped.stderr and "\x1b" not in piped.stderr
+
+    assert log in project.build("--force").stderr
+    assert (project / "build/a.o").read_bytes() == made
+    assert coloured not in converse(project, ["run", "--force"])[1]
+
+
+def test_only_a_compiler_gets_a_terminal_and_none_of_its_output_is_lost(project):
+    project.declare("""
+        first = sh("test -t 2 && ! test -t 1 && seq 100000 >&2 # cc").options(name="compile")
+        sh("! test -t 2 # main.cc").options(name="other", after=first)
+    """)
+    assert converse(project, ["run", "-j1", "other"], no_color="")[0] == 0
+    assert project.ensue("log", "compile").stdout.split() == [str(n) for n in range(1, 100001)]
+
+
+def test_an_escape_sequence_is_removed_wherever_a_log_is_cut():
+    log = b"\x1b[01;35m\x1b[Kwarning\x1b[m [\x1b]8;;https://gcc.gnu.org\x07-Wall\x1b]8;;\x1b\\]\n"
+    for cut in range(len(log)):
+        assert b"".join(escapes.removed([log[:cut], log[cut:]])) == b"warning [-Wall]\n"
+
+
+def test_the_log_of_a_service_outlasts_the_runs_of_watch(project):
+    project.write("page", "one")
+    project.write("note", "one")
+    project.declare("""
+        sh("cp note {o}", o=out("build/note"))
+        sh("echo serving $(cat {page}); sleep 600", page=Path("page")).options(name="serve", service=True)
+    """)
+    watching = project.spawn("run", "--watch", "serve", "build/note")
+    try:
+        eventually(lambda: project.ensue("log", "serve").stdout == "serving one\n")
+        following = project.spawn("log", "-f", "serve")
+        project.write("note", "two")
+        eventually(lambda: (project / "build/note").exists() and project.read("build/note") == "two")
+        assert project.ensue("log", "serve").stdout == following.stdout.readline() == "serving one\n"
+        project.write("page", "and two")
+        assert following.stdout.readline() == "serving and two\n"
+    finally:
+        watching.send_signal(signal.SIGINT)
+        shown = watching.communicate(timeout=60)[1]
+    assert following.communicate(timeout=60) == ("", "")
+    assert shown.count("serve | serving") == 2
+    assert project.ensue("log", "serve").stdout == "serving and two\n"
 
 
 SERVICES = {

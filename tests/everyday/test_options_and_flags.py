@@ -17,6 +17,36 @@ def test_a_pool_has_the_size_that_the_settings_give(project):
     assert "whole numbers" in project.error("run")
 
 
+def test_a_pool_that_is_nearly_one_of_the_settings_is_named(project):
+    project.write("ensue.toml", "[resources]\ndatabase = 3\n")
+    project.declare("""
+        for n, pool in enumerate(["databse", "databse", "database", "licence"]):
+            sh("touch {o}", o=out(f"build/{n}")).options(resources={pool: 1})
+    """)
+    (warning,) = [line for line in project.build().stderr.splitlines() if "pool" in line]
+    assert "'databse' is not under [resources], so it has size 1. Did you mean database?" in warning
+
+
+def test_the_parts_of_an_optional_failure_are_none(project):
+    project.declare("""
+        @task(optional=True)
+        def fit():
+            return {"scores": [int(Path("../number").read_text())]}
+        files = sh("cp ../number {a}; touch {b}", a=out("build/a"), b=out("build/b")).options(optional=True)
+        @task
+        def table(score, file):
+            return [score, file and file.read_text()]
+        table(fit()["scores"][0], files["a"])
+    """)
+    assert project.build().failed == ["build/a", "fit"]
+    assert project.value("table") == [None, None]
+    for number in (3, 4):
+        project.write("../number", str(number))
+        assert project.value("table") == [number, str(number)]
+    project.replace("ensuefile.py", '["scores"][0]', '["score"][0]')
+    assert "Did you mean scores" in project.error("run", status=1)
+
+
 def test_an_optional_failure_is_none_and_is_tried_again(project):
     project.declare("""
         @task(optional=True)

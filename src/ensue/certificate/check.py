@@ -144,6 +144,7 @@ class Check:
         self.head = head
         self.variables = changed_variables(head)
         # Nothing is known yet of whom these concern.
-        self.new_variables = variables.differing(head.environment, variables.snapshot(os.environ)) - head.varying
+        snapshot = variables.snapshot(variables.for_tasks(os.environ))
+        self.new_variables = variables.differing(head.environment, snapshot) - head.varying
         self.paths = changed_paths(head) if changed is None else changed
         self.idle = not (self.paths or self.variables or self.new_variables or head.due)

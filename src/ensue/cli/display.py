@@ -8,7 +8,7 @@ import sys
 import time
 from collections.abc import Iterator
 
-from ensue.cli import github
+from ensue.cli import escapes, github
 from ensue.engine.build import Build
 from ensue.engine.events import Listener, Progress
 from ensue.engine.summary import WORKED
@@ -50,7 +50,7 @@ class Display(Listener):
         self.project: Project | None = None  # Without it, no command is shown.
         self.is_verbose = False
         self._turn = terminal.Turn(terminal.device())  # While a task has the terminal, lines wait.
-        self._colour = colour
+        self.shows_colour = colour
         self._folds = github.is_listening()
         self._running: dict[str, Running] = {}
         self._pending: list[bytes] = []
@@ -80,7 +80,7 @@ class Display(Listener):
         self._add((github.inert(text) if self._folds else text) + "\n")
 
     def paint(self, text: str, colour: int) -> str:
-        return f"\x1b[{colour}m{text}\x1b[0m" if self._colour else text
+        return f"\x1b[{colour}m{text}\x1b[0m" if self.shows_colour else text
 
     def say(self, text: str) -> None:
         self.line(f"{self.paint('ensue:', YELLOW)} {printable(text)}")
@@ -165,7 +165,8 @@ class Display(Listener):
         else:
             self.line(head)
         if log:
-            self._show_output(_pieces(log))
+            is_replayed_plainly = running is None and not escapes.are_wanted(self.shows_colour)
+            self._show_output(escapes.removed(_pieces(log)) if is_replayed_plainly else _pieces(log))
         if is_folded:
             self._add("::endgroup::\n")
         if failed:

@@ -1,11 +1,10 @@
-"""The commands that only ask: why, list and log."""
+"""The commands that only ask: why and list."""
 
 from __future__ import annotations
 
 import contextlib
 import os
 import sys
-import time
 from collections import Counter
 
 from ensue import paths
@@ -19,7 +18,6 @@ from ensue.engine.events import Mode
 from ensue.errors import Mistake
 from ensue.plan.graph import Graph
 from ensue.plan.task import Task, TaskResult
-from ensue.project.locks import Locks, log_path
 from ensue.reasons import MOST_REASONS
 from ensue.records import Outcome, Record
 from ensue.text import duration, printable
@@ -171,39 +169,3 @@ def _about(task: Task) -> str:
     if task.spec.traits.about:
         notes.append(task.spec.traits.about)
     return "  ".join(notes)
-
-
-def log(invocation: Invocation) -> int:
-    if not invocation.targets:
-        raise Mistake("name the task whose output you want, as in `ensue log train`")
-    request = invocation.request(mode=Mode.DRY)
-    with Quiet() as display, invocation.build(request, display) as build:
-        names = []
-        for target in request.targets:
-            if target in build.project.history.recorded or os.path.exists(log_path(target)):
-                names.append(target)
-            else:
-                names += targets.named(target, request.here, build.open().project)
-        for name in names:
-            if len(names) > 1:
-                print(f"==> {printable(name)} <==", flush=True)
-            _copy_log(name, build.project.locks if "follow" in invocation.flags else None)
-    return 0
-
-
-def _copy_log(name: str, locks: Locks | None) -> None:
-    position = 0
-    while True:
-        is_running = locks is not None and locks.is_held(name)
-        try:
-            with open(log_path(name), "rb") as file:
-                file.seek(position if position <= os.fstat(file.fileno()).st_size else 0)
-                while data := file.read(1 << 20):
-                    sys.stdout.buffer.write(data)
-                position = file.tell()
-        except FileNotFoundError:
-            position = 0
-        sys.stdout.buffer.flush()
-        if not is_running:
-            return
-        time.sleep(0.1)

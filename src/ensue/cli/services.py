@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import os
 import shutil
 import sys
@@ -13,6 +14,7 @@ from ensue.engine import waits
 from ensue.engine.waits import Steps
 from ensue.execute.job import Job, Report, Site
 from ensue.execute.pool import Pending, Pool
+from ensue.formats import frames
 from ensue.text import printable
 
 
@@ -21,9 +23,11 @@ class _Service:
         self.name, self.basis = name, basis
         self.report: Report | None = None
         self._folder = tempfile.mkdtemp(prefix="ensue-service-")  # Each run clears the project's scratch files.
-        self._log, self._shown = f"{self._folder}/log", 0
-        self._pool = Pool(site._replace(scratch=self._folder), 0)
-        self._pool.submit(job._replace(log=self._log, capture=False), None).add_done_callback(self._ended)
+        self._log, self._shown = open(frames.create(job.log), "wb"), 0
+        fcntl.flock(self._log, fcntl.LOCK_SH)  # By this, `ensue log --follow` knows that more may come.
+        self._log_path = job.log
+        self._pool = Pool(site._replace(scratch=self._folder, jobserver=()), 0)
+        self._pool.submit(job._replace(capture=False), None).add_done_callback(self._ended)
 
     def _ended(self, pending: Pending) -> None:
         self.report = pending.result()
@@ -32,21 +36,24 @@ class _Service:
         """Notice whether it has ended."""
         self._pool.wait(seconds)
 
-    def show_output(self) -> None:
-        with contextlib.suppress(OSError), open(self._log, "rb") as file:
+    def new_lines(self) -> bytes:
+        """Return what it has printed since the last call, with its name before each line."""
+        lines = []
+        with contextlib.suppress(OSError), open(self._log_path, "rb") as file:
             file.seek(self._shown)
             for line in file:
                 if not line.endswith(b"\n") and self.report is None:
                     break
                 self._shown += len(line)
-                sys.stderr.buffer.write(b"%s | %s\n" % (os.fsencode(printable(self.name)), line.rstrip(b"\n")))
-            sys.stderr.buffer.flush()
+                lines.append(b"%s | %s\n" % (os.fsencode(printable(self.name)), line.rstrip(b"\n")))
+        return b"".join(lines)
 
     def stop(self) -> None:
         self._pool.stop(at_once=False)
 
     def close(self) -> None:
         self._pool.close()
+        self._log.close()
         shutil.rmtree(self._folder, ignore_errors=True)
 
 
@@ -54,7 +61,7 @@ class WatchedServices:
     def __init__(self, say: Callable[[str], None]) -> None:
         self._say = say
         self._running: dict[str, _Service] = {}
-        self._replaced: list[_Service] = []  # Their last lines are still to be shown.
+        self._last_lines = b""  # Those of the services that a run has replaced. They wait until it is over.
 
     def keep_running(self, name: str, basis: object, site: Site, job: Job) -> Steps[None]:
         if old := self._running.get(name):
@@ -65,16 +72,17 @@ class WatchedServices:
             while old.report is None:  # It must let go of its port first.
                 yield waits.Pause()
                 old.look()
-            self._replaced.append(old)
+            self._last_lines += old.new_lines()
+            old.close()
         self._running[name] = _Service(name, basis, site, job)
 
     def attend(self) -> None:
         """Show what they have printed, and say which have ended. Call this between runs."""
-        while self._replaced:
-            self._finish(self._replaced.pop())
+        _show(self._last_lines)
+        self._last_lines = b""
         for service in list(self._running.values()):
             service.look()
-            service.show_output()
+            _show(service.new_lines())
             if report := service.report:
                 why = report.reply.get("error") or report.ending or report.exit
                 self._say(f"the service '{printable(service.name)}' has ended ({why}); the next run starts it again")
@@ -88,9 +96,22 @@ class WatchedServices:
         for service in unwanted:
             while service.report is None:
                 service.look(1.0)
-            self._finish(service)
+            self._last_lines += service.new_lines()
+            service.close()
         self.attend()
 
-    def _finish(self, service: _Service) -> None:
-        service.show_output()
-        service.close()
+
+def is_writing(log: str) -> bool:
+    """Tell whether a log is that of a service which `--watch` is keeping alive."""
+    try:
+        with open(log, "rb") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
+
+
+def _show(lines: bytes) -> None:
+    with contextlib.suppress(OSError):  # Nobody may be reading, which is no reason to stop the services.
+        sys.stderr.buffer.write(lines)
+        sys.stderr.buffer.flush()

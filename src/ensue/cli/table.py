@@ -20,7 +20,7 @@ COMMANDS = {
     "why": Command("query.why", "say why a task last ran, and what a run would do now"),
     "list": Command("query.list_tasks", "list the tasks and parameters"),
     "affected": Command("affected.affected", "list the tasks that some files lead to"),
-    "log": Command("query.log", "print what a task printed"),
+    "log": Command("log.log", "print what a task printed"),
     "graph": Command("show.graph", "print the graph as Mermaid or DOT"),
     "report": Command("show.report", "write one HTML page about the last run"),
     "runs": Command("past.runs", "list the past runs"),

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import _signal as signal  # type: ignore[import-not-found]
 import os
-import re
 import sys
 import time
 from collections.abc import Sequence
@@ -15,7 +14,7 @@ from ensue.engine.events import Progress
 from ensue.plan.task import Task, TaskResult
 from ensue.project.locks import log_path
 from ensue.reasons import Reason
-from ensue.text import duration, printable
+from ensue.text import duration, printable, without_escapes
 
 _QUICK_LINES = 40  # After so many, a task gets a line only if it fails, prints or takes a while.
 _MOST_RUNNING = 8
@@ -32,7 +31,7 @@ def _bar_of(task: Task) -> str:
     except OSError:
         return ""
     line = tail.rpartition(b"\n")[2].rstrip(b"\r").rpartition(b"\r")[2]
-    return printable(re.sub(r"\x1b\[[0-9;?]*[A-Za-z]", "", line.decode(errors="replace")))
+    return printable(without_escapes(line).decode(errors="replace"))
 
 
 class Terminal(Display):

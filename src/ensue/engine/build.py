@@ -103,8 +103,12 @@ class Build:
         self.checker = Checker(observer, self.hosts)
         self.loader = PlanLoader(self._parts.frontend(self.hosts), self.checker.variables, preloaded)
         self._executor_parts = ExecutorParts(project, self.workspace, self.hosts, listener, lambda: self.is_stopping)
+        # By hand, a plain `make` under Ninja or by itself runs one job at a time. So it does under their stand-ins.
+        services, may_serve_jobs = self._parts.services, self._parts.frontend is PythonFrontend
         self._executors: list[Executor] = [
-            ForegroundExecutor(self._executor_parts, self.checker, pool, self._backlog, request, self._parts.services)
+            ForegroundExecutor(
+                self._executor_parts, self.checker, pool, self._backlog, request, services, may_serve_jobs
+            )
         ]
         self._loop = _Loop(pool, self._executors)
         self._schedule: Schedule | None = None

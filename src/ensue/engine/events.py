@@ -52,6 +52,8 @@ class Progress(NamedTuple):
 class Listener:
     """Hears of a run as it goes. This one ignores it."""
 
+    shows_colour = False  # What tasks print reaches a terminal that shows colour.
+
     def say(self, text: str) -> None:
         """Something that the user should know: a rescue, a failing cache. Any thread may call this."""
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import os
 from collections.abc import Callable
 from functools import cached_property
 from typing import Protocol
@@ -13,9 +11,9 @@ from ensue.engine.check import Checker
 from ensue.engine.events import Request
 from ensue.engine.executor import Execution, ExecutorParts, LocalExecutor
 from ensue.engine.schedule import value_of_none
-from ensue.engine.shared_cores import JobserverCapacity
+from ensue.engine.shared_cores import JobserverCapacity, local_capacity
 from ensue.engine.waits import Steps
-from ensue.execute import jobserver, terminal
+from ensue.execute import terminal
 from ensue.execute.job import Job, Report, Site
 from ensue.execute.pool import Pool
 from ensue.plan.task import Task
@@ -37,13 +35,13 @@ class ForegroundExecutor(LocalExecutor):
         backlog: Callable[[], int],
         request: Request,
         services: Services | None,
+        may_serve_jobs: bool,
     ) -> None:
         super().__init__(parts, checker, pool, backlog)
         self._request, self._services = request, services
-        if not parts.project.settings.jobs:  # As with Make, a number of jobs of its own overrides the jobserver.
-            with contextlib.suppress(jobserver.JobserverError):  # Make passes it on only to lines that start with +.
-                if joined := jobserver.join(os.environ.get("MAKEFLAGS", "")):
-                    self.capacity = JobserverCapacity(joined)
+        self.capacity = local_capacity(parts.project.settings.jobs, may_serve_jobs)
+        if isinstance(self.capacity, JobserverCapacity):
+            pool.site = pool.site._replace(jobserver=self.capacity.server.descriptors)
 
     def close(self) -> None:
         super().close()
@@ -58,9 +56,17 @@ class ForegroundExecutor(LocalExecutor):
         options = task.spec.options
         if options.interactive:
             return self._on_the_terminal(task, job)
-        if options.service and self._services:
-            return self._as_a_service(task, job, self._services)
-        return super().execute(task, job._replace(prompt=self._device) if job.kind == "function" else job)
+        if options.service:
+            if self._services:
+                return self._as_a_service(task, job, self._services)
+            self._parts.workspace.remove_logs(task.name)
+        if job.kind == "function":
+            return super().execute(task, job._replace(prompt=self._device))
+        if isinstance(self.capacity, JobserverCapacity):
+            job = job._replace(env=self.capacity.offer(job.env, options))
+        if self._parts.listener.shows_colour and _gets_colour(task, job):
+            job = job._replace(colour=True)
+        return super().execute(task, job)
 
     def _on_the_terminal(self, task: Task, job: Job) -> Steps[Execution]:
         from ensue.execute.relay import Relay
@@ -96,3 +102,11 @@ class ForegroundExecutor(LocalExecutor):
             reply = {"done": True, "value": tuple(value_of_none()), "file": ""}
         yield from services.keep_running(task.name, basis, self._pool.site, job)
         return Execution(Report(0, 0.0, "", reply), self._host_name)
+
+
+def _gets_colour(task: Task, job: Job) -> bool:
+    from ensue.execute.colour import names_a_compiler
+
+    # An escape sequence in the middle of a secret would keep it from being masked.
+    has_secret = any(variable.secret for variable in task.spec.variables)
+    return not job.merged and not has_secret and names_a_compiler(job)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ensue.engine import state, temporary, waits
 from ensue.engine.context import Context
 from ensue.engine.executor import Executor
-from ensue.engine.resources import SUBMITTED, Grant
+from ensue.engine.resources import SUBMITTED, Grant, misspelt_pool
 from ensue.engine.waits import Steps
 from ensue.errors import EnsueError
 from ensue.execute.job import Result
@@ -43,6 +43,7 @@ class Reserver:
         self._context, self._project = context, context.project
         self._redos: Counter[tuple[str, Reason]] = Counter()
         self._has_said: set[str] = set()
+        self._pools_met: set[str] = set()
         self._touched: set[str] = set()  # The tasks that other runs have worked on since this one last looked at them.
 
     def redo(self, task: Task, reason: Reason) -> Steps[None]:
@@ -66,6 +67,8 @@ class Reserver:
         if absent := temporary.wanted_by(self._project, task):
             yield from self.redo(*absent)
             return None
+        if task.spec.options.resources:
+            self._check_pool_names(task)
         state_paths = state.state_paths(self._project, task)
         grant: Grant = yield waits.Reserve(executor.capacity, self._resources(task, executor, state_paths))
         held = yield from self.lock(task, state_paths, self._needs_with_outputs(task))
@@ -78,6 +81,12 @@ class Reserver:
             yield waits.Release()
             return None
         return Reservation(results, grant, held)
+
+    def _check_pool_names(self, task: Task) -> None:
+        for name in sorted(task.spec.options.resources.keys() - self._pools_met):
+            self._pools_met.add(name)
+            if warning := misspelt_pool(name, self._project.settings.resources):
+                self._context.listener.say(f"{task.spec.where}: {warning}")
 
     def _arguments(self, task: Task) -> Steps[list[Result] | None]:
         cache, needs = self._context.cache, [need for _, need in self._project.graph.arguments_of(task)]

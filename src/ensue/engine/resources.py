@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import NamedTuple, Protocol
 
 from ensue import machine
+from ensue.errors import suggestion
 from ensue.spec import Resources
 
 SUBMITTED = "submitted"  # The pool of the tasks whose `wrap` hands them to another machine.
@@ -70,6 +71,12 @@ class LocalCapacity:
         self.free_cores += grant.cpus
         self._memory_taken -= wanted.memory
         self._gpus_taken.difference_update(grant.gpus)
+
+
+def misspelt_pool(name: str, sizes: Mapping[str, int]) -> str:
+    """Return a warning if the settings do not give a pool, but do give one of nearly the same name."""
+    near = "" if name in sizes else suggestion(name.lower(), sizes)
+    return f"the pool '{name}' is not under [resources], so it has size 1.{near}" if near else ""
 
 
 class Pools:

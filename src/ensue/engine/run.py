@@ -68,7 +68,8 @@ def prepare(
             record = _give_up(context, task, record, given_up)
         for path in (*continuation.kept, *(path for _, path in task.spec.inputs)):
             by_products.pop(path, None)
-        workspace.remove_logs(task.name)
+        if not task.spec.options.service:  # It may still be running, and writing its log.
+            workspace.remove_logs(task.name)
     workspace.prepare(task, spare=continuation.kept)
     superseded = project.ownership.superseded_for(task)
     if by_products or superseded:

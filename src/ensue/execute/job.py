@@ -25,6 +25,7 @@ class Site(NamedTuple):
     cache_size: int = 0
     supplied: str = ""  # On a cluster's worker: the folder whose files are fetched as a task asks for them.
     scratch: str = ""  # For a worker that outlives the run: where its files go, in place of the project's folder.
+    jobserver: tuple[int, ...] = ()  # The engine's descriptors that commands inherit.
 
 
 class Job(NamedTuple):
@@ -62,6 +63,7 @@ class Job(NamedTuple):
     folder: str = ""  # The sub-project in which a function declares further tasks.
     terminal: str = ""  # The device that is to be its controlling terminal and its three streams.
     prompt: str = ""  # The terminal on which `breakpoint()` may prompt.
+    colour: bool = False  # Its standard error is to be a pseudo-terminal, on which compilers use colour.
     post_mortem: bool = False
     profile: str = ""  # The file for the profile of a function.
     temporary: list[str] = []  # The outputs that are only to be hashed in any case.

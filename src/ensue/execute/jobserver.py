@@ -7,6 +7,7 @@ descriptors.
 
 from __future__ import annotations
 
+import fcntl
 import os
 import stat
 
@@ -17,6 +18,8 @@ MOST_SLOTS = 4096  # Every pipe can hold this many bytes.
 _TOKEN = b"+"
 _ADDRESS_FLAGS = ("--jobserver-auth=", "--jobserver-fds=")  # The second is that of Make 4.1 and before.
 _OWN_END = os.O_RDWR | os.O_NONBLOCK
+# Where a program closes the inherited descriptors, the next one must not find files of its own under their numbers.
+_FIRST_INHERITED = 100
 
 
 class JobserverError(EnsueError):
@@ -32,22 +35,35 @@ class Address:
 
 
 class Jobserver:
-    """This process's membership of a jobserver.
+    """This process's membership of a jobserver. It needs /proc, and raises OSError without that.
 
-    Call `acquire` before each job and `release` after it. If `acquire` fails, try again when `fileno()` is readable or
-    a job has ended, and watch the descriptor only that long. Give each job `makeflags` as MAKEFLAGS, and let it inherit
-    `descriptors` under the same numbers.
+    Call `acquire` before each job and `release` after it. For a job to be a member too, give it `makeflags`, and let it
+    inherit `descriptors` under the same numbers.
     """
 
-    def __init__(self, own_end: int, makeflags: str, descriptors: tuple[int, ...]) -> None:
-        self.makeflags = makeflags
-        self.descriptors = descriptors
+    def __init__(self, pipe: str) -> None:
+        # Opening the pipe anew gives an end that does not block, without changing that of the other members.
+        self._own_end = os.open(pipe, _OWN_END)
+        # Jobs get ends of their own, because Make changes whether a descriptor blocks for all who share it.
+        self.descriptors = (_inheritable_end(pipe, os.O_RDONLY), _inheritable_end(pipe, os.O_WRONLY))
         self.slots_held = 0
-        self._own_end = own_end
         self._tokens: list[bytes] = []  # Make tells tokens apart, so each goes back as it came.
 
-    def fileno(self) -> int:
-        return self._own_end
+    def makeflags(self, others: str, slots: int) -> str:
+        """Return MAKEFLAGS for a job. `others` is what the variable is to hold besides the jobserver.
+
+        Make 4.3 stops with an error at a FIFO, and Ninja accepts nothing else, so both forms are given. Make reads
+        flags only up to `--`, and takes the rest for variables. Ninja and Cargo read to the end, and use the last
+        address. A path in /proc leaves nothing behind after a crash, and is no task's input.
+        """
+        words = _words(others)
+        separator = words.index("--") if "--" in words else len(words)
+        reading, writing = self.descriptors
+        flags = [*words[:separator], f"-j{slots}", f"--jobserver-auth={reading},{writing}"]
+        variables = [*words[separator + 1 :], f"--jobserver-auth=fifo:/proc/{os.getpid()}/fd/{self._own_end}"]
+        text = " ".join([*flags, "--", *variables])
+        # Makefiles look for letters such as `n` in the first word, so that word stays empty if there are none.
+        return " " + text if text.startswith("-") else text
 
     def acquire(self) -> bool:
         """Take a slot, if one is free now."""
@@ -70,7 +86,8 @@ class Jobserver:
         """Give back all slots, and leave."""
         while self.slots_held:
             self.release()
-        os.close(self._own_end)
+        for descriptor in (self._own_end, *self.descriptors):
+            os.close(descriptor)
 
     def _read(self, most: int) -> bytes:
         try:
@@ -80,34 +97,22 @@ class Jobserver:
 
 
 class OwnJobserver(Jobserver):
-    """A new jobserver with so many slots, of which this process is the first member. Raises OSError.
+    """A new jobserver with so many slots, of which this process is the first member."""
 
-    `makeflags` is what the variable holds now; its other flags and variables are kept.
-    """
-
-    def __init__(self, slots: int, makeflags: str = "") -> None:
+    def __init__(self, slots: int) -> None:
+        reading, writing = os.pipe()
+        try:
+            super().__init__(f"/proc/self/fd/{reading}")
+        finally:
+            os.close(reading)
+            os.close(writing)
         self._all_tokens = _TOKEN * (min(slots, MOST_SLOTS) - 1)
-        self.fifo = f"{_folder_for_fifo()}/ensue-jobserver-{os.urandom(8).hex()}"
-        os.mkfifo(self.fifo, 0o600)
-        own_end = os.open(self.fifo, _OWN_END)
-        # Jobs get ends of their own, because Make changes whether a descriptor blocks for all who share it.
-        descriptors = (os.open(self.fifo, os.O_RDONLY), os.open(self.fifo, os.O_WRONLY))
-        super().__init__(own_end, _advertise(makeflags, slots, self.fifo, descriptors), descriptors)
         self._refill()
 
     def release(self) -> None:
         super().release()
         if self.slots_held == 0:
             self._refill()  # No job runs now, so a token that is missing was lost with a process that was killed.
-
-    def close(self) -> None:
-        super().close()
-        for descriptor in self.descriptors:
-            os.close(descriptor)
-        try:
-            os.unlink(self.fifo)
-        except FileNotFoundError:
-            pass
 
     def _refill(self) -> None:
         while self._read(MOST_SLOTS):
@@ -124,15 +129,18 @@ def join(makeflags: str) -> Jobserver | None:
         path = address.fifo
     else:
         _check_inherited_pipe(address.descriptors)
-        # Opening the pipe anew gives an end that does not block, without changing that of the other members.
         path = f"/proc/self/fd/{address.descriptors[0]}"
     try:
         if not stat.S_ISFIFO(os.stat(path).st_mode):
             raise JobserverError(f"the jobserver {path} in MAKEFLAGS is not a FIFO")
-        own_end = os.open(path, _OWN_END)
+        return Jobserver(path)
     except OSError as error:
         raise JobserverError(f"the jobserver {path} in MAKEFLAGS cannot be opened: {error.strerror}") from None
-    return Jobserver(own_end, makeflags, _descriptors_to_pass_on(makeflags))
+
+
+def gives_jobs(makeflags: str) -> bool:
+    """Tell whether a value of MAKEFLAGS has a number of jobs of its own."""
+    return any(word.startswith(("-j", "--jobs")) for word in _words(makeflags))
 
 
 def parse_makeflags(makeflags: str) -> Address | None:
@@ -157,17 +165,12 @@ def _parse_address(text: str) -> Address | None:
     return Address(descriptors=(reading, writing))
 
 
-def _descriptors_to_pass_on(makeflags: str) -> tuple[int, ...]:
-    """Return the inherited pipe that MAKEFLAGS names, perhaps beside a FIFO. Some jobs may know only that form."""
-    for text in reversed(_address_texts(makeflags)):
-        try:
-            address = _parse_address(text)
-            if address and address.descriptors:
-                _check_inherited_pipe(address.descriptors)
-                return address.descriptors
-        except JobserverError:
-            continue
-    return ()
+def _inheritable_end(pipe: str, mode: int) -> int:
+    opened = os.open(pipe, mode)
+    try:
+        return fcntl.fcntl(opened, fcntl.F_DUPFD, _FIRST_INHERITED)
+    finally:
+        os.close(opened)
 
 
 def _check_inherited_pipe(descriptors: tuple[int, ...]) -> None:
@@ -181,28 +184,6 @@ def _check_inherited_pipe(descriptors: tuple[int, ...]) -> None:
     except (OSError, OverflowError):
         pass
     raise JobserverError("the jobserver in MAKEFLAGS was not passed on; start the line in the Makefile with '+'")
-
-
-def _advertise(makeflags: str, slots: int, fifo: str, descriptors: tuple[int, ...]) -> str:
-    """Return MAKEFLAGS for the jobs of a new jobserver.
-
-    Make 4.3 stops with an error at a FIFO, and Ninja accepts nothing else, so both forms are given. Make reads flags
-    only up to `--`, and takes the rest for variables. Ninja and Cargo read to the end, and use the last address.
-    """
-    words = [word for word in _words(makeflags) if not word.startswith(("-j", "--jobs"))]
-    separator = words.index("--") if "--" in words else len(words)
-    flags = [*words[:separator], f"-j{slots}", f"--jobserver-auth={descriptors[0]},{descriptors[1]}"]
-    variables = [*words[separator + 1 :], f"--jobserver-auth=fifo:{fifo}"]
-    text = " ".join([*flags, "--", *variables])
-    # Makefiles look for letters such as `n` in the first word, so that word stays empty if there are none.
-    return " " + text if text.startswith("-") else text
-
-
-def _folder_for_fifo() -> str:
-    """Return the folder for temporary files, unless its path would need escapes, which Ninja does not read."""
-    folder = os.environ.get("TMPDIR", "")
-    is_plain = folder.startswith("/") and all(letter.isalnum() or letter in "/._-" for letter in folder)
-    return folder if is_plain and os.access(folder, os.W_OK) else "/tmp"
 
 
 def _words(makeflags: str) -> list[str]:

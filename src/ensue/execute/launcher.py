@@ -27,9 +27,9 @@ class Launcher(NamedTuple):
     channel: Channel
     listener: int | None  # where the notifications of its filter arrive, if it sends any
 
-    def start(self, request: Any, merged: bool) -> None:
-        """With `merged`, standard error goes to the pipe of standard output."""
-        self.channel.send((request, merged))
+    def start(self, request: Any, merged: bool, terminal: int | None) -> None:
+        """Standard error goes to the descriptor `terminal`, if given; with `merged`, to the pipe of standard output."""
+        self.channel.send((request, merged), () if terminal is None else (terminal,))
 
     def ask_for_error(self) -> None:
         """Have it send why its last request could not be started, or an empty text if it could."""
@@ -61,7 +61,11 @@ def serve(channel: Channel, traced: bool, start: Callable[[Any], int]) -> NoRetu
             if request is None:
                 channel.send(error)
                 continue
-            if merged != was_merged:
+            if channel.descriptors:
+                os.dup2(channel.descriptors[0], 2)
+                os.close(channel.descriptors[0])
+                was_merged = None
+            elif merged != was_merged:
                 os.dup2(1 if merged else stderr, 2)
                 was_merged = merged
             pid, error = _try_to_start(start, request)

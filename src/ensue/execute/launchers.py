@@ -24,11 +24,12 @@ class Kind(NamedTuple):
 class Launchers:
     """`host_end` is given only to the worker that starts a host, whose launcher hands it on."""
 
-    def __init__(self, streams: Streams, host_end: int | None) -> None:
+    def __init__(self, streams: Streams, host_end: int | None, jobserver: tuple[int, ...]) -> None:
         self.hosts: dict[bool, Channel] = {}  # by whether they are traced
         self.made: dict[Kind, Launcher] = {}
         self._streams = streams
         self._host_end = host_end
+        self._jobserver = jobserver
 
     def make(self, kind: Kind) -> Launcher:
         filters = self._filters(kind) if kind.traced else (b"", b"")
@@ -60,7 +61,7 @@ class Launchers:
     def _become_launcher(self, channel: Channel, traced: bool) -> None:
         try:
             os.dup2(self._streams.stdout, 1)
-            channels.close_all_but([channel.fileno(), self._host_end or 0])
+            channels.close_all_but([channel.fileno(), self._host_end or 0, *self._jobserver])
             channel.send(os.getpid())
             launcher.serve(channel, traced, launcher.Spawner().start)
         finally:

@@ -17,6 +17,7 @@ LARGE_RESULT = 1 << 20  # More than this goes to a file as it arrives.
 _F_SETPIPE_SZ = 1031
 _PIPE_SIZE = 1 << 20
 _READ_SIZE = 1 << 16
+_TERMINAL_SIZE = (24, 80)
 
 
 class _LazyFile:
@@ -119,6 +120,8 @@ class Streams:
         self._stdout_reader, self.stdout = _pipe()
         self._stderr_reader, self.stderr = _pipe()
         self._readers = [self._stdout_reader, self._stderr_reader]
+        self._terminal_reader: int | None = None
+        self._terminal: int | None = None
         # When both pipes hold something, epoll tells which was written first. `poll` does not.
         self._order = select.epoll() if hasattr(select, "epoll") else None
         if self._order:
@@ -129,6 +132,16 @@ class Streams:
         """Call `drain` whenever one of these is readable."""
         return [self._order.fileno()] if self._order else self._readers
 
+    def terminal(self) -> int | None:
+        """Return a pseudo-terminal that can take the place of the pipe for standard error, if the system has one."""
+        if self._terminal is None and self._order:
+            with contextlib.suppress(OSError):
+                self._terminal_reader, self._terminal = _pseudo_terminal()
+                self._order.register(self._terminal_reader, select.EPOLLIN)
+        if self._terminal is not None:
+            os.set_blocking(self._terminal, True)  # An earlier task may have changed it.
+        return self._terminal
+
     def begin(self, log: Log, capture: Capture | None) -> None:
         self.log, self.capture = log, capture
         for writer in (self.stdout, self.stderr):
@@ -136,10 +149,12 @@ class Streams:
 
     def drain(self, _: int = 0) -> None:
         """Move at most one pipeful of each stream, so that a task that never stops printing can still be stopped."""
-        ready = [reader for reader, _ in self._order.poll(0, 2)] if self._order else self._readers
+        ready = [reader for reader, _ in self._order.poll(0, 3)] if self._order else self._readers
+        if self._terminal_reader is not None and self._terminal_reader not in ready:
+            ready.insert(0, self._terminal_reader)  # A terminal tells epoll of its bytes only a moment later.
         for reader in ready:
-            data = _read_available(reader)
-            self.log.write(data, reader == self._stderr_reader)
+            data = _read_terminal(reader) if reader == self._terminal_reader else _read_available(reader)
+            self.log.write(data, reader != self._stdout_reader)
             if self.capture and reader == self._stdout_reader:
                 self.capture.write(data)
 
@@ -150,6 +165,26 @@ def _pipe() -> tuple[int, int]:
     with contextlib.suppress(OSError):
         fcntl.fcntl(writer, _F_SETPIPE_SZ, _PIPE_SIZE)
     return reader, writer
+
+
+def _pseudo_terminal() -> tuple[int, int]:
+    import termios
+    import tty
+
+    reader, writer = os.openpty()
+    tty.setraw(writer)  # The bytes pass as they are, with no carriage returns added.
+    termios.tcsetwinsize(writer, _TERMINAL_SIZE)
+    os.set_blocking(reader, False)
+    return reader, writer
+
+
+def _read_terminal(reader: int) -> bytes:
+    """Unlike with a pipe, a short read does not mean that nothing is left."""
+    data = bytearray()
+    with contextlib.suppress(OSError):
+        while len(data) < _PIPE_SIZE and (piece := os.read(reader, _READ_SIZE)):
+            data += piece
+    return bytes(data)
 
 
 def _read_available(reader: int) -> bytes:

@@ -69,7 +69,7 @@ class Host:
         """Begin the import. The slot's next report is about it."""
         channel, theirs = channels.pair()
         os.set_inheritable(theirs.fileno(), True)
-        slot = Slot(site, 0, theirs.fileno())
+        slot = Slot(site._replace(jobserver=()), 0, theirs.fileno())  # It may outlive the run.
         theirs.close()
         slot.send(job, None)
         return Host(channel, slot.channel, slot)

@@ -16,7 +16,7 @@ from typing import Any
 from ensue.errors import EnsueError
 from ensue.execute import command, leftovers
 from ensue.execute.channel import Channel
-from ensue.execute.job import Job
+from ensue.execute.job import Job, Site
 from ensue.execute.launcher import NOT_STARTED, Launcher
 from ensue.execute.launchers import Kind, Launchers
 from ensue.execute.leftovers import Leftovers
@@ -35,18 +35,19 @@ _SAY_WHY_AFTER = 1.0  # seconds of waiting for what a task has left behind
 class Supervisor:
     """The processes of one worker. Call `begin`, then `run`, then `end`, for each task."""
 
-    def __init__(self, engine: Channel, grace: float, host_end: int | None, seat: int) -> None:
-        """`grace` is the time between SIGTERM and SIGKILL. Workers with neighbouring `seat`s prefer different cores."""
+    def __init__(self, engine: Channel, site: Site, host_end: int | None, seat: int) -> None:
+        """Workers with neighbouring `seat`s prefer different cores."""
         self.ending = ""  # why Ensue ended the task, if it did
         self.orphaned = False  # The engine has died.
-        self._engine, self._grace, self._seat = engine, grace, seat
+        self._engine, self._grace, self._seat = engine, site.grace, seat
         self._streams = Streams()
-        self._launchers = Launchers(self._streams, host_end)
+        self._launchers = Launchers(self._streams, host_end, site.jobserver)
         self.hosts = self._launchers.hosts
         self._tracer: Tracer | None = None
         self._compilers, self._epoch = Compilers(), ""
         self._group = 0  # the process group of an untraced task
         self._merged = False
+        self._terminal: int | None = None
         self._outputs: list[str] = []
         self._stop_at = self._kill_at = _NEVER
         self._poll = select.poll()
@@ -65,6 +66,7 @@ class Supervisor:
         if job.epoch != self._epoch:
             self._compilers, self._epoch = Compilers(), job.epoch
         self._merged = job.merged
+        self._terminal = self._streams.terminal() if job.colour else None
         self._outputs = [path for path, _ in job.outputs]
         self.ending = ""
         self._stop_at = time.monotonic() + job.timeout if job.timeout else _NEVER
@@ -168,7 +170,7 @@ class Supervisor:
         tracer.begin(launcher.pid, recorder, cwd)
         if launcher.listener is None:
             tracer.expect_stops(self._seat, spin)
-        launcher.start(request, self._merged)
+        launcher.start(request, self._merged, self._terminal)
         while tracer.status is None:
             self._serve(lambda: tracer.status is not None, PINNED_SECONDS if tracer.affinity.pinned else _NEVER)
             tracer.affinity.release()
@@ -179,7 +181,7 @@ class Supervisor:
         return tracer.status or 0
 
     def _run_untraced(self, launcher: Launcher, request: Any, recorder: Recorder, ready: str) -> int:
-        launcher.start(request, self._merged)
+        launcher.start(request, self._merged, self._terminal)
         self._group = group = launcher.channel.receive() or 0
         while ready and not select.select([launcher.channel], [], [], 0)[0]:
             if os.path.exists(ready):

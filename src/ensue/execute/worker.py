@@ -43,7 +43,7 @@ class Worker:
         os.mkdir(self._temporary, 0o700)
         self._scratch = site.scratch or f"{site.root}/{paths.STATE}/tmp/{site.run}-{os.urandom(4).hex()}"
         self._recorders = Recorders(site, self._temporary)
-        self._supervisor = Supervisor(engine, site.grace, host_end, seat)
+        self._supervisor = Supervisor(engine, site, host_end, seat)
         self._env: dict[str, str] = {}
         self._count = 0
         self._pickles = False
@@ -197,7 +197,7 @@ def become(site: Site, engine: Channel, host_end: int | None, locks: int, seat: 
         nothing = os.open(os.devnull, os.O_RDWR)
         for number in (0, 1, 2):
             os.dup2(nothing, number)
-        channels.close_all_but([engine.fileno(), locks, host_end or 0])
+        channels.close_all_but([engine.fileno(), locks, host_end or 0, *site.jobserver])
         Worker(site, engine, host_end, seat).serve()
     except Exception:
         import traceback

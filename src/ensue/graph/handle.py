@@ -20,6 +20,7 @@ else:
     T_co = TypeVar("T_co", covariant=True)
 
 _PART, _GATHER = "ensue.graph.builtin:_part", "ensue.graph.builtin:_gather"
+_OPTIONAL_PART = "ensue.graph.builtin:_optional_part"
 
 
 class TaskFunction(Protocol):
@@ -150,14 +151,20 @@ class Handle(Generic[T_co]):
         if isinstance(self.action, str) and len(outputs) > 1:
             if key not in outputs:
                 raise Mistake(f"'{self.label}' has no output {key!r}.{suggestion(str(key), outputs)}")
-            with current.within(""):
-                return cast(Handle, task_named(_GATHER)(Path(outputs[key])))
+            if not self._may_fail:
+                with current.within(""):
+                    return cast(Handle, task_named(_GATHER)(Path(outputs[key])))
         with current.within(""):
-            part = cast(Handle, task_named(_PART)(self, key))
+            part = cast(Handle, task_named(_OPTIONAL_PART if self._may_fail else _PART)(self, key))
         part.settings["label"] = f"{self.label[:60]}[{key!r}]"
-        if self.settings.get("optional"):
-            part.settings["optional"] = True
         return part
+
+    @property
+    def _may_fail(self) -> bool:
+        """Whether it is an optional task, or a part of one."""
+        if self.settings.get("optional"):
+            return True
+        return not isinstance(self.action, str) and self.action.token == _OPTIONAL_PART
 
     def __repr__(self) -> str:
         shown = ", ".join(f"{name}={text}" for name, text in self.arguments.described().items())

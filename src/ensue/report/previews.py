@@ -19,6 +19,7 @@ from ensue.project.locks import log_path
 from ensue.provenance.contents import as_data
 from ensue.records import Record
 from ensue.store.sizes import readable
+from ensue.text import without_escapes
 
 LOG, FAILED_LOG, TEXT, VALUE, PICTURE = 8 << 10, 64 << 10, 4 << 10, 1 << 20, 2 << 20  # bytes of each
 MOST_ITEMS = 20  # outputs of a task, or members of an argument
@@ -73,7 +74,7 @@ class Previews:
                 shown = min(size, FAILED_LOG if failed else LOG)
                 shown *= self._fits("logs", shown)
                 file.seek(size - shown)
-                text = file.read(shown).decode(errors="replace")
+                text = without_escapes(file.read(shown)).decode(errors="replace")
         except OSError:
             return ""
         return f"[{readable(size - shown)} left out; `ensue log` prints all]\n" * (shown < size) + text

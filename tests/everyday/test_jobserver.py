@@ -2,16 +2,16 @@
 
 import contextlib
 import os
-import select
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from ninja.parts import ENV, program, write
 
+from ensue import variables
 from ensue.execute import jobserver
 from ensue.ninja import VERSION
-from ninja.parts import ENV, program, write
 
 # Each job notes how many are running. It first waits until as many have started as there should be slots.
 JOB = """
@@ -26,6 +26,11 @@ rm {folder}/running/$1
 JOBS = "abcdef"
 
 
+@pytest.fixture(autouse=True)
+def beside_the_project(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
 def prepare_jobs(slots):
     os.mkdir("running"), os.mkdir("started")
     write("job", JOB.format(folder=os.getcwd(), slots=slots))
@@ -33,15 +38,6 @@ def prepare_jobs(slots):
 
 def most_at_once():
     return max(map(int, Path("counts").read_text().split()))
-
-
-def free_slots(member):
-    count = 0
-    while member.acquire():
-        count += 1
-    for _ in range(count):
-        member.release()
-    return count
 
 
 def make_project(version):
@@ -71,7 +67,7 @@ def cargo_project():
 
 
 @pytest.mark.parametrize(
-    "project",
+    "nested",
     [
         pytest.param(lambda: make_project("4.3"), id="make 4.3"),
         pytest.param(lambda: make_project("4.4"), id="make 4.4"),
@@ -81,16 +77,83 @@ def cargo_project():
         pytest.param(cargo_project, id="cargo"),
     ],
 )
-def test_a_nested_build_gets_the_slots_that_are_free(project):
-    command = project()
+def test_a_nested_build_gets_the_slots_that_are_free(nested, project):
+    command = nested()
     prepare_jobs(slots=4)
-    with contextlib.closing(jobserver.OwnJobserver(5)) as server:
-        assert server.acquire() and server.acquire()  # One is for the nested build, and one for another job.
-        done = subprocess.run(
-            command, env=ENV | {"MAKEFLAGS": server.makeflags}, pass_fds=server.descriptors, capture_output=True
-        )
-        assert (done.returncode, done.stderr, most_at_once(), free_slots(server)) == (0, b"", 4, 3)
-    assert not os.path.exists(server.fifo)
+    project.declare(f"""
+        sh("until test -s ../counts; do sleep 0.02; done; sleep 1").options(name="other", always=False)
+        sh("cd ..; {{command}}", command={command}).options(name="nested", always=False)
+    """)
+    said = project.build("-j5").stderr
+    assert "warning" not in said
+    assert max(map(int, Path("counts").read_text().split()[:4])) == 4
+
+
+def test_a_task_waits_for_the_slots_that_a_nested_build_holds(project):
+    make = make_project("4.")[0]
+    prepare_jobs(slots=3)
+    project.declare(f"""
+        sh("cd ..; {make}").options(name="nested", always=False)
+        first = sh("until test -e ../started/a; do sleep 0.02; done").options(name="first", always=False)
+        for name in "xy":
+            sh("sh ../job {{name}}", name=name).options(after=first, always=False)
+    """)
+    project.build("-j3")
+    assert most_at_once() == 3
+
+
+@pytest.mark.parametrize("version", ["4.3", "4.4"])
+def test_a_calling_make_shares_its_slots_through_ensue_and_changes_no_key(project, version):
+    make, ninja = program("make", version), ninja_project()[0]
+    prepare_jobs(slots=3)
+    project.declare(f"""
+        sh("cd ..; {ninja}").options(name="nested")
+        sh("echo $MAKEFLAGS; touch {{o}}", o=out("build/o"))
+    """)
+    write("Makefile", "all:\n\t+@cd project && ensue run $$TARGET\n")
+
+    def under_make(jobs, target):
+        done = subprocess.run([make, jobs], env=project.env | {"TARGET": target}, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done.stderr
+
+    under_make("-j3", "nested")
+    assert most_at_once() == 3
+    assert "1 executed" in under_make("-j3", "build/o")
+    assert "1 up to date" in under_make("-j4", "build/o")
+    assert project.build("build/o", "-j2").rested
+
+
+@pytest.mark.parametrize("version", ["4.3", "4.4"])
+def test_the_pipe_is_no_input_of_a_task_that_opens_it(project, version):
+    project.write("build.ninja", "rule r\n  command = touch $out\nbuild made: r\n")
+    project.declare(f'sh("{program("ninja", VERSION)}", made=out("made"))')
+    write("Makefile", "all:\n\t+@cd project && ensue run\n")
+    for expected in ("1 executed", "1 up to date"):
+        done = subprocess.run([program("make", version), "-j2"], env=project.env, capture_output=True, text=True)
+        assert expected in done.stderr
+    project.build("--force")
+    assert project.build("-j3").rested
+
+
+def test_a_command_with_a_number_of_jobs_of_its_own_is_offered_none(project):
+    project.declare("""
+        sh("echo $MAKEFLAGS").options(name="plain")
+        sh("echo $MAKEFLAGS # {cpus}").options(name="reserved", cpus=1)
+    """)
+    assert "--jobserver-auth" in project.value("plain")
+    assert project.value("plain", MAKEFLAGS="-j1") == "-j1"
+    assert project.value("reserved") == ""
+
+
+def test_tokens_of_a_killed_build_come_back(project):
+    recipe = "touch ../$@; until test -e ../a -a -e ../b; do sleep 0.02; done; kill -9 $$PPID"
+    project.write("Makefile", f"all: a b\na b:\n\t@{recipe}\n")
+    project.declare("""
+        killed = sh("make || true").options(always=False)
+        sh("echo {cpus}").options(name="wide", cpus=2, after=killed)
+    """)
+    assert project.value("wide", "-j2") == "2"
 
 
 CLIENT = """
@@ -103,10 +166,9 @@ while waiting or running:
     while waiting and member.acquire():
         job = subprocess.Popen(["sh", "job", waiting.pop()], stdout=subprocess.PIPE)
         running[job.stdout] = job
-    for ended in select.select([*running, member] if waiting else running, [], [])[0]:
-        if ended is not member:
-            running.pop(ended).wait()
-            member.release()
+    for ended in select.select(running, [], [], 0.02)[0]:
+        running.pop(ended).wait()
+        member.release()
 member.close()
 """
 
@@ -131,25 +193,12 @@ def test_we_get_the_slots_of_cargo():
     assert most_at_once() == 3
 
 
-def test_a_token_wakes_the_loop_and_a_lost_one_is_replaced():
-    with contextlib.closing(jobserver.OwnJobserver(2)) as server:
-        assert server.acquire()
-        nested = jobserver.join(server.makeflags)
-        assert nested.acquire() and nested.acquire() and not server.acquire()
-        assert select.select([server], [], [], 0)[0] == []
-        nested.release()
-        assert select.select([server], [], [], 0)[0] == [server]
-        assert nested.acquire()
-        os.close(nested.fileno())  # It is killed while it holds the token.
-        server.release()
-        assert free_slots(server) == 2
-
-
 def test_other_flags_and_variables_are_kept():
     write("Makefile", "all:\n\t@echo '$(V)' $(findstring k,$(firstword -$(MAKEFLAGS)))\n")
-    with contextlib.closing(jobserver.OwnJobserver(2, r"k -j8 --jobserver-auth=8,9 -- V=a\ -j")) as server:
-        variables = ENV | {"MAKEFLAGS": server.makeflags}
-        said = subprocess.check_output([program("make")], env=variables, pass_fds=server.descriptors)
+    with contextlib.closing(jobserver.OwnJobserver(2)) as server:
+        others = variables.for_tasks({"MAKEFLAGS": r"k -j8 --jobserver-auth=8,9 -- V=a\ -j"})["MAKEFLAGS"]
+        env = ENV | {"MAKEFLAGS": server.makeflags(others, 2)}
+        said = subprocess.check_output([program("make")], env=env, pass_fds=server.descriptors)
     assert said == b"a -j k\n"
 
 
