@@ -6,17 +6,21 @@ Searching is slow, so it is done only for a variable that differs, and the cache
 from __future__ import annotations
 
 import contextlib
+import io
 import marshal
 import os
 import re
-from collections.abc import Iterable
-from functools import lru_cache
+from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache, partial
+from typing import IO
 
 from ensue import paths
 from ensue.fingerprint.digest import of_data
+from ensue.fingerprint.files import CHUNK
 from ensue.store.local import Store
 
-LARGEST_DATA_FILE = 64 << 20  # A larger file that is neither a program nor an archive of code is not searched.
+_OVERLAP = 1024  # How much of one piece of a file is searched again with the next, for a name that lies across both.
+_MANY_NAMES = 8
 _WORTH_REMEMBERING = 256 << 10
 _SHORT_NAME = 4  # In a program's bytes, a name shorter than this must stand by itself.
 _CODE_ARCHIVES = (".jar", ".pyz", ".pex", ".whl", ".egg")
@@ -28,6 +32,7 @@ _READ_BY_RUNTIME = frozenset(
     "DATEMSK HOSTALIASES LOCALDOMAIN LOCPATH MAILCAPS MSGVERB NETRC NLSPATH SSLKEYLOGFILE TZDIR".split()
 )
 _WORD = frozenset(b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_")
+_NOT_CAPITALS = bytes(set(range(256)) - set(b"ABCDEFGHIJKLMNOPQRSTUVWXYZ_"))
 _AFTER_A_PREFIX = frozenset(b"\0%\"'{")
 
 
@@ -39,27 +44,55 @@ def _prefixes(name: str) -> list[bytes]:
 
 def named_in(data: bytes, names: Iterable[str]) -> set[str]:
     """Return the variables that some bytes name."""
-    is_binary = b"\0" in data[:8192]
-    has: dict[bytes, bool] = {}
-    found = set()
-    for name in names:
-        prefixes = _prefixes(name)
-        if prefixes and not has.setdefault(prefixes[0], has.get(prefixes[0]) or prefixes[0] in data):
-            continue
-        whole = os.fsencode(name)
-        if _has_name(data, whole, is_binary) or any(_has_word(data, prefix, is_binary) for prefix in prefixes):
-            found.add(name)
+    return _named_in_stream(partial(io.BytesIO, data), names)
+
+
+def _named_in_stream(opener: Callable[[], IO[bytes]], names: Iterable[str]) -> set[str]:
+    """Search a file of any size, one piece at a time."""
+    sought = set(names)
+    found: set[str] = set()
+    inside_words: set[str] = set()
+    is_binary = None
+    for piece in _pieces(opener):
+        if is_binary is None:
+            is_binary = b"\0" in piece[:8192]
+        for name in _candidates(piece, sought - found):
+            whole = os.fsencode(name)
+            if any(_has_word(piece, prefix, is_binary) for prefix in _prefixes(name)):
+                found.add(name)
+            elif whole not in piece:
+                continue
+            elif _has_word(piece, whole, False):
+                found.add(name)
+            elif is_binary and len(whole) >= _SHORT_NAME:
+                # A linker may keep a C string as the end of a longer one.
+                (found if whole + b"\0" in piece else inside_words).add(name)
+    # Go and Rust store their texts end to end.
+    if inside_words - found and any(sign in piece for piece in _pieces(opener) for sign in _SIGNS_OF_GO_OR_RUST):
+        return found | inside_words
     return found
 
 
-def _has_name(data: bytes, name: bytes, is_binary: bool) -> bool:
-    if name not in data:
-        return False
-    if is_binary and len(name) >= _SHORT_NAME:
-        # A linker may keep a C string as the end of a longer one. Go and Rust store their texts end to end.
-        if name + b"\0" in data or any(sign in data for sign in _SIGNS_OF_GO_OR_RUST):
-            return True
-    return _has_word(data, name, False)
+def _pieces(opener: Callable[[], IO[bytes]]) -> Iterator[bytes]:
+    with opener() as file:
+        tail = b""
+        while data := file.read(CHUNK):
+            yield tail + data
+            tail = data[-_OVERLAP:]
+
+
+def _candidates(data: bytes, names: set[str]) -> list[str]:
+    """Return the names that may be in the data, by a test that is quick for many names."""
+    are_many = len(names) >= _MANY_NAMES
+    if are_many:  # Few bytes are capitals, so this leaves little to search.
+        data = data.translate(None, _NOT_CAPITALS)
+    return [name for name in names if _start_of(name, are_many) in data]
+
+
+@lru_cache(maxsize=4096)
+def _start_of(name: str, only_capitals: bool) -> bytes:
+    start = next(iter(_prefixes(name)), os.fsencode(name))
+    return start.translate(None, _NOT_CAPITALS) if only_capitals else start
 
 
 def _has_word(data: bytes, word: bytes, is_binary_prefix: bool) -> bool:
@@ -91,18 +124,11 @@ def readable_by(path: str, names: frozenset[str]) -> frozenset[str]:
 
 def named_in_file(path: str, names: frozenset[str]) -> set[str]:
     try:
-        with open(path, "rb") as file:
-            start = file.read(4)
-            is_archive = start == b"PK\3\4" and path.endswith(_CODE_ARCHIVES)
-            if os.fstat(file.fileno()).st_size > LARGEST_DATA_FILE and start != b"\x7fELF" and not is_archive:
-                return set()
-            if is_archive:
-                return _named_in_archive(path, names)
-            found, tail = set(), start
-            while piece := file.read(LARGEST_DATA_FILE):
-                found |= named_in(tail + piece, names)
-                tail = b"\0" + piece[-1024:]
-            return found | named_in(start, names) if tail is start else found
+        if path.endswith(_CODE_ARCHIVES):
+            with open(path, "rb") as file:
+                if file.read(4) == b"PK\3\4":
+                    return _named_in_archive(path, names)
+        return _named_in_stream(lambda: open(path, "rb"), names)
     except OSError:
         return set()
 
@@ -114,8 +140,7 @@ def _named_in_archive(path: str, names: frozenset[str]) -> set[str]:
     found: set[str] = set()
     with contextlib.suppress(zipfile.BadZipFile, zlib.error, RuntimeError), zipfile.ZipFile(path) as archive:
         for member in archive.infolist():
-            if member.file_size <= LARGEST_DATA_FILE:
-                found |= named_in(archive.read(member), names)
+            found |= _named_in_stream(partial(archive.open, member), names)
     return found
 
 
@@ -154,4 +179,4 @@ class NameIndex:
 
 
 def _key(digest: str) -> str:
-    return of_data(("names/1", digest))
+    return of_data(("names/2", digest))
