@@ -189,7 +189,7 @@ def test_work_that_goes_on_from_its_outputs_is_sent_them(remote):
 
 
 def test_verify_and_calls_from_python_use_the_cluster_too(remote):
-    remote.declare('sh("pwd > {dst}", dst=out("build/folder"))')
+    remote.declare('sh("echo $$ > {dst}", dst=out("build/folder"))')
     remote.build()
     assert "build/folder differs" in remote.ensue("verify", status=1).stdout
     printed = remote.script("""

@@ -27,12 +27,33 @@ def test_results_are_checked_against_the_workers_tools(project, cluster):
     assert project.build().ran == ["build/greeting"] and project.read("build/greeting") == "another caller\n"
 
 
-def test_an_output_that_names_the_workers_folder_is_not_reused_here(remote):
-    remote.declare('sh("pwd > {dst}", dst=out("build/where"))')
-    remote.build()
-    assert remote.read("build/where") != f"{remote.root}\n" and remote.build().rested
-    remote.build(ENSUE_CLUSTER="")
-    assert remote.read("build/where") == f"{remote.root}\n"
+def test_a_file_or_a_result_that_names_the_workers_folder_fails_and_is_not_stored(remote):
+    remote.declare("""
+        sh("realpath . > {dst}", dst=out("build/where"))
+        sh("realpath . > undeclared; touch {dst}", dst=out("build/beside"))
+
+        @task
+        def result():
+            return os.path.realpath(".")
+
+        result()
+    """)
+    failed = remote.build("-k", status=1)
+    for name, what in (("build/where", "build/where"), ("build/beside", "undeclared"), ("result", "its result")):
+        assert f"{what} contains the path of a worker's copy" in failed.why(name)
+    assert not [path for path in remote.cache.glob("v1/keys/*/*")]
+    assert len(remote.build(ENSUE_CLUSTER="").ran) == 3
+    assert remote.read("build/where") == remote.read("undeclared") == f"{remote.root}\n"
+
+
+def test_the_workers_folder_may_be_printed_logged_or_mapped_away(remote):
+    remote.write("a.c", "int a;")
+    remote.declare("""
+        sh("realpath a.c; pwd >> run.log").options(name="where", always=False)
+        sh("cc -g -ffile-prefix-map=$PWD=. -c a.c -o {dst}", dst=out("build/a.o"))
+    """)
+    assert len(remote.build().ran) == 2
+    assert remote.value("where") == f"{remote.root}/a.c"
 
 
 def test_failures_timeouts_and_logs(remote):

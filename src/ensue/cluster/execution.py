@@ -11,7 +11,7 @@ from ensue.cluster.connection import Connection
 from ensue.cluster.exchange import Exchange, RemoteLog
 from ensue.cluster.inputs import Selection, Sender
 from ensue.cluster.outputs import Outputs
-from ensue.cluster.protocol import Inputs, JobResult, RunJob
+from ensue.cluster.protocol import Inputs, JobResult, RunJob, holds_workers_path
 from ensue.cluster.resources import Placement
 from ensue.engine.collect import appears
 from ensue.engine.executor import Execution, ExecutorParts
@@ -175,6 +175,9 @@ class RemoteExecution:
                 f"'{self._task.name}' wrote {strays[0]}, outside the project, without declaring it; what it wrote "
                 f"there is in {outputs.stray_folder()}"
             )
+        path = outputs.naming_the_mirror()
+        if path and not report.status and not report.ending:
+            report = report._replace(ending=holds_workers_path(path))
         interventions = self.sender.interventions()
         interventions.moves.extend(map(tuple, workspace.remover.take_moves()))
         reply = {**report.reply, "file": value_file} if "value" in report.reply else report.reply

@@ -29,7 +29,6 @@ from ensue.plan.task import Task
 from ensue.records import Manifest
 from ensue.settings import SLURM
 from ensue.spec import Resources
-from ensue.store.capture import Captured
 
 _LOOK_FOR_WORKERS = 0.05  # Seconds.
 
@@ -47,7 +46,7 @@ class ClusterExecutor:
         session = Session(project.run, project.root, bool(settings.shared_disk), *limits, _python_path(project.root))
         self._connection = connection = Connection(session, parts.listener.say)
         self._slurm: Slurm | None = None
-        self._is_waiting = self._has_warned_of_path = False
+        self._is_waiting = False
         try:
             if address == SLURM:
                 self._start_slurm()
@@ -87,9 +86,7 @@ class ClusterExecutor:
             placement = yield from self._wait_for_room(task, job, ticket)
             memory = self._slots.setdefault((placement.worker, placement.slot), SlotMemory())
             execution = RemoteExecution(self._cluster, task, job, placement, memory)
-            done = yield from execution.steps()
-            self._warn_of_path(task, done.report)
-            return done
+            return (yield from execution.steps())
         except (EnsueError, OSError) as error:
             was_lost = isinstance(error, Lost)
             if was_lost and placement:
@@ -101,14 +98,6 @@ class ClusterExecutor:
             return Execution(report, placement.worker.facts.host if placement else "", was_lost=was_lost)
         finally:
             self.capacity.leave(ticket, placement)
-
-    def _warn_of_path(self, task: Task, report: Report) -> None:
-        if report.captured and Captured(*report.captured).placed and not self._has_warned_of_path:
-            self._has_warned_of_path = True
-            self._parts.listener.say(
-                f"what '{task.name}' made contains the path of a worker's copy of the project, which lasts only for "
-                "this run; where that matters, set shared_disk"
-            )
 
     def _wait_for_room(self, task: Task, job: Job, ticket: object) -> Steps[Placement]:
         options = task.spec.options

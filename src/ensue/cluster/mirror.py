@@ -157,10 +157,12 @@ class Mirror:
         placed = self._placed.get(path) if before != MISSING else None
         # A file can still be cut short through its descriptor, which no trace shows.
         only_appended = only_appended and stat.st_size >= (placed.size if placed else 0)
+        scanner.found_root = False
         with open(real, "rb") as file:
             file.seek(placed.size if placed and only_appended else 0)
             digest = self._store.put(scanner.scanned(iter(lambda: file.read(CHUNK), b"")))
-        return Change(before, states.of_file(digest, stat.st_mode), mode, stat.st_mtime_ns, only_appended)
+        state = states.of_file(digest, stat.st_mode)
+        return Change(before, state, mode, stat.st_mtime_ns, only_appended, scanner.found_root)
 
     def tidy(self, changed: list[str]) -> None:
         """Remove what a job has left. It comes back in, if it is needed, as any other file."""

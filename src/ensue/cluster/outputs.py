@@ -93,6 +93,16 @@ class Outputs:
             culprits = (path for path, state in shapes.items() if not self._may_own({path: state}))
             raise _refusal(next(culprits, "a file behind a link"), "no task may own")
 
+    def naming_the_mirror(self) -> str:
+        """Return a file that contains the mirror's path. That does no harm in a log, or in a tool's own files."""
+        for path, change in self._changes.items():
+            if not change.names_the_mirror:
+                continue
+            is_tools = paths.tool_folder(path, self._job.cwd) or self._marked.around(path)
+            if self._is_declared(path) or not (change.is_appended or is_tools or self._is_ignored(path)):
+                return path
+        return ""
+
     def _is_in_use(self, path: str) -> bool:
         """A program that has a file open, such as a database, would go on writing to the one that was replaced."""
         if self._is_declared(path) or not os.path.isfile(path):

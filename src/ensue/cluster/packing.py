@@ -8,7 +8,7 @@ from ensue import observations, paths
 from ensue.cluster import chunks
 from ensue.cluster.databases import without_checkpoints
 from ensue.cluster.mirror import Mirror
-from ensue.cluster.protocol import Change, JobResult, RunJob
+from ensue.cluster.protocol import Change, JobResult, RunJob, holds_workers_path
 from ensue.cluster.supply import Supply
 from ensue.cluster.translate import Translation
 from ensue.errors import EnsueError
@@ -33,6 +33,8 @@ class Packer:
         self, request: RunJob, report: Report, translation: Translation, mirror: Mirror, supply: Supply
     ) -> JobResult:
         job, trace = request.job, translation.trace()
+        # A command's printed result is text, in which one path can stand for another.
+        report = report._replace(stdout=report.stdout.replace(os.fsencode(mirror.real("/")), b"/"))
         # What the guard saved in the mirror were only copies.
         result = JobResult(
             report._replace(trace=trace, interventions=Interventions()),
@@ -57,7 +59,7 @@ class Packer:
         scanner.scan(report.stdout)
         if scanner.found_secret:
             self._holding_secrets |= result.digests()
-        captured = Captured(refusal=job.refusal, placed=scanner.found_root, secret=scanner.found_secret)
+        captured = Captured(refusal=job.refusal, secret=scanner.found_secret)
         result = result._replace(report=result.report._replace(captured=tuple(captured)))
         made = {digest: self._store.blob_path(digest) for digest in result.digests()}
         if not chunks.are_small(made):
@@ -75,11 +77,16 @@ class Packer:
                     f"its result names {os.path.relpath(path)} by its full path on the worker, which means nothing "
                     "elsewhere; return a path that is relative to the project"
                 )
+        digest, scanner.found_root = "", False
         if value.data is not None:
             scanner.scan(value.data)
-            return ""
-        digest = self._store.put(scanner.scanned(files.chunks(report.reply["file"])))
-        os.unlink(report.reply["file"])
+        else:
+            digest = self._store.put(scanner.scanned(files.chunks(report.reply["file"])))
+            os.unlink(report.reply["file"])
+        if scanner.found_root:
+            if digest:
+                self._store.discard(digest)
+            raise EnsueError(holds_workers_path("its result"))
         return digest
 
 

@@ -40,7 +40,7 @@ class ClusterProbe:
         self.machine = Machine(project.root, project.files, environment, project.settings.ignore)
         self.machine.places = paths.Places(project.root, facts.named_folders)
         if not project.settings.shared_disk:
-            self.machine.place = f"a worker's copy of {project.root}"
+            self.machine.place = f"{project.root}, as copied to a worker"
         self.platform = facts.platform
         self._here = LocalProbe(self.machine, project.store, project.settings.trace)
         self._states: dict[Worker, dict[tuple[str, str], str]] = {}  # Each one's answers, by key and PATH.

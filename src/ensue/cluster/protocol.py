@@ -140,6 +140,7 @@ class Change(NamedTuple):
     mode: int = 0
     mtime: int = 0
     is_appended: bool = False  # `state` then describes only the bytes that it added.
+    names_the_mirror: bool = False  # Those bytes contain the mirror's own path.
 
 
 class JobResult(NamedTuple):
@@ -227,3 +228,11 @@ def receive(channel: Channel) -> Any:
     """Return the next message, or None once the other end is gone."""
     data = channel.receive()
     return None if data is None else pickle.loads(data)
+
+
+def holds_workers_path(what: str) -> str:
+    """Return the error for a file or a result that a local run would have made otherwise."""
+    return (
+        f"{what} contains the path of a worker's copy of the project, which lasts only for this run; have the task "
+        "use relative paths (a compiler needs -ffile-prefix-map=$PWD=.), set shared_disk, or run it without --cluster"
+    )
