@@ -150,6 +150,7 @@ def test_the_history_of_verbs_stays_bounded_and_rescued_files_stay(tmp_path):
         return folder / ".ensue" / name
 
     rescued, beside_it = use("first", "rescued/run/mine"), use("first")
+    trashed = use("first", "trash/task/run/uncached")
     with model_state.state_folder(tmp_path, "running") as running:
         os.utime(beside_it.parents[1], (1, 1))
         os.utime(running, (1, 1))
@@ -157,7 +158,7 @@ def test_the_history_of_verbs_stays_bounded_and_rescued_files_stay(tmp_path):
         assert running.exists()
 
     assert sum(path.exists() for path in histories) == model_state.MOST_FOLDERS
-    assert rescued.exists() and not beside_it.exists()
+    assert rescued.exists() and trashed.exists() and not beside_it.exists()
     assert not use("large", size=model_state.LARGEST_FOLDER + 1).exists()
 
 

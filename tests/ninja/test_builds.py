@@ -44,6 +44,17 @@ def test_a_failure_gives_the_commands_exit_code_and_keeps_its_response_file(proj
     assert project.read("sub/r") == "%s 'a'"
 
 
+@pytest.mark.parametrize("untraced", ["", "  generator = 1\n"])
+def test_a_file_in_the_place_of_a_response_file_is_rescued(project, untraced):
+    rule = RULE + untraced + "  rspfile = notes\n  rspfile_content = words\n"
+    outputs = "build.ninja a" if untraced else "a"
+    project.write("build.ninja", rule + f"build {outputs}: sh\n  line = cp notes a\n")
+    project.write("notes", "mine")
+    assert "rescued" in ninja(project)
+    assert (project.read("a"), project.rescued()) == ("words", ["mine"])
+    assert not (project / "notes").exists()
+
+
 def test_a_missing_source_is_named_before_anything_runs(project):
     project.write("build.ninja", RULE + "build a: sh\n  line = touch a\nbuild b: sh a gone\n  line = touch b\n")
     assert "'gone', needed by 'b', missing and no known rule" in ninja(project, status=1)

@@ -1,18 +1,20 @@
 """Where `ensue model` keeps its history: in `models/` inside the cache folder, and never in the user's own.
 
 Each output has a folder of its own, and so has each model for the verbs that write nothing. Results are in the cache,
-so removing such a folder costs little. Only the most recently used ones are kept.
+so removing such a folder costs little. Only the most recently used ones are kept, and of the others their trash and
+rescued files, which stay where a message has said that they are.
 """
 
 from __future__ import annotations
 
 import fcntl
 import os
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from hashlib import sha256
 from pathlib import Path
+
+from ensue.project import removal
 
 MOST_FOLDERS = 32
 LARGEST_FOLDER = 4 << 20
@@ -46,17 +48,12 @@ def _lock_shared(folder: Path) -> int:
 
 
 def _tidy(parent: Path, used: Path) -> None:
-    if sum(map(_size, _disposable(used))) > LARGEST_FOLDER:
+    if sum(_size(Path(path)) for path in removal.records_of(str(used))) > LARGEST_FOLDER:
         _clear(used)
     folders = [folder for folder in parent.iterdir() if folder.is_dir() and not folder.name.startswith(".")]
     folders.sort(key=lambda folder: folder.stat().st_mtime, reverse=True)
     for folder in folders[MOST_FOLDERS:]:
         _clear(folder)
-
-
-def _disposable(folder: Path) -> list[Path]:
-    """Rescued files are the user's, and stay where the message said that they are."""
-    return [path for path in (folder / ".ensue").glob("*") if path.name != "rescued"]
 
 
 def _size(path: Path) -> int:
@@ -69,15 +66,8 @@ def _clear(folder: Path) -> None:
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        for path in _disposable(folder):
-            if path.is_dir():
-                shutil.rmtree(path)
-            else:
-                path.unlink()
-        with suppress(FileNotFoundError):
-            (folder / ".ensue").rmdir()
-        folder.rmdir()
+        removal.remove_records(str(folder))
     except OSError:
-        pass  # It is in use, or it still holds rescued files.
+        pass  # It is in use.
     finally:
         os.close(descriptor)

@@ -49,6 +49,7 @@ class Guard:
         self._created: dict[str, None] = {}
         self._edits = False
         self._copies: dict[str, tuple[str, int]] = {}  # Where each saved file is, and the signature that it had.
+        self._unlinked: set[str] = set()  # The saved files that the task removed, and did not overwrite first.
         self.removed: list[str] = []  # The old by-products that it has taken away.
         self._met: dict[str, str] = {}
         self._marked = MarkedFolders()
@@ -139,6 +140,8 @@ class Guard:
                     f"it would overwrite {path}, which could not be saved first: {error.strerror}"
                 ) from None
             self._copies[path] = copy, signature.of_stat(stat)
+            if is_to_be_unlinked:
+                self._unlinked.add(path)
 
     def rescue_all(self) -> None:
         """For a task that cannot be watched, save now whatever it might overwrite."""
@@ -166,7 +169,8 @@ class Guard:
         needed = {}
         for path, (copy, signed) in self._copies.items():
             state = "" if signature.of_path(path) == signed else self._files.fresh(path)[1]
-            is_just_removed = state == MISSING and not any(paths.under(path, folder) for folder in self._folders)
+            in_folder = any(paths.under(path, folder) for folder in self._folders)
+            is_just_removed = state == MISSING and path in self._unlinked and not in_folder
             if not state or is_just_removed or state == self._files.fresh(copy)[1]:
                 self._remover.drop_copy(copy)
             else:

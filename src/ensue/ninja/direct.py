@@ -6,11 +6,11 @@ such as `install` and `test`, which always run, and may need the terminal, `sudo
 
 from __future__ import annotations
 
-import contextlib
 import os
 import subprocess
 
 from ensue.execute.job import exit_code
+from ensue.ninja import response_file
 from ensue.ninja.errors import BuildStopped
 from ensue.ninja.manifest import CONSOLE_POOL, Edge, Manifest
 from ensue.ninja.status import StatusPrinter
@@ -82,7 +82,7 @@ def build(manifest: Manifest, edges: list[Edge], status: StatusPrinter, dry_run:
                 continue
             has_worked = True
             status.edge_started(edge)
-            code, output = (0, b"") if dry_run else _run(edge)
+            code, output = (0, b"") if dry_run else _run(edge, status)
             status.edge_finished(edge, code, [output])
             if code:
                 raise BuildStopped("subcommand failed", code)
@@ -91,18 +91,16 @@ def build(manifest: Manifest, edges: list[Edge], status: StatusPrinter, dry_run:
     return has_worked
 
 
-def _run(edge: Edge) -> tuple[int, bytes]:
+def _run(edge: Edge, status: StatusPrinter) -> tuple[int, bytes]:
     for path in (*edge.all_outputs(), edge.depfile, edge.rspfile):
         os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
     if edge.rspfile:
-        with open(edge.rspfile, "wb") as file:
-            file.write(os.fsencode(edge.rspfile_content))
+        response_file.write(edge.rspfile, edge.rspfile_content, status.warning)
     argv = ["/bin/sh", "-c", edge.command]
     if edge.pool == CONSOLE_POOL:
         done = subprocess.run(argv)
     else:
         done = subprocess.run(argv, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
     if edge.rspfile and not done.returncode:
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(edge.rspfile)
+        response_file.remove(edge.rspfile, edge.rspfile_content)
     return exit_code(done.returncode), done.stdout or b""

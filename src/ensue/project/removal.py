@@ -2,7 +2,7 @@
 
 A file is deleted only if the cache holds its bytes. A task's own bytes that no cache holds go to the trash. What a
 person may have written goes to .ensue/rescued for good, and is on the disk before the original is touched.
-Only `remove_derived` deletes without asking the cache.
+Only `remove_derived` deletes such a file without asking the cache, and `remove_records` only Ensue's own files.
 """
 
 from __future__ import annotations
@@ -178,7 +178,7 @@ class Remover:
         return True
 
     def remove_derived(self, path: str) -> None:
-        """Delete what can be made again from sources: compiled Python, or an output that is declared temporary."""
+        """Delete what can be made again from sources: compiled Python, a response file, or a temporary output."""
         with contextlib.suppress(OSError):
             self._change(path, os.unlink)
 
@@ -199,6 +199,22 @@ class Remover:
             action(path)
         finally:
             self._files.forget(path)
+
+
+def records_of(root: str) -> list[str]:
+    """Return all in a project's `.ensue` that Ensue can do without: neither the trash nor the rescued files."""
+    folder = f"{root}/{paths.STATE}"
+    names = os.listdir(folder) if os.path.isdir(folder) else []
+    return [f"{folder}/{name}" for name in names if f"{paths.STATE}/{name}" not in (RESCUED, *trash.FOLDERS)]
+
+
+def remove_records(root: str) -> None:
+    """Forget a project in which no run is going on. Its folder goes too, if nothing else is in it."""
+    for path in records_of(root):
+        _delete(path)
+    for folder in (f"{root}/{paths.STATE}", root):
+        with contextlib.suppress(OSError):
+            os.rmdir(folder)
 
 
 def _mirrored(path: str) -> str:

@@ -15,6 +15,7 @@ TRASH = f"{paths.STATE}/trash"
 DAYS = 30
 _SIZES = f"{paths.STATE}/trash-sizes"  # So that each batch is measured only once.
 _RELEASED_FOLDER = f"{paths.STATE}/aside"  # The first release kept such bytes here, in a folder for each task.
+FOLDERS = (TRASH, _RELEASED_FOLDER)
 
 
 class Batch(NamedTuple):
@@ -63,7 +64,7 @@ def trim(limit: int) -> None:
 def empty() -> int:
     """Remove everything, and return how many bytes that was."""
     size = sum(batch.size for batch in batches())
-    for folder in (TRASH, _RELEASED_FOLDER):
+    for folder in FOLDERS:
         paths.remove_tree(folder)
     return size
 
