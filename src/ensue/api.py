@@ -32,6 +32,7 @@ class _Question(NamedTuple):
     params: dict[str, Any]  # For the check of their names, and for display. Their values are in the payload.
     payload: bytes
     named: bool  # The target is a name in the build file, and not a handle.
+    script_code: dict[str, bytes]  # For the record of runs.
 
 
 @overload
@@ -109,9 +110,9 @@ def _question(target: Any, feed: Mapping[Any, Any], params: Mapping[str, object]
     def is_project_file(path: str) -> bool:
         return project.owns(path) or (not named and path.startswith(_script_folder() + os.sep))
 
-    sent = payload.send(goal, feed, params, script_state.watch(), is_project_file)
+    sent, script_code = payload.send(goal, feed, params, script_state.watch(), is_project_file)
     shown = {name: str(value) for name, value in params.items()}
-    return _Question((target,) if named else (), shown, sent, named)
+    return _Question((target,) if named else (), shown, sent, named, script_code)
 
 
 def _script_folder() -> str:

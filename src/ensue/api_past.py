@@ -12,7 +12,8 @@ from ensue.fingerprint import states
 from ensue.graph.context import current
 from ensue.provenance.answers import row_of
 from ensue.provenance.contents import Contents, copy_path, results_in
-from ensue.provenance.model import Result, Run
+from ensue.provenance.journal import Run
+from ensue.provenance.model import Result
 from ensue.provenance.reader import Reader, reading
 from ensue.store.local import Store
 

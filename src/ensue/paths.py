@@ -22,7 +22,8 @@ DO = ".ensue/do"  # What the commands of `ensue do` have printed.
 DO_HISTORY = ".ensue/do-history.1"
 NINJA_FILE = ".ensue/ninja"  # In a folder that `ensue-ninja` has built, this holds the name of Ninja's build file.
 SOURCE_LINK = ".ensue/source"  # In such a folder, this leads to the sources for which that file was generated.
-RUNS = ".ensue/runs.sqlite"
+RUNS = ".ensue/runs"  # The journal of runs, and what belongs to it.
+RUNS_DATABASE = ".ensue/runs.sqlite"
 LOADED = ".ensue/loaded"  # Copies of the files of past runs, for `ensue.load`.
 PACKAGE = os.path.dirname(os.path.abspath(__file__))
 

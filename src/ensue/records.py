@@ -78,6 +78,7 @@ class Entry(NamedTuple):
     temporary: tuple[str, ...] = ()  # The outputs whose bytes are not stored.
     on_kept_state: str = ""  # The state on which it went on from an earlier run, if so. It is then not shared.
     stderr: str = ""  # The digest of what it printed to standard error.
+    commit: str = ""  # The Git commit that was checked out at its origin.
 
     def files(self) -> set[str]:
         """Return the digests of all the files that are stored with it."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import shutil
 import sqlite3
 import subprocess
 import zlib
@@ -10,6 +11,7 @@ from pathlib import Path
 import pytest
 from scratch import eventually
 
+SAMPLE = Path(__file__).with_name("format-1")  # One run in the database, and one in the journal.
 SWEEP = """
     @task
     def train(rate):
@@ -30,6 +32,15 @@ def asked(project, *words, **variables):
 
 def database(project):
     return contextlib.closing(sqlite3.connect(project / ".ensue/runs.sqlite"))
+
+
+def texts(project):
+    return [zlib.decompress(path.read_bytes()) for path in (project / ".ensue/runs/texts").iterdir()]
+
+
+def committed(project):
+    git = "git init -q && git add . && git -c user.name=a -c user.email=a@b commit -qm a && git pack-refs --all"
+    return subprocess.check_output(f"{git} && git rev-parse HEAD", shell=True, cwd=project.root, text=True).strip()
 
 
 @pytest.fixture
@@ -53,8 +64,7 @@ def test_idle_runs_and_restores_add_no_result(tried):
 def test_the_commit_and_uncommitted_code_are_kept(project):
     project.write("make.sh", "echo one\n")
     project.declare('sh("sh make.sh > {to}", to=out("build/a"))')
-    git = "git init -q && git add . && git -c user.name=a -c user.email=a@b commit -qm a && git pack-refs --all"
-    commit = subprocess.check_output(f"{git} && git rev-parse HEAD", shell=True, cwd=project.root, text=True).strip()
+    commit = committed(project)
     project.build()
     project.write("make.sh", "echo two\n")
     project.build()
@@ -81,10 +91,64 @@ def test_old_runs_go_and_pinned_ones_stay(tried):
 
 
 def test_damage_loses_history_and_no_build(tried):
+    assert len(asked(tried, "runs")) == 2
     (tried / ".ensue/runs.sqlite").write_bytes(b"rubbish" * 1000)
     assert "damaged" in tried.error("runs", status=1)
     assert tried.build("rate=3").ran == ["build/figure", "train"]
     assert len(asked(tried, "runs")) == 1 and tried.value("steady", "--run", "last") == 7
+
+
+def test_a_short_run_leaves_the_database_to_the_first_question(project):
+    project.write("a", "1"), project.write("b", "1")
+    project.declare('for name in "ab": sh("cat {file}", file=Path(name)).options(name=name, always=False)')
+    project.build()
+    project.ensue("runs")
+    before = (project / ".ensue/runs.sqlite").read_bytes()
+    project.write("a", "2")
+    project.build()
+    assert (project / ".ensue/runs.sqlite").read_bytes() == before
+    assert [project.value(name, "--run", "last") for name in "ab"] == ["2", "1"]
+
+    # Later runs leave out what has not changed, so one of them must notice that the database has gone.
+    (project / ".ensue/runs.sqlite").unlink()
+    for text in "34":
+        project.write("a", text)
+        project.build()
+        assert project.value("a", "--run", "last") == text
+    assert project.value("b", "--run", "last") == "1"
+
+
+def test_a_torn_frame_loses_one_run_and_a_repeated_fold_adds_none(tried):
+    journal = tried / ".ensue/runs/journal"
+    journal.write_bytes(journal.read_bytes()[:-9])
+    tried.build("rate=3")
+    unfolded = journal.read_bytes()
+    for _ in range(2):
+        assert [run["params"]["rate"] for run in asked(tried, "runs")] == [3, 1]
+        journal.write_bytes(unfolded)
+
+
+def test_the_bound_holds_though_nobody_asks(project):
+    project.declare(SWEEP)
+    for rate in range(4):
+        project.replace("ensuefile.py", "steady()\n", f"steady()\n# edit {rate}\n")
+        project.build(f"rate={rate}", ENSUE_HISTORY_RUNS="2")
+    with database(project) as connection:
+        assert connection.execute("SELECT count(*) FROM runs WHERE NOT expired").fetchone() == (2,)
+    assert sum(b"def train" in text for text in texts(project)) == 2
+
+
+def test_a_teammates_result_keeps_its_run_and_commit(project, tmp_path):
+    project.declare(SWEEP)
+    commit = committed(project)
+    shared = {"ENSUE_REMOTE": str(tmp_path / "shared")}
+    project.build(ENSUE_PUSH="1", **shared)
+    other = project.clone("other", share_cache=False)
+    other.write("notes", "mine")
+    assert committed(other) != commit and other.build(**shared).ran == []
+    (theirs,), (ours,) = asked(project, "history", "train"), asked(other, "history", "train")
+    assert (ours["run"], ours["commit"]) == (theirs["run"], commit)
+    assert commit in other.ensue("why", "train").stdout and commit in other.ensue("origin", "build/figure").stdout
 
 
 def test_the_results_of_a_killed_run_are_recorded_by_the_next(project):
@@ -126,9 +190,10 @@ def test_secrets_stay_out_and_formulas_stay_text(project):
         leak(env("API_TOKEN", secret=True), param("db_password", ""), "postgres://me:hunter-in-code@db/x")
     """)
     project.build("db_password=hunter-in-param", API_TOKEN="hunter-in-variable")
-    with database(project) as connection:
-        texts = b"".join(zlib.decompress(text) for (text,) in connection.execute("SELECT compressed FROM texts"))
-    assert b"def leak" in texts and b"hunter" not in texts + (project / ".ensue/runs.sqlite").read_bytes()
+    kept = b"".join(texts(project)) + (project / ".ensue/runs/journal").read_bytes()
+    project.ensue("runs")
+    kept += (project / ".ensue/runs.sqlite").read_bytes()
+    assert b"def leak" in kept and b"db_password" in kept and b"hunter" not in kept
     assert project.ensue("history", "formula", "--csv", "--columns", "result").stdout.split() == ["result", "'=1+1"]
 
 
@@ -145,15 +210,31 @@ def test_a_script_without_a_build_file_has_a_history(project):
     """
     assert project.script(script) == "4 2\n"
     assert [row["result"] for row in asked(project, "history", "double")] == [2, 4]
+    project.script(script.replace("2 * n", "3 * n"))
+    assert "  -    return 2 * n\n  +    return 3 * n\n" in project.ensue("diff", "last~2").stdout
+
+
+def test_the_text_of_a_notebooks_functions_is_kept(project):
+    project.script(r"""
+        from IPython.core.interactiveshell import InteractiveShell
+
+        for factor in (2, 3):
+            cell = f"import ensue\n@ensue.task\ndef scale(n):\n    return (n\n        * {factor})\nensue.run(scale(1))"
+            InteractiveShell.instance().run_cell(cell).raise_error()
+    """)
+    shown = project.ensue("diff", "last~1").stdout
+    assert "scale (in a cell)" in shown and "  -        * 2)\n  +        * 3)\n" in shown and "import" not in shown
 
 
 def test_a_record_of_format_1_opens_and_grows(project):
     project.declare(SWEEP)
-    (project / ".ensue").mkdir()
+    shutil.copytree(SAMPLE / "runs", project / ".ensue/runs")
     with database(project) as connection:
-        connection.executescript(Path(__file__).with_name("runs-1.sql").read_text())
+        connection.executescript((SAMPLE / "runs.sql").read_text())
     project.build("rate=3")
     assert [row["result"]["loss"] for row in asked(project, "history", "train")] == [2, 4, 6]
+    assert "  -    return 6\n  +    return 7\n" in project.ensue("diff", "last~2").stdout
     with database(project) as connection:
         connection.execute("PRAGMA user_version = 2")
-    assert "format 2" in project.build("rate=4").stderr
+    project.build("rate=4")
+    assert "format 2" in project.error("runs", status=1)

@@ -19,7 +19,7 @@ def main() -> None:
     question, quiet = marshal.load(sys.stdin.buffer)
     from _blake2 import blake2s
 
-    call = identity(blake2s(marshal.dumps(question, 2)).digest())
+    call = identity(blake2s(marshal.dumps(question[:-1], 2)).digest())  # The last field changes no result.
     head = read_head(call)
     check = Check(head) if head else None
     answer: dict[str, Any]
@@ -60,8 +60,9 @@ def _perform(question: tuple[Any, ...], quiet: bool, call: bytes, check: Check |
                 build.stop()
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    targets, params, payload, named = question
-    request, listener = Request(targets, Source(params, payload, named), values=True), Tied()
+    targets, params, payload, named, script_code = question
+    request = Request(targets, Source(params, payload, named), values=True, script_code=script_code)
+    listener = Tied()
     with build_for(settings.load(os.getcwd()), request, listener, Parts()) as build:
         try:
             build.open(call, check).perform()

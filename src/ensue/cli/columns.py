@@ -50,10 +50,10 @@ class Table:
     def telling(self) -> list[str]:
         """Return the columns worth a terminal's width: the run, the results, and whatever else varies, once."""
         chosen, seen = [], []
-        for name in self.names:
-            cells = [word_of(row.flat.get(name)) for row in self.rows]
+        for name in self.names if self.rows else ():
+            cells = [row.flat.get(name) for row in self.rows]
             group, _, leaf = name.partition(".")
-            varies = len(set(cells)) > 1 or (len(cells) == 1 and group in _GROUPS)
+            varies = cells.count(cells[0]) < len(cells) or (len(cells) == 1 and group in _GROUPS)
             if group in ("run", "result", "seconds") or (varies and group != "time" and (leaf, cells) not in seen):
                 chosen.append(name)
                 seen.append((leaf, cells))

@@ -32,7 +32,7 @@ def _enter_scripts_project() -> bool:
     for folder in (here, *paths.parents(here)):
         if os.path.isfile(f"{folder}/{paths.BUILD_FILE}"):
             break
-        if os.path.isfile(f"{folder}/{paths.RUNS}"):
+        if os.path.isdir(f"{folder}/{paths.RUNS}"):
             os.chdir(folder)
             return True
     return False

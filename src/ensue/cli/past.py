@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import json
 import os
 import sys
@@ -14,12 +15,12 @@ from ensue.cli.invocation import Invocation
 from ensue.engine.targets import is_pattern
 from ensue.errors import EnsueError, Mistake
 from ensue.fingerprint.files import digest_file
-from ensue.provenance import answers, begun
+from ensue.provenance import answers, journal
 from ensue.provenance.answers import params_text
 from ensue.provenance.contents import Contents, results_in
-from ensue.provenance.model import CUT_SHORT, Result
+from ensue.provenance.model import Result
 from ensue.provenance.reader import Reader, reading
-from ensue.records import Origin, Outcome
+from ensue.records import Entry, Outcome
 from ensue.store.local import Store
 from ensue.text import duration, printable
 
@@ -29,6 +30,7 @@ _MOST_LISTED = 20  # Of the tasks and sources behind a file, and of the results 
 @contextlib.contextmanager
 def _record(invocation: Invocation, to_write: bool = False) -> Iterator[tuple[Reader, Contents]]:
     """Print only after the block, since a reader that waits for a pager would keep runs from writing."""
+    gc.disable()  # An answer may have many objects, which all live to the end.
     settings = invocation.settings()
     with reading(os.getcwd(), to_write) as reader:
         yield reader, Contents(reader, Store(settings.cache_dir, settings.cache_size))
@@ -48,14 +50,25 @@ def runs(invocation: Invocation) -> int:
     _words(invocation, (0,), "runs")
     with _record(invocation) as (reader, _):
         recorded, pins = reader.runs(), reader.pins()
-    rows = []
-    for one, is_alive in reversed(begun.unrecorded()):
-        status = "running" if is_alive else CUT_SHORT
-        rows.append({"run": one.id, "time": one.time, "status": status, "commit": one.commit, "params": one.params})
-    for run in recorded:
-        row = {"run": run.id, "time": run.time, "status": run.status, "commit": run.commit, "params": run.params}
-        names = [name for name, number in pins.items() if number == run.number]
-        rows.append(row | {"seconds": run.seconds, "targets": run.targets, "tasks": run.counts, "pins": names})
+    known = {run.id for run in recorded}
+    unrecorded = [run for run in reversed(journal.unrecorded()) if run.id not in known]
+    pinned: dict[int, list[str]] = {}
+    for name, number in pins.items():
+        pinned.setdefault(number, []).append(name)
+    rows = [
+        {
+            "run": run.id,
+            "time": run.time,
+            "status": run.status,
+            "commit": run.commit,
+            "params": run.params,
+            "seconds": run.seconds,
+            "targets": run.targets,
+            "tasks": run.counts,
+            "pins": pinned.get(run.number, []),
+        }
+        for run in (*unrecorded, *recorded)
+    ]
     if "json" in invocation.flags:
         print(json.dumps(rows))
     elif rows:
@@ -66,15 +79,15 @@ def runs(invocation: Invocation) -> int:
 
 
 def _run_for_people(row: answers.Row) -> answers.Row:
-    counts = row.get("tasks", {})
+    counts = row["tasks"]
     return {
         "run": row["run"],
         "status": row["status"],
-        "took": duration(row["seconds"]) if row.get("seconds") else "",
+        "took": duration(row["seconds"]) if row["seconds"] else "",
         "tasks": ", ".join(f"{count} {name}" for name, count in counts.items() if name != Outcome.UP_TO_DATE.value),
         "commit": (row["commit"] or "")[:8],
-        "pins": " ".join(row.get("pins", ())),
-        "targets": " ".join(row.get("targets", ())),
+        "pins": " ".join(row["pins"]),
+        "targets": " ".join(row["targets"]),
         "params": params_text(row["params"]),
     }
 
@@ -132,14 +145,12 @@ def origin(invocation: Invocation) -> int:
         raise Mistake(f"{file} is not a file; origin looks a file up by its content")
     digest = digest_file(path)
     with _record(invocation) as (reader, _):
-        makers = reader.makers_of(digest)
+        makers, count = reader.makers_of(digest, os.path.relpath(path), _MOST_LISTED + 1)
         if not makers:
             raise EnsueError(f"no run on record made a file with the content of {file}; it may have been edited since")
-        # Among equal files, the one at this very path is the likeliest to be meant.
-        makers.sort(key=lambda maker: maker[1] != os.path.relpath(path))
         lines = _origin_lines(reader, *makers[0])
     others = [f"{made} in run {one.origin.run} {params_text(one.run.params)}" for one, made in makers[1:]]
-    _print(lines + _listed("the same content was also made as", others))
+    _print(lines + _listed("the same content was also made as", others, count - len(makers)))
     return 0
 
 
@@ -156,9 +167,10 @@ def _origin_lines(reader: Reader, result: Result, path: str) -> list[str]:
     return lines + _listed("after", earlier) + _listed("sources", sources)
 
 
-def _listed(title: str, items: list[str]) -> list[str]:
-    if len(items) > _MOST_LISTED:
-        items = [*items[:_MOST_LISTED], f"and {len(items) - _MOST_LISTED:,} more"]
+def _listed(title: str, items: list[str], left_out: int = 0) -> list[str]:
+    left_out += len(items[_MOST_LISTED:])
+    if left_out:
+        items = [*items[:_MOST_LISTED], f"and {left_out:,} more"]
     return [f"  {title}:", *(f"    {item}" for item in items)] if items else []
 
 
@@ -167,15 +179,15 @@ def _setting_lines(params: answers.Row, commit: str | None) -> list[str]:
     return [*lines, f"  commit: {commit}"] if commit else lines
 
 
-def made_with(task: str, made: Origin) -> list[str]:
+def made_with(task: str, entry: Entry) -> list[str]:
     """Return the lines of `why` that give the parameters and the commit of a task's last result."""
+    params = {}
     with contextlib.suppress(EnsueError), reading(os.getcwd()) as reader:
-        if run := reader.run_with_id(made.run):
-            return _setting_lines(run.params, run.commit)
-        for result in reader.results_of([task]):
-            if result.origin == made:
-                return _setting_lines(result.run.params, None)
-    return []
+        if run := reader.run_with_id(entry.origin.run):
+            params = run.params
+        elif result := reader.result_from(task, entry.origin):
+            params = result.run.params
+    return _setting_lines(params, entry.commit)
 
 
 def get(invocation: Invocation) -> int:

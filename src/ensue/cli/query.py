@@ -72,7 +72,7 @@ def _explanation(build: Build, name: str) -> list[str]:
     if record:
         from ensue.cli.past import made_with
 
-        lines += made_with(name, record.entry.origin)
+        lines += made_with(name, record.entry)
     if not task or not task.result:
         return [*lines, "  now: not in the graph until the task that adds it has run"]
     lines += _present(task, task.result, graph)

@@ -1,66 +1,163 @@
-"""Puts a run on record. Nothing that goes wrong here fails a build, and a run without work never imports SQLite."""
+"""Puts a run on record. Nothing that goes wrong here fails a build."""
 
 from __future__ import annotations
 
 import contextlib
+import marshal
 import os
 import time
+from collections.abc import Iterable, Iterator
 
-from ensue import observations, paths, variables
+from ensue import variables
+from ensue.engine.archive_rows import Rows
 from ensue.engine.context import Context
 from ensue.engine.events import Mode
-from ensue.engine.secrets import masked_data, printed_forms
+from ensue.engine.secrets import masked, masked_data, printed_forms
 from ensue.engine.summary import Summary
+from ensue.engine.update import result_of
 from ensue.errors import EnsueError
 from ensue.fingerprint import states
-from ensue.provenance import begun, commit
+from ensue.fingerprint.digest import of_bytes
+from ensue.observations import READ
+from ensue.plan.task import TaskResult
+from ensue.provenance import journal
+from ensue.provenance.journal import Ending, Journal, Run
+from ensue.records import Outcome
+
+_LARGEST_SOURCE = 1 << 20
+# A run folds the journal if that takes no more than this share of its time, at these measured costs.
+_SHARE_FOR_FOLDING, _SECONDS_TO_START, _BYTES_PER_SECOND = 0.02, 0.02, 10e6
+# Past either of these, any run folds it. They bound the wait of the first question that follows.
+_MOST_RUNS_UNFOLDED, _LARGEST_JOURNAL = 500, 16 << 20
 
 
 class Archiver:
     """Make it before the first task is decided, since the code may be edited or committed while tasks run."""
 
     def __init__(self, context: Context) -> None:
-        project = context.project
-        params = project.graph.plan.param_data
-        self._secrets = [text for _, text in project.graph.plan.secrets if len(text) >= variables.SHORTEST_SECRET]
+        project, plan = context.project, context.project.graph.plan
+        self._project = project
+        self._secrets = [text for _, text in plan.secrets if len(text) >= variables.SHORTEST_SECRET]
         self._secrets += context.secrets.common()
-        for name, value in params.items():
+        for name, value in plan.param_data.items():
             if isinstance(value, str):
                 self._secrets += variables.secrets_in(name, value)
-        self._begun = begun.Begun(
+        self._run = Run(
             project.run,
             time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
             os.uname().nodename,
-            commit.checked_out(project.root),
-            masked_data(params, self._secrets),
+            project.commit or None,
+            masked_data(plan.param_data, self._secrets),
             masked_data(list(context.request.targets), self._secrets),
         )
-        self._code: dict[str, str] = {}  # The digest of each module that the build file loaded.
-        self._texts: dict[str, bytes] = {}
-        for key, state in project.graph.plan.basis.observed.items():
-            path = key[1:]
-            if key[0] == observations.READ and path.endswith(".py") and paths.inside(path) and states.is_file(state):
-                self._code[path] = states.digest_in(state)
-                with contextlib.suppress(OSError), open(path, "rb") as file:
-                    self._texts[path] = file.read()
+        modules = {path: plan.basis.observed[READ + path] for path in plan.modules}
+        self._code = {path: states.digest_in(state) for path, state in modules.items() if states.is_file(state)}
+        self._new_texts = dict(_unkept_sources(self._code))
+        for name, text in context.request.script_code.items():
+            self._code[name] = of_bytes(text)
+            self._new_texts[self._code[name]] = text
         self._note = None
         with contextlib.suppress(OSError):
-            self._note = begun.Note(self._begun)
+            self._note = journal.leave_note(self._run)
 
     def finish(self, context: Context, summary: Summary, status: str, seconds: float) -> None:
         try:
-            killed = [one for one, is_alive in begun.unrecorded() if not is_alive]
-            has_worked = summary.has_worked or context.request.mode is Mode.ACCEPT
-            if has_worked or killed:
-                from ensue.engine.archive_rows import Ending, write
+            killed = [run for run in journal.unrecorded() if run.status == journal.CUT_SHORT]
+            ended = None
+            if summary.has_worked or context.request.mode is Mode.ACCEPT:
+                counts = {outcome.value: count for outcome, count in summary.counts().items()}
+                ended = self._run._replace(status=status, seconds=round(seconds, 3), counts=counts)
+            is_to_fold = False
+            if ended or killed:
+                self._secrets = printed_forms([*context.secrets.common(), *self._secrets])
+                with Journal(self._project.root) as opened:
+                    self._append(opened, context, summary, killed, ended)
+                    is_to_fold = self._is_to_fold(opened, seconds)
+            for run in (self._run, *killed):
+                journal.remove_note(run)
+            if is_to_fold:
+                from ensue.provenance.folding import fold
 
-                secrets = printed_forms([*context.secrets.common(), *self._secrets])
-                ending = Ending(self._begun if has_worked else None, status, seconds, self._code, self._texts, killed)
-                write(context, summary, ending, secrets)
-            for one in (self._begun, *killed):
-                begun.remove(one.id)
-        except (EnsueError, OSError) as error:  # The note stays, so a later run records what this one made.
-            context.listener.say(f"this run is not on record: {error}")
+                fold(self._project.root, context.listener.say)
+        except (EnsueError, OSError) as error:  # If the note stays, a later run records what this one made.
+            context.listener.say(f"this run may not be on record: {error}")
         finally:
-            if self._note:
-                self._note.close()
+            if self._note is not None:
+                os.close(self._note)
+
+    def _append(
+        self, opened: Journal, context: Context, summary: Summary, killed: list[Run], ended: Run | None
+    ) -> None:
+        """The tasks that a certificate has vouched for are left out, if the run before has them on record."""
+        graph, request = self._project.graph, context.request
+        # If planning anew has failed, the tasks that were decided belong to a graph that is gone.
+        decided = [task for task in summary.decided if graph.loaded.get(task.name) is task]
+        results = {task.name: task.result for task in decided if task.result}
+        scope = of_bytes(marshal.dumps((graph.plan.basis.stamp, request.targets, request.here), 2))
+        is_whole = bool(killed) or self._project.history.is_shared or scope != opened.head.scope
+        if is_whole:
+            results |= self._last_results(name for name in summary.certified if name not in results)
+        for run in killed:  # It gets those of its results that are still current.
+            made = {name: one for name, one in results.items() if one.origin and one.origin.run == run.id}
+            counts = {Outcome.EXECUTED.value: len(made)} if made else {}
+            opened.append(self._ending(run._replace(counts=counts, tasks=self._keep_names(made)), made, True), "")
+        if ended:
+            may_have_grown = any(task.parent or task.returned for task in decided)
+            tasks = opened.head.tasks
+            if is_whole or may_have_grown or not summary.certified:
+                tasks = self._keep_names({*results, *summary.certified})
+            self._keep_sources(self._new_texts.items())
+            code = _keep(marshal.dumps(sorted(self._code.items()), 2))
+            ending = self._ending(ended._replace(code=code, tasks=tasks), results, is_whole)
+            opened.append(ending, scope if ended.status == "ok" else "")
+
+    def _ending(self, run: Run, results: dict[str, TaskResult], is_whole: bool) -> Ending:
+        rows = Rows(self._project, run.id, self._secrets)
+        batches = rows.encoded(results)
+        self._keep_sources(_unkept_sources(journal.sources_among(rows.inputs)))
+        return Ending(run, batches, is_whole, self._project.settings.history_runs)
+
+    def _last_results(self, names: Iterable[str]) -> dict[str, TaskResult]:
+        graph, found = self._project.graph, {}
+        for name in names:
+            record = self._project.history.record(name)
+            if record and name in graph and not (record.entry.value and record.entry.value.dynamic):
+                found[name] = result_of(graph[name], record, Outcome.UP_TO_DATE, ())
+        return found
+
+    def _keep_names(self, names: Iterable[str]) -> str:
+        text = "\0".join(sorted(names))
+        if masked(text, self._secrets) != text:
+            text = "\0".join(masked(name, self._secrets) for name in sorted(names))
+        return _keep(os.fsencode(text))
+
+    def _keep_sources(self, texts: Iterable[tuple[str, bytes]]) -> None:
+        for digest, text in texts:
+            journal.keep_text(digest, os.fsencode(masked(os.fsdecode(text), self._secrets)))
+
+    def _is_to_fold(self, opened: Journal, seconds: float) -> bool:
+        most_runs = min(_MOST_RUNS_UNFOLDED, self._project.settings.history_runs // 10)
+        if opened.head.count > most_runs or opened.size > _LARGEST_JOURNAL:
+            return True
+        return _SECONDS_TO_START + opened.size / _BYTES_PER_SECOND <= _SHARE_FOR_FOLDING * seconds
+
+
+def _keep(text: bytes) -> str:
+    digest = of_bytes(text)
+    if not journal.has_text(digest):
+        journal.keep_text(digest, text)
+    return digest
+
+
+def _unkept_sources(digests: dict[str, str]) -> Iterator[tuple[str, bytes]]:
+    """Yield the digest and the text of each of these files that is not on record, and that still has its digest."""
+    for path, digest in digests.items():
+        if journal.has_text(digest):
+            continue
+        try:
+            with open(path, "rb") as file:
+                text = file.read(_LARGEST_SOURCE)
+        except OSError:
+            continue
+        if of_bytes(text) == digest:
+            yield digest, text

@@ -13,7 +13,6 @@ from ensue import variables
 from ensue.certificate.check import Check
 from ensue.certificate.write import Certifier
 from ensue.engine import adjust, housekeeping, targets, temporary
-from ensue.engine.archive import Archiver
 from ensue.engine.cache import Cache
 from ensue.engine.check import Checker
 from ensue.engine.context import Context
@@ -199,6 +198,8 @@ class Build:
         if self.request.mode is Mode.DRY or not self.project.settings.history_runs:
             yield
             return
+        from ensue.engine.archive import Archiver
+
         archiver, status = Archiver(self.context), "failed"
         try:
             yield

@@ -39,6 +39,7 @@ class Request(NamedTuple):
     here: str = "."  # The caller's folder, from which a target may be a path.
     debug: Debug | None = None
     words: tuple[str, ...] = ()  # They are added to the command that is the target.
+    script_code: dict[str, bytes] = {}  # For the record of runs: the text of the calling script or notebook, by name.
 
 
 class Progress(NamedTuple):

@@ -195,6 +195,7 @@ class Recording:
             state=tuple(sorted(files.state.difference(task.spec.options.state))),
             amended=files.amended,
             temporary=temporary.declared_by(task),
+            commit=project.commit,
             on_kept_state=state.kept_state(self._context, task, prepared.state, files) if files.state else "",
         )
         if task.spec.options.state:  # The tasks that follow it on that state must see the variables that it read.

@@ -63,12 +63,12 @@ def send(
     params: Mapping[str, object],
     script: ScriptState,
     is_project_file: Callable[[str], bool],
-) -> bytes:
-    """Return the payload, which is empty if there is nothing to send."""
+) -> tuple[bytes, dict[str, bytes]]:
+    """Return the payload, which is empty if there is nothing to send, and the text of the code in it by name."""
     steps, changed = _changes(script, goal is None, is_project_file)
     seeds = script.seeds(named=goal is None)
     if goal is None and not (feed or params or steps or seeds):
-        return b""
+        return b"", {}
     fed = [(which, gather(value)) for which, value in feed.items()]
     goals = [stand_in for _, stand_in in fed]
     if goal is not None:
@@ -91,7 +91,21 @@ def send(
     sent = {name: _pickled_param(name, value) for name, value in params.items()}
     concerns_workers = bool(steps or pickler.definitions)
     payload = _Payload(sent, seeds, pickle.dumps(steps), objects.getvalue(), pickler.sources, concerns_workers)
-    return marshal.dumps(tuple(payload), 2)
+    return marshal.dumps(tuple(payload), 2), _texts(pickler.codes)
+
+
+def _texts(codes: list[CodeType]) -> dict[str, bytes]:
+    """Return a script's whole text by its file's name, and a notebook's functions by their own names."""
+    texts: dict[str, list[str]] = {}
+    script = getattr(sys.modules["__main__"], "__file__", None)
+    for code in codes:
+        lines = linecache.getlines(code.co_filename)
+        if script and os.path.abspath(script) == os.path.abspath(code.co_filename):
+            texts[os.path.basename(script)] = lines
+        elif lines and not os.path.exists(code.co_filename) and "<locals>" not in code.co_qualname:
+            last = max(end or 0 for _, end, _, _ in code.co_positions())
+            texts[f"{code.co_qualname} (in a cell)"] = lines[code.co_firstlineno - 1 : last]
+    return {name: "".join(lines).encode(errors="replace") for name, lines in sorted(texts.items())}
 
 
 def _pickled_param(name: str, value: object) -> bytes:

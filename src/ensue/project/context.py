@@ -12,6 +12,7 @@ from ensue.fingerprint.files import Files
 from ensue.formats import frames
 from ensue.plan.graph import Graph
 from ensue.plan.stored import Plan
+from ensue.project.commit import checked_out
 from ensue.project.git import Git
 from ensue.project.history import History
 from ensue.project.locks import Locks
@@ -38,6 +39,7 @@ class Project:
             os.makedirs(settings.cache_dir, 0o700)
         self.store = Store(settings.cache_dir, settings.cache_size)
         self.git = Git()
+        self.commit = checked_out(self.root) or ""
         self.epoch = 0  # It grows whenever anything may have changed, also outside the project.
         self.use(Plan.empty())
 

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 from ensue.fingerprint import states
 from ensue.provenance.contents import Contents, word_of
-from ensue.provenance.model import Result, Run
+from ensue.provenance.journal import Run
+from ensue.provenance.model import Result
 from ensue.provenance.reader import Reader
 from ensue.records import States
 
@@ -80,7 +81,7 @@ def difference(reader: Reader, contents: Contents, old: Run, new: Run) -> Differ
     old_tasks, new_tasks = reader.tasks_of(old), reader.tasks_of(new)
     old_files, new_files = reader.code_of(old), reader.code_of(new)
     results, made = [], set[str]()
-    for name in sorted(reader.touched_between(old, new) & old_tasks & new_tasks | (old_tasks ^ new_tasks)):
+    for name in sorted(reader.touched_between(old, new, old_tasks & new_tasks) | (old_tasks ^ new_tasks)):
         before = reader.result_in(name, old) if name in old_tasks else None
         after = reader.result_in(name, new) if name in new_tasks else None
         if before and after:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import math
 import os
 import re
 import shlex
@@ -14,7 +15,9 @@ from ensue import values
 from ensue.errors import EnsueError, Mistake
 from ensue.fingerprint import states
 from ensue.fingerprint.files import chunks, digest_file
-from ensue.provenance.model import Result, Run, StoredValue
+from ensue.provenance.data import data_of, load
+from ensue.provenance.journal import Run
+from ensue.provenance.model import Result, StoredValue
 from ensue.provenance.reader import Reader
 from ensue.store import leases
 from ensue.store.capture import VALUES
@@ -31,7 +34,11 @@ def command_for(result: Result) -> str:
 
 
 def word_of(data: Any) -> str:
-    return data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)
+    if isinstance(data, str):
+        return data
+    if type(data) is int or (type(data) is float and math.isfinite(data)):  # As JSON has them, but much sooner.
+        return repr(data)
+    return json.dumps(data, ensure_ascii=False)
 
 
 def copy_path(folder: str, output: str) -> str:
@@ -87,7 +94,7 @@ class Contents:
             raise _lost(f"the result of '{result.task}'", result)
         sys.path.append(self._root)
         try:
-            return _load(source)
+            return load(source)
         finally:
             sys.path.remove(self._root)
 
@@ -183,26 +190,6 @@ class Contents:
             raise Mistake(f"there is no pin '{name}'; `ensue runs` shows the pins")
         self._reader.execute("DELETE FROM pins WHERE name = ?", (name,))
         leases.unpin(self._store, row[0])
-
-
-def data_of(source: bytes | str, size: int) -> Any:
-    """Return a stored value as JSON data, or else a few words about it. A pickle could run code, so none is loaded."""
-    if not values.is_plain(source):
-        return f"<an object of {readable(size)}>"
-    return as_data(_load(source))
-
-
-def as_data(value: object) -> Any:
-    """Return a value as JSON data, or else as a short text."""
-    try:  # Unlike `to_json`, this keeps NaN apart from None.
-        return json.loads(json.dumps(value))
-    except (TypeError, ValueError, RecursionError):
-        text = values.to_json(value)
-        return values.preview(value) if text is None else json.loads(text)
-
-
-def _load(source: bytes | str) -> Any:
-    return values.unpack(source) if isinstance(source, bytes) else values.load(source)
 
 
 def _first_with(digest: str, *files: str) -> str | None:

@@ -13,15 +13,15 @@ from collections.abc import Iterator
 
 from ensue import paths
 from ensue.errors import EnsueError
+from ensue.provenance.journal import VERSION, check_version
 
-VERSION = 1
-FILE = paths.RUNS
+FILE = paths.RUNS_DATABASE
 _PATIENCE = 20  # Seconds to wait for another process.
 _DAMAGE = ("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_ERROR")  # The last is what a missing table gives.
 
 _SCHEMA = """
+-- The columns are the fields of `Run` in journal.py, and one more.
 CREATE TABLE runs (
-    number INTEGER PRIMARY KEY AUTOINCREMENT,  -- In the order in which they ended.
     id TEXT NOT NULL UNIQUE,
     time TEXT NOT NULL,
     host TEXT NOT NULL,
@@ -31,8 +31,9 @@ CREATE TABLE runs (
     status TEXT NOT NULL,
     seconds REAL NOT NULL,
     counts TEXT NOT NULL,
-    code TEXT NOT NULL,  -- A text: the digest of each module that the build file loaded, as JSON.
-    tasks TEXT NOT NULL,  -- A text: the names of its tasks, with NUL between them.
+    code TEXT NOT NULL,
+    tasks TEXT NOT NULL,
+    number INTEGER PRIMARY KEY AUTOINCREMENT,
     expired INTEGER NOT NULL DEFAULT 0  -- The row stays only for the results that name it.
 );
 CREATE TABLE results (
@@ -44,9 +45,10 @@ CREATE TABLE results (
     host TEXT NOT NULL,
     time TEXT NOT NULL,
     seconds REAL NOT NULL,
+    git_commit TEXT,
     key TEXT NOT NULL,
     hidden INTEGER NOT NULL,
-    details TEXT NOT NULL,  -- JSON: see `Details` in model.py.
+    details TEXT NOT NULL,  -- A JSON list of the fields of `Details` in model.py.
     value_blob TEXT,
     value_size INTEGER,
     value_data BLOB,  -- The stored bytes, if they are few.
@@ -72,7 +74,6 @@ CREATE TABLE outputs (
 ) WITHOUT ROWID;
 CREATE INDEX outputs_by_state ON outputs (state);
 CREATE INDEX outputs_by_path ON outputs (path);
-CREATE TABLE texts (digest TEXT PRIMARY KEY, compressed BLOB NOT NULL);
 -- The texts of the source files that a result has read.
 CREATE TABLE sources (result INTEGER NOT NULL, digest TEXT NOT NULL, PRIMARY KEY (result, digest)) WITHOUT ROWID;
 -- The token names the pin's list in the cache.
@@ -96,7 +97,7 @@ def opened(root: str, to_write: bool = False) -> Iterator[sqlite3.Connection]:
             connection.execute("BEGIN IMMEDIATE" if to_write else "BEGIN")
             _check_version(connection, path)
             yield connection
-            connection.execute("COMMIT")
+            connection.commit()
     except sqlite3.Error as error:
         if getattr(error, "sqlite_errorname", "").startswith(_DAMAGE):
             raise Damaged(f"the record of runs in {path} is damaged ({error}); remove it to start a new one") from None
@@ -109,8 +110,18 @@ def _check_version(connection: sqlite3.Connection, path: str) -> None:
         for statement in _SCHEMA.split(";\n"):
             connection.execute(statement)
         connection.execute(f"PRAGMA user_version = {VERSION}")
-    elif version != VERSION:
-        raise EnsueError(f"{path} has format {version}, and this Ensue reads format {VERSION}; upgrade Ensue")
+    else:
+        check_version(version, path)
+
+
+@contextlib.contextmanager
+def copied(root: str) -> Iterator[sqlite3.Connection]:
+    """Give a temporary copy of the database, for someone who may not write to the project."""
+    with contextlib.closing(sqlite3.connect("")) as copy:
+        with opened(root) as connection:
+            connection.commit()  # A database that has just been made cannot be copied before that.
+            connection.backup(copy)
+        yield copy
 
 
 def set_aside(root: str) -> str:

@@ -6,7 +6,6 @@ import contextlib
 import json
 import os
 import re
-import zlib
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from sqlite3 import Connection
@@ -14,18 +13,30 @@ from typing import Any
 
 from ensue import paths
 from ensue.errors import Mistake, suggestion
-from ensue.provenance import database
-from ensue.provenance.model import Details, Result, Run, Standing, StoredValue
+from ensue.provenance import folding, journal
+from ensue.provenance.journal import Run
+from ensue.provenance.model import Details, Result, Standing, StoredValue
 from ensue.records import Origin, Outcome, States
 
-_EMPTY_DETAILS = Details({}, {}, [], "", None, "", False)._asdict()
 _MOST_SUGGESTED = 20_000
 _ABOVE_ALL = b"\xff\xff"  # It sorts after any rest of a name.
+_RUNS = """SELECT id, time, host, git_commit, status, seconds, code, tasks, number,
+    printf('[%s,%s,%s]', params, targets, counts) FROM runs"""
+_RESULTS = """SELECT first_run, number, task, origin_run, host, time, seconds, git_commit, key, hidden,
+    value_blob, value_size, value_data, unsigned, details FROM results"""
+# It jumps from one name to the next, since DISTINCT would read every result of each task.
+_TASKS_BETWEEN = """
+WITH RECURSIVE names (name) AS (
+    SELECT min(task) FROM results WHERE task >= :low
+    UNION ALL SELECT (SELECT min(task) FROM results WHERE task > name) FROM names WHERE name < :high
+)
+SELECT name FROM names WHERE name < :high AND NOT (SELECT hidden FROM results WHERE task = name) LIMIT :most
+"""
 
 
 @contextlib.contextmanager
 def reading(root: str, to_write: bool = False) -> Iterator[Reader]:
-    with database.opened(root, to_write) as connection:
+    with folding.up_to_date(root, to_write) as connection:
         yield Reader(connection, root)
 
 
@@ -36,10 +47,9 @@ class Reader:
 
     def _runs_where(self, condition: str, *values: object) -> list[Run]:
         found = []
-        for row in self.execute(f"SELECT * FROM runs WHERE {condition}", values):
-            number, run, time, host, commit, params, targets, status, seconds, counts, code, tasks, _ = row
-            params, targets, counts = json.loads(f"[{params},{targets},{counts}]")
-            found.append(Run(number, run, time, host, commit, params, targets, status, seconds, counts, code, tasks))
+        for row, (params, targets, counts) in self._rows(f"{_RUNS} WHERE {condition}", values):
+            run, time, host, commit, status, seconds, code, tasks, number = row
+            found.append(Run(run, time, host, commit, params, targets, status, seconds, counts, code, tasks, number))
         return found
 
     def runs(self, most: int | None = None) -> list[Run]:
@@ -71,14 +81,10 @@ class Reader:
         return found[0]
 
     def text(self, digest: str) -> bytes | None:
-        row = self.execute("SELECT compressed FROM texts WHERE digest = ?", (digest,)).fetchone()
-        try:
-            return zlib.decompress(row[0]) if row else None
-        except zlib.error:
-            return None
+        return journal.read_text(self.root, digest)
 
     def code_of(self, run: Run) -> States:
-        return dict(json.loads(self.text(run.code) or b"{}"))
+        return journal.read_code(self.root, run.code)
 
     def tasks_of(self, run: Run) -> set[str]:
         return set(os.fsdecode(self.text(run.tasks) or b"").split("\0")) - {""}
@@ -100,9 +106,9 @@ class Reader:
         return found
 
     def _starting(self, start: str, most: int = -1) -> list[str]:
-        query = "SELECT DISTINCT task FROM results WHERE task >= ? AND task < ? AND NOT hidden LIMIT ?"
         low = os.fsencode(start)
-        return [os.fsdecode(task) for (task,) in self.execute(query, (low, low + _ABOVE_ALL, most))]
+        rows = self.execute(_TASKS_BETWEEN, {"low": low, "high": low + _ABOVE_ALL, "most": most})
+        return [os.fsdecode(task) for (task,) in rows]
 
     def _making(self, path: str) -> list[str]:
         query = """SELECT DISTINCT task FROM results WHERE number IN
@@ -123,37 +129,54 @@ class Reader:
         standing = self.standing(task, run)
         return self._results_where("number = ?", standing.result)[0] if standing and standing.result else None
 
-    def touched_between(self, one: Run, other: Run) -> set[str]:
-        """Return the tasks whose standing may differ between two runs."""
-        query = "SELECT task FROM outcomes WHERE run > ? AND run <= ?"
-        return {os.fsdecode(task) for (task,) in self.execute(query, sorted([one.number, other.number]))}
+    def touched_between(self, one: Run, other: Run, tasks: set[str]) -> set[str]:
+        """Return those of these tasks whose standing may differ between two runs."""
+        query = "SELECT task FROM outcomes WHERE run > ? AND run <= ? LIMIT ?"
+        most = 10 * len(tasks)  # Past that, it is quicker to look each task up.
+        rows = self.execute(query, (*sorted([one.number, other.number]), most)).fetchall()
+        return tasks if len(rows) == most else tasks.intersection(os.fsdecode(task) for (task,) in rows)
 
     def results_of(self, tasks: list[str]) -> list[Result]:
         """Return every result that these tasks have had, oldest first."""
         found = [result for task in tasks for result in self._results_where("task = ?", os.fsencode(task))]
         return sorted(found, key=lambda result: result.number)
 
+    def result_from(self, task: str, origin: Origin) -> Result | None:
+        return next(iter(self._results_where("task = ? AND origin_run = ?", os.fsencode(task), origin.run)), None)
+
     def newest_results(self, most: int) -> list[Result]:
         return self._results_where("NOT hidden ORDER BY number DESC LIMIT ?", most)
 
-    def makers_of(self, digest: str) -> list[tuple[Result, str]]:
-        """Return each result that has an output with this content, with the output's path; oldest first."""
-        query = "SELECT result, path FROM outputs WHERE state >= ? AND state < ? ORDER BY result"
-        rows = self.execute(query, (digest.encode(), digest.encode() + _ABOVE_ALL)).fetchall()
-        return [(self._results_where("number = ?", number)[0], os.fsdecode(path)) for number, path in rows]
+    def makers_of(self, digest: str, likeliest: str, most: int) -> tuple[list[tuple[Result, str]], int]:
+        """Return the oldest results that have an output with this content, each with its path, and their full number.
+
+        Those whose output has the path `likeliest` come first.
+        """
+        equal, bounds = "FROM outputs WHERE state >= ? AND state < ?", (digest.encode(), digest.encode() + _ABOVE_ALL)
+        (count,) = self.execute(f"SELECT count(*) {equal}", bounds).fetchone()
+        query = f"SELECT result, path {equal} ORDER BY path != ?, result LIMIT ?"
+        rows = self.execute(query, (*bounds, os.fsencode(likeliest), most)).fetchall()
+        return [(self._results_where("number = ?", number)[0], os.fsdecode(path)) for number, path in rows], count
 
     def outputs_of(self, result: Result) -> States:
         rows = self.execute("SELECT path, state FROM outputs WHERE result = ?", (result.number,))
         return {os.fsdecode(path): os.fsdecode(state) for path, state in rows}
 
     def _results_where(self, condition: str, *values: object) -> list[Result]:
-        return [self._result(row) for row in self.execute(f"SELECT * FROM results WHERE {condition}", values)]
+        rows = self._rows(f"{_RESULTS} WHERE {condition}", values)
+        if unknown := {row[0] for row, _ in rows}.difference(self._runs):
+            runs = self._runs_where("number IN (SELECT value FROM json_each(?))", json.dumps(list(unknown)))
+            self._runs.update({run.number: run for run in runs})
+        found = []
+        for row, details in rows:
+            first_run, number, task, *origin, commit, key, hidden, blob, size, data, unsigned = row
+            value = StoredValue(blob, size, data, bool(unsigned)) if blob else None
+            name, run, described = os.fsdecode(task), self._runs[first_run], Details(*details)
+            found.append(Result(number, name, run, Origin(*origin), commit, key, bool(hidden), described, value))
+        return found
 
-    def _result(self, row: tuple[Any, ...]) -> Result:
-        number, task, _, first_run, *origin, key, hidden, details, blob, size, data, unsigned = row
-        if first_run not in self._runs:
-            self._runs[first_run] = self._runs_where("number = ?", first_run)[0]
-        value = StoredValue(blob, size, data, bool(unsigned)) if blob else None
-        described = Details(**(_EMPTY_DETAILS | json.loads(details)))
-        run = self._runs[first_run]
-        return Result(number, os.fsdecode(task), run, Origin(*origin), key, bool(hidden), described, value)
+    def _rows(self, query: str, values: tuple[object, ...]) -> list[tuple[tuple[Any, ...], Any]]:
+        """Pair each row with its last column, which is JSON. Decoding all at once is several times as quick."""
+        rows = self.execute(query, values).fetchall()
+        decoded = json.loads(f"[{','.join(row[-1] for row in rows)}]")
+        return [(row[:-1], data) for row, data in zip(rows, decoded, strict=True)]

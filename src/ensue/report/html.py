@@ -12,7 +12,7 @@ from ensue.engine.secrets import masked_data
 from ensue.engine.summary import LAST_RUN, WORKED, LastRun, Row
 from ensue.errors import EnsueError
 from ensue.project.locks import log_path
-from ensue.provenance import begun
+from ensue.provenance import journal
 from ensue.provenance.contents import Contents, word_of
 from ensue.provenance.reader import reading
 from ensue.reasons import Why
@@ -61,8 +61,9 @@ def render(build: Build, last: LastRun, error: str = "") -> str:
 
 def _notices(last: LastRun, error: str) -> list[str]:
     notices = [f"The build file has an error, so the graph may be old or missing: {error}"] if error else []
-    for run, is_alive in begun.unrecorded():
+    for run in journal.unrecorded():
         if run.id != last.run:
+            is_alive = run.status == journal.RUNNING
             notices.append(f"Run {run.id} {'is still going on' if is_alive else 'was cut short'}, and is not shown.")
     return notices
 

@@ -12,7 +12,8 @@ from ensue.fingerprint import states
 from ensue.provenance import answers
 from ensue.provenance.answers import flattened, params_text
 from ensue.provenance.contents import Contents, word_of
-from ensue.provenance.model import Result, Run
+from ensue.provenance.journal import Run
+from ensue.provenance.model import Result
 from ensue.provenance.reader import Reader
 from ensue.report.previews import PICTURE, is_picture, picture_url
 

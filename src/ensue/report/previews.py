@@ -16,7 +16,7 @@ from ensue.errors import EnsueError
 from ensue.fingerprint.states import is_file
 from ensue.plan.task import Task
 from ensue.project.locks import log_path
-from ensue.provenance.contents import as_data
+from ensue.provenance.data import as_data
 from ensue.records import Record
 from ensue.store.sizes import readable
 from ensue.text import without_escapes

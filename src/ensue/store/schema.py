@@ -159,7 +159,7 @@ def unseal(key: str, sealed: SignedEntry, secret: str) -> SharedEntry | None:
         raise Unusable("it sent an entry that cannot be read")
     if entry.files() - entry.inline.keys() != body.sizes.keys():
         raise Unusable("it sent an entry that does not list its files")
-    return SharedEntry(entry, body.sizes)
+    return SharedEntry(entry._replace(commit=_printable(_raw(entry.commit))), body.sizes)
 
 
 def _printable(raw: bytes) -> str:
