@@ -329,7 +329,10 @@ class Recording:
             capture.refuse("it changed the Git repository")
         if execution.report.logged:
             capture.add_logs(self._job.log, stderr_path(self._job.log))
-        stored = capture.commit(record.key, record.entry, project.find_set)
+        entry = record.entry
+        if self._prepared.state.kept:
+            entry = state.to_store(task, self._prepared.state, collected.files, entry)
+        stored = capture.commit(record.key, entry, project.find_set)
         if capture.failure:
             self._context.cache.cannot_write(capture.failure)
         if stored and self._context.cache.pushes:

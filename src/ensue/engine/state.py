@@ -11,6 +11,7 @@ from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from ensue import observations, paths, variables
+from ensue.engine import kept_outputs
 from ensue.engine.check import Checker, Decision
 from ensue.engine.context import Context
 from ensue.engine.manifest import differing_labels, state_sharers
@@ -37,6 +38,7 @@ class StateStart(NamedTuple):
     changed: Observed = {}  # What those of that run's observations that no longer hold find now.
     has_other_settings: bool = False  # Its command, its arguments or a variable differ from that run's.
     kept: States = {}  # What that run made, which stays in place.
+    is_after_an_edit: bool = False  # Anything differs from that run, or that run failed.
 
 
 def go_cache_of(task: Task) -> str:
@@ -111,7 +113,8 @@ def begin(context: Context, task: Task, decision: Decision, checker: Checker) ->
             distrust(project, logs)
             return None
         changed, has_other_settings = _changes_since(task, last, decision, checker)
-        start = StateStart(logs, last, changed, has_other_settings, kept or {})
+        is_after_an_edit = bool(changed) or has_other_settings or last.key != decision.key or not last.trace_digest
+        start = StateStart(logs, last, changed, has_other_settings, kept or {}, is_after_an_edit)
     for path, log in logs.items():  # If the run is killed, nothing will say what it had read.
         _write_log(project, path, log._replace(is_known=False))
     return start
@@ -219,22 +222,32 @@ def objection(context: Context, task: Task, start: StateStart, files: SortedFile
 def _neglected_output(task: Task, start: StateStart, files: SortedFiles) -> str:
     """Return a kept output that a run from empty might not leave as it is: it was only added to, or never looked at."""
     trace, folders = files.trace, task.spec.output_folders
-    looked_at = trace.phases.get("task", {})
-    # After a plain edit, tools such as Sphinx do not look at the outputs of the other sources.
-    has_new_output = any(
-        path not in start.kept and os.path.lexists(path) and any(paths.under(path, one) for one in folders)
-        for path in files.made
-    )
+    declared = {output.path for output in task.spec.outputs}
+    for path in start.kept:
+        if path in trace.appended and (path in declared or any(paths.under(path, one) for one in folders)):
+            return path
+    unchecked = kept_outputs.not_looked_at(kept_outputs.unwritten(start.kept, folders, trace), trace)
+    if not unchecked or not start.last:
+        return ""
+    written = [path for path in trace.written if any(paths.under(path, one) for one in folders)]
+    written = list(filter(os.path.lexists, written))
     has_other_sources = any(now == MISSING or key[0] == observations.LISTED for key, now in start.changed.items())
-    may_have_fewer = has_new_output or has_other_sources or start.has_other_settings
-    for path, state in start.kept.items():
-        in_folder = any(paths.under(path, folder) for folder in folders)
-        if path in trace.appended and (in_folder or any(path == one.path for one in task.spec.outputs)):
-            return path
-        was_met = path in trace.written or READ + path in looked_at or EXAMINED + path in looked_at
-        if may_have_fewer and in_folder and state != FOLDER and not was_met:
-            return path
-    return ""
+    if has_other_sources or start.has_other_settings or any(path not in start.kept for path in written):
+        return unchecked[0]
+    if not start.is_after_an_edit:
+        return ""
+    return kept_outputs.without_a_sign(unchecked, written, start.last.observed, start.changed, trace)
+
+
+def to_store(task: Task, start: StateStart, files: SortedFiles, entry: Entry) -> Entry:
+    """Return the entry for the cache. If a run from empty might have fewer outputs, no lookup may find that it fits.
+
+    It is stored all the same, since the next run on this state needs the cache to hold the outputs that it overwrites.
+    """
+    left = kept_outputs.unwritten(start.kept, task.spec.output_folders, files.trace)
+    if kept_outputs.are_proven(left, files.trace):
+        return entry
+    return entry._replace(observed={**entry.observed, observations.NEVER_HOLDS: ""})
 
 
 def _log_of_new_state(project: Project, path: str) -> StateLog:

@@ -1,0 +1,96 @@
+"""A tool that keeps state skips work, and leaves in its output folder what it has stopped making."""
+
+import importlib.util
+
+import pytest
+
+# It copies the pages that a list names, unless they are drafts, and never looks at its outputs.
+TOOL = """
+    for name in $(cat list); do
+        test work/$name -nt pages/$name.md && continue
+        echo step $name >&2
+        grep -q draft pages/$name.md || cp pages/$name.md site/$name.html
+        touch work/$name
+    done
+    if grep -q map settings; then echo map > site/map; fi
+    if grep -q folder settings; then mkdir -p site/empty; fi
+"""
+
+
+@pytest.fixture
+def site(project):
+    project.write("tool.sh", TOOL)
+    for path, text in {"list": "a b", "settings": "map folder", "pages/a.md": "one", "pages/b.md": "b"}.items():
+        project.write(path, text)
+    project.declare('sh("mkdir -p {w}; sh tool.sh", w=state("work"), d=out_dir("site"))')
+    project.build()
+    return project
+
+
+def made(project):
+    return {path.name for path in (project / "site").iterdir()}
+
+
+@pytest.mark.parametrize(
+    "path, text, gone",
+    [
+        ("list", "a", "b.html"),
+        ("pages/b.md", "draft", "b.html"),
+        ("settings", "folder", "map"),
+        ("settings", "map", "empty"),
+    ],
+)
+def test_what_an_edit_stops_the_tool_from_making_goes(site, path, text, gone):
+    before = made(site)
+    site.write(path, text)
+    site.build()
+    assert made(site) == before - {gone}
+
+
+def test_a_list_that_is_read_before_the_sources_are_checked_may_have_dropped_one(site):
+    site.write("tool.sh", "cat list > /dev/null; ls -l pages > /dev/null\n" + TOOL)
+    site.ensue("clean")
+    site.build()
+    site.write("list", "a")
+    site.build()
+    assert "b.html" not in made(site)
+
+
+def test_a_file_that_is_read_with_all_of_its_folder_is_not_wanted_for_that(site):
+    site.write("tool.sh", TOOL + "    cat site/*.html > all")
+    site.ensue("clean")
+    site.build()
+    site.write("list", "a")
+    site.build()
+    assert (made(site), site.read("all")) == ({"a.html", "map", "empty"}, "one")
+
+
+def test_a_plain_edit_redoes_one_step_and_is_never_restored(site):
+    for text in ("two", "three"):
+        site.write("pages/a.md", text)
+        run = site.build()
+        assert run.stderr.count("step ") == 1 and "starts again" not in run.stderr
+        assert site.read("site/a.html") == text and "b.html" in made(site)
+    assert site.build().rested
+    site.ensue("clean")
+    assert site.build().ran == ["site"]
+    site.write("pages/a.md", "one")
+    assert site.build().restored == ["site"]
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("sphinx"), reason="it needs Sphinx")
+def test_sphinx_stays_incremental_until_a_page_loses_its_picture(project):
+    project.write("docs/conf.py", "import sys; sys.path.append('.'); extensions = ['sphinx.ext.autodoc']")
+    project.write("docs/index.rst", "Index\n=====\n\n.. toctree::\n\n   api/index\n\n.. image:: logo.svg\n")
+    project.write("docs/api/index.rst", "API\n===\n\n.. automodule:: library\n")
+    project.write("docs/logo.svg", "<svg/>")
+    project.write("library.py", '"""One."""')
+    project.declare('sh("sphinx-build -d {work} docs {to}", work=state("build/doctrees"), to=out_dir("build/html"))')
+    project.build()
+    project.write("library.py", '"""Second."""')
+    assert "starts again" not in project.build().stderr and "Second." in project.read("build/html/api/index.html")
+    assert (project / "build/html/_images/logo.svg").exists()
+
+    project.replace("docs/index.rst", ".. image:: logo.svg", "")
+    project.build()
+    assert not (project / "build/html/_images").exists()
