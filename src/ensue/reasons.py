@@ -73,7 +73,9 @@ class Reason(NamedTuple):
     outside: bool = False  # It concerns something outside the project, such as a compiler.
 
     def __str__(self) -> str:
-        text = self.kind.value.format(subject=self.subject, detail=self.detail)
+        text = self.kind.value
+        if "{" in text:
+            text = text.format(subject=self.subject, detail=self.detail)
         return f"{text} (outside the project)" if self.outside else text
 
 

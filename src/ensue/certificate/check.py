@@ -21,8 +21,9 @@ if TYPE_CHECKING:
 
     Folder = tuple[str, str, bytes]  # Its path, its names joined by NUL, and their packed signatures.
 
-_FORMAT = 2
+_FORMAT = 3
 _WORTH_A_FORK = 3000
+_SHARES = 64
 # They change how a run is done, never what it leaves.
 _NOT_SETTINGS = ("TOKEN", "READ_TOKEN", "CACHE_SECRET", "JOBS")
 
@@ -64,6 +65,7 @@ class Head:
     varying: frozenset[str]  # Those that have differed between calls. Any that counts is among `variables`.
     folders: list[Folder]
     path_count: int
+    edited: dict[str, int]  # The signatures of a few paths that have changed lately. They are looked at first.
     task_count: int
     due: list[str]  # The tasks that run whatever holds.
     answers: dict[str, tuple[str, Any]]
@@ -112,28 +114,66 @@ def changed_in(folders: list[Folder]) -> list[tuple[str, str]]:
     return changed
 
 
-def changed_paths(head: Head) -> list[tuple[str, str]]:
-    folders = head.folders
-    if head.path_count < _WORTH_A_FORK or (cores := min(os.cpu_count() or 1, 4)) == 1:
-        return changed_in(folders)
-    helpers = []
-    for share in range(1, cores):
+class Scan:
+    """Looks at a certificate's paths. Where they are many, forks help, and go on while this process does other work."""
+
+    def __init__(self, head: Head) -> None:
+        self.changed: list[tuple[str, str]] = []
+        self._shares = {0: head.folders}  # Those that this process does not know to be done.
+        self._helpers: list[tuple[int, int]] = []
+        self._queue = -1
+        cores = min(os.cpu_count() or 1, 4) if head.path_count >= _WORTH_A_FORK else 1
+        if cores > 1:
+            self._shares = {number: head.folders[number::_SHARES] for number in range(_SHARES)}
+            self._queue, writer = os.pipe()  # Whoever reads a share's number does that share.
+            os.write(writer, bytes(self._shares))
+            os.close(writer)
+            self._helpers = [self._start_helper() for _ in range(cores - 1)]
+
+    def _start_helper(self) -> tuple[int, int]:
         reader, writer = os.pipe()
-        if not (pid := os.fork()):
+        pid = os.fork()
+        if not pid:
             try:
-                frames.write_all(writer, marshal.dumps(changed_in(folders[share::cores])))
+                os.close(reader)
+                while self._do_next_share():
+                    pass
+                frames.write_all(writer, marshal.dumps((list(self._shares), self.changed)))
                 os.close(writer)
             finally:
                 os._exit(0)
         os.close(writer)
-        helpers.append((share, reader, pid))
-    changed = changed_in(folders[::cores])
-    for share, reader, pid in helpers:
-        with open(reader, "rb") as pipe:
-            answer = pipe.read()
-        changed += marshal.loads(answer) if answer else changed_in(folders[share::cores])
-        os.waitpid(pid, os.WNOHANG)
-    return changed
+        return pid, reader
+
+    def _do_next_share(self) -> bool:
+        taken = os.read(self._queue, 1) if self._queue >= 0 else b""
+        if taken:
+            self.changed += changed_in(self._shares.pop(taken[0]))
+        return bool(taken)
+
+    def finds_any(self) -> bool:
+        """Look only until a path is found to differ."""
+        while not self.changed and self._do_next_share():
+            pass
+        return bool(self.changed or self.finish())
+
+    def finish(self) -> list[tuple[str, str]]:
+        while self._do_next_share():
+            pass
+        for pid, reader in self._helpers:
+            with open(reader, "rb") as pipe:
+                answer = pipe.read()
+            if answer:
+                not_done, changed = marshal.loads(answer)
+                self._shares = {number: share for number, share in self._shares.items() if number in not_done}
+                self.changed += changed
+            os.waitpid(pid, os.WNOHANG)
+        if self._queue >= 0:
+            os.close(self._queue)
+        self._helpers, self._queue = [], -1
+        while self._shares:  # There was no helper, or it has died.
+            self.changed += changed_in(self._shares.popitem()[1])
+        return self.changed
 
 
 class Check:
@@ -146,5 +186,16 @@ class Check:
         # Nothing is known yet of whom these concern.
         snapshot = variables.snapshot(variables.for_tasks(os.environ))
         self.new_variables = variables.differing(head.environment, snapshot) - head.varying
-        self.paths = changed_paths(head) if changed is None else changed
-        self.idle = not (self.paths or self.variables or self.new_variables or head.due)
+        self._changed, self._scan = changed or [], Scan(head) if changed is None else None
+        self.idle = not (self.variables or self.new_variables or head.due or self._changed or self._finds_a_change())
+
+    def _finds_a_change(self) -> bool:
+        """People edit the same files again and again. The sooner one is found, the sooner the engine is imported."""
+        if self._scan is None:
+            return False
+        return of_names(list(self.head.edited)) != list(self.head.edited.values()) or self._scan.finds_any()
+
+    @property
+    def paths(self) -> list[tuple[str, str]]:
+        """The folder and name of each path that differs. The current folder must be the root."""
+        return self._scan.finish() if self._scan else self._changed

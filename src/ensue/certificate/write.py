@@ -23,6 +23,7 @@ from ensue.plan.task import Task, TaskResult
 # No task's name holds a control character.
 _SET, _PLAN, _ADDED = "\1", "\2plan", "\2added"
 _MOST_VARYING = 200
+_MOST_EDITED = 16
 
 
 class Tail(NamedTuple):
@@ -66,8 +67,11 @@ class Certifier:
         """Without `call`, no certificate is kept."""
         self._call, self.is_kept = call, bool(call)
         self.varying: frozenset[str] = frozenset()
+        self._edited: list[str] = []
         self.forget()
         if last:
+            edited = [f"{folder}/{name}" for folder, name in last.paths[:_MOST_EDITED]]
+            self._edited = list(dict.fromkeys([*edited, *last.head.edited]))[:_MOST_EDITED]
             known = last.head.varying if len(last.head.varying) < _MOST_VARYING else frozenset()
             self.varying = known | last.new_variables
             if not last.new_variables:
@@ -195,6 +199,7 @@ class Certifier:
             "varying": self.varying,
             "folders": folders,
             "path_count": sum(names.count("\0") + 1 for _, names, _ in folders),
+            "edited": dict(zip(self._edited, signature.of_names(self._edited), strict=True)),
             "task_count": len(tail.covered) + len(tail.added) + sum(len(names) - 1 for names in tail.shown.values()),
             "due": list(self._due),
             "answers": {} if self._due and holds_a_secret else answers,

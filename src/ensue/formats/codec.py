@@ -6,6 +6,7 @@ Fields that the first release lacked are stored in such a way that its data stil
 from __future__ import annotations
 
 import os
+from functools import lru_cache
 from typing import Any
 
 from ensue.fingerprint import states
@@ -34,6 +35,8 @@ def stored_observations(entry: Entry) -> Observed:
     """Return an entry's observations, with its later fields among them."""
     if entry[_FIRST_LATER_FIELD:] == _NO_LATER_FIELDS:
         return entry.observed
+    if entry[_FIRST_LATER_FIELD + 1 :] == _NO_LATER_FIELDS[1:]:  # This is the usual case.
+        return {**entry.observed, _MORE: "e" + entry.environment}
     words = [tag + text for tag, field in _TEXTS.items() if (text := getattr(entry, field))]
     for tag, field in _LISTS.items():
         for item in getattr(entry, field):
@@ -46,9 +49,11 @@ def stored_observations(entry: Entry) -> Observed:
 
 def with_later_fields(entry: Entry) -> Entry:
     """Undo `stored_observations` for an entry that has just been decoded."""
-    text = entry.observed.pop(_MORE, None)
-    if not text:
-        return entry
+    return entry._replace(**_later_fields(entry.observed.pop(_MORE, "")))
+
+
+@lru_cache(maxsize=64)
+def _later_fields(text: str) -> dict[str, Any]:
     fields: dict[str, Any] = {}
     words = iter(text.split("\0"))
     for word in words:
@@ -60,7 +65,7 @@ def with_later_fields(entry: Entry) -> Entry:
         elif tag in _TABLES:
             fields.setdefault(_TABLES[tag], {})[item] = next(words, states.UNKNOWN)
     fields.update({name: tuple(fields[name]) for name in _LISTS.values() if name in fields})
-    return entry._replace(**fields)
+    return fields
 
 
 def encode_entry(entry: Entry) -> tuple[Any, ...]:
@@ -71,7 +76,8 @@ def encode_entry(entry: Entry) -> tuple[Any, ...]:
 
 def decode_entry(flat: tuple[Any, ...]) -> Entry:
     observed, sets, outputs, value, origin, *rest = flat
-    return with_later_fields(Entry(observed, sets, outputs, value and Value(*value), Origin(*origin), *rest))
+    later = _later_fields(observed.pop(_MORE, ""))
+    return Entry(observed, sets, outputs, value and Value(*value), Origin(*origin), *rest, **later)
 
 
 def encode_record(record: Record) -> tuple[Any, ...]:

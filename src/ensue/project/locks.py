@@ -10,6 +10,7 @@ import os
 import struct
 import sys
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import NamedTuple
 
 from ensue import paths
@@ -106,6 +107,7 @@ def worker_lock(task: str) -> str:
     return f"\0on a worker: {task}"
 
 
+@lru_cache(maxsize=256)
 def tag(name: str) -> str:
     """Return a short file name for a task or a path."""
     return of_bytes(name.encode(errors="surrogateescape"))[:24]
