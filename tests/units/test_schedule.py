@@ -39,7 +39,7 @@ class Work:
     def nothing(self, *_):
         return None
 
-    known_result = finished = tick = wait = wake = stop_tasks = nothing
+    known_result = finished = tick = wait = wake = recall = stop_tasks = nothing
 
 
 @pytest.fixture

@@ -60,7 +60,7 @@ class _Loop:
     """Sleeps for the scheduler, and counts the user's requests to stop."""
 
     def __init__(self, pool: Pool, executors: list[Executor]) -> None:
-        self.wait, self.wake, self._executors = pool.wait, pool.wake, executors
+        self.wait, self.wake, self.recall, self._executors = pool.wait, pool.wake, pool.recall, executors
         self.stops_asked = 0
 
     def ask_to_stop(self, *_: object) -> None:

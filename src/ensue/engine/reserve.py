@@ -9,7 +9,8 @@ from typing import NamedTuple
 from ensue.engine import state, temporary, waits
 from ensue.engine.context import Context
 from ensue.engine.executor import Executor
-from ensue.engine.resources import SUBMITTED, Grant, misspelt_pool
+from ensue.engine.resources import SUBMITTED, Grant, LocalCapacity, misspelt_pool
+from ensue.engine.room import LANE_SECONDS
 from ensue.engine.waits import Steps
 from ensue.errors import EnsueError
 from ensue.execute.job import Result
@@ -56,7 +57,7 @@ class Reserver:
         if task.result and not task.result.is_usable:
             raise EnsueError(f"it needs '{task.name}' to run again, which did not succeed")
 
-    def reserve(self, task: Task, executor: Executor) -> Steps[Reservation | None]:
+    def reserve(self, task: Task, executor: Executor, is_first_try: bool = False) -> Steps[Reservation | None]:
         """Wait for all that the task needs. None means that something has changed, and it must be decided anew."""
         results = (yield from self._arguments(task)) if task.spec.needs else []
         if results is None:
@@ -70,7 +71,9 @@ class Reserver:
         if task.spec.options.resources:
             self._check_pool_names(task)
         state_paths = state.state_paths(self._project, task)
-        grant: Grant = yield waits.Reserve(executor.capacity, self._resources(task, executor, state_paths))
+        resources = self._resources(task, executor, state_paths)
+        may_queue = is_first_try and resources == _ONE_CORE and self._may_queue(task, executor)
+        grant: Grant = yield waits.Reserve(executor.capacity, resources, may_queue)
         held = yield from self.lock(task, state_paths, self._needs_with_outputs(task))
         if held is None:
             return None
@@ -116,6 +119,18 @@ class Reserver:
         ):
             return resources._replace(cpus=executor.capacity.jobs)
         return resources
+
+    def _may_queue(self, task: Task, executor: Executor) -> bool:
+        """Its old outputs are cleared as it joins a lane, so it must be one that is cheap to bring back.
+
+        With one job there are no lanes: tasks may then count on being collected before the next one starts.
+        """
+        options, record = task.spec.options, self._project.history.record(task.name)
+        if options.always or not options.cache or options.changes or options.wrap or task.spec.output_folders:
+            return False
+        if record and (record.note or record.entry.origin.seconds > LANE_SECONDS / 2):
+            return False
+        return isinstance(executor.capacity, LocalCapacity) and executor.capacity.jobs > 1
 
     def _needs_with_outputs(self, task: Task) -> list[str]:
         if len(task.needs) > _MOST_SHARED_LOCKS:

@@ -16,6 +16,7 @@ _MOST_SUBMITTED = 100
 class Grant(NamedTuple):
     cpus: int
     gpus: list[str]
+    lane: int = 0  # Set if other tasks may share it: see `engine.room`.
 
 
 class Capacity(Protocol):

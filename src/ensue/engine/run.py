@@ -223,6 +223,7 @@ def job_for(
         folder=options.folder,
         wrap=options.wrap,
         cpus=cpus,
+        lane=grant.lane,
         merged=options.merged or options.service,
         timeout=options.timeout,
         ignore=[*project.settings.ignore, *options.ignore],

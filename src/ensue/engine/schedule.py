@@ -12,7 +12,8 @@ from heapq import heappop, heappush
 from typing import Any, Protocol
 
 from ensue.engine import waits
-from ensue.engine.resources import Grant, Pools
+from ensue.engine.resources import Pools
+from ensue.engine.room import Room
 from ensue.engine.waits import Steps
 from ensue.errors import EnsueError, Mistake
 from ensue.fingerprint.digest import of_bytes
@@ -28,8 +29,6 @@ MANY = 15_000  # Beyond so many tasks, saving memory is worth decoding each spec
 _BETWEEN_LOOKS = 32  # Decisions between two looks at the workers.
 _TICK = 0.05
 _URGENT = 1e9  # The rank of a task that another is waiting to have redone.
-
-_Heap = list[tuple[float, int, "_Entry"]]
 
 
 class Work(Protocol):
@@ -62,6 +61,9 @@ class Loop(Protocol):
     def wake(self) -> None:
         """End a `wait` early. Any thread may call this."""
 
+    def recall(self) -> None:
+        """Have the workers hand back the tasks that they have not started."""
+
     def stop_tasks(self, at_once: bool) -> None: ...
 
 
@@ -76,7 +78,6 @@ class _Entry:
         "forced",
         "has_run",
         "rank",
-        "reserved",
         "started",
         "steps",
         "task",
@@ -91,7 +92,6 @@ class _Entry:
         self.waiters: list[_Entry] = []  # These wait until it is done.
         self.followers: tuple[_Entry, ...] = ()  # These wait only until its own work is over.
         self.steps: Steps[TaskResult] | None = None
-        self.reserved: tuple[waits.Reserve, Grant] | None = None
         self.forced: Reason | None = None
         self.earlier: TaskResult | None = None
 
@@ -107,25 +107,24 @@ class Schedule:
         clock: Callable[[], float],
         most_failures: int = 0,
     ) -> None:
-        self._graph, self._work, self._loop, self._pools = graph, work, loop, pools
+        self._graph, self._work, self._loop = graph, work, loop
+        self._room: Room[_Entry] = Room(pools)
         self._clock, self._failures = clock, 0
         self._most_failures = most_failures if keep_going else 1  # 0 is no limit.
         self.wanted: dict[str, Task] = {}  # Those that were decided, or were to be.
         self._entries: dict[str, _Entry] = {}
         self._learned: dict[str, list[str]] = {}
-        self._ready: _Heap = []
-        self._queues: dict[waits.Reserve, _Heap] = {}
+        self._ready: list[tuple[float, int, _Entry]] = []  # A heap.
         self._woken: deque[tuple[_Entry, waits.Future | None]] = deque()  # Other threads add to it.
         self._paused: list[_Entry] = []
-        self._running: dict[_Entry, None] = {}
         self._culprits: dict[str, str] = {}  # The failed task behind each one that has no result.
-        self._queued = self._awaiting = self._count = self._finished = 0
+        self._awaiting = self._count = self._finished = 0
         self._work_left = 0.0
         self._halted: Reason | None = None
 
     @property
     def backlog(self) -> int:
-        return self._queued + len(self._ready)
+        return self._room.waiting + len(self._ready)
 
     def want(self, names: Iterable[str], rank: float = 0.0) -> None:
         """Add tasks, and all that they need, to the work."""
@@ -197,11 +196,8 @@ class Schedule:
 
     def _make_ready(self, entry: _Entry) -> None:
         entry.task.state = TaskState.READY
-        self._push(self._ready, entry)
-
-    def _push(self, heap: _Heap, entry: _Entry) -> None:
         self._count += 1
-        heappush(heap, (-entry.rank, self._count, entry))
+        heappush(self._ready, (-entry.rank, self._count, entry))
 
     def run(self) -> None:
         """Work until every wanted task is done, or the run is halted and nothing is running."""
@@ -213,10 +209,10 @@ class Schedule:
             is_busy = self._advance()
             if loop.stops_asked > stops_heeded:
                 continue
-            is_waiting = not self._halted and (self._paused or self._awaiting or self._queued)
-            if not (is_busy or self._running or is_waiting):
+            is_waiting = not self._halted and (self._paused or self._awaiting or self._room.waiting)
+            if not (is_busy or self._room.held or is_waiting):
                 break
-            if self._running or not is_busy:
+            if self._room.held or not is_busy:
                 loop.wait(0 if is_busy else _TICK if self._paused else 2 * _TICK)
             if time.monotonic() >= next_tick:
                 next_tick = time.monotonic() + _TICK
@@ -226,19 +222,20 @@ class Schedule:
     def _tick(self) -> None:
         paused, self._paused = self._paused, []
         self._woken += [(entry, None) for entry in paused]
-        under_way = sum(self._clock() - entry.started for entry in self._running)
-        running = [entry.task for entry in self._running]
+        entries = self._room.running()
+        under_way = sum(self._clock() - entry.started for entry in entries)
+        running = [entry.task for entry in entries]
         self._work.tick(self._finished, len(self.wanted), running, max(0.0, self._work_left - under_way))
 
     def _advance(self) -> bool:
         """Do some of what can be done without waiting, and tell whether there is more."""
         for _ in range(_BETWEEN_LOOKS):
             is_halted = self._halted or self._loop.stops_asked
-            may_decide = self._ready and self._queued + self._awaiting < AHEAD
+            may_decide = self._ready and self._room.waiting + self._awaiting < AHEAD
             if self._woken:
                 entry, future = self._woken.popleft()
                 self._awaiting -= future is not None
-                if not is_halted or entry.reserved:
+                if not is_halted or entry in self._room.held:
                     self._resume(entry, future=future)
             elif is_halted:
                 return False
@@ -252,40 +249,24 @@ class Schedule:
 
     def _is_outranked(self) -> bool:
         """Tell whether a task that waits for room comes before the next one to be decided."""
-        return bool(self._queued) and min(heap[0][0] for heap in self._queues.values() if heap) <= self._ready[0][0]
+        return bool(self._room.waiting) and self._room.highest_rank() >= -self._ready[0][0]
 
     def _dispatch(self) -> bool:
-        """Give room to the first task that fits."""
-        if not self._queued:
+        """Start the first task for which there is room."""
+        admitted = self._room.admit() if self._room.waiting else None
+        if admitted is None:
             return False
-        queues = [(heap[0][:2], reserve) for reserve, heap in self._queues.items() if heap]
-        queues.sort(key=lambda pair: pair[0])
-        saving_up = []  # Smaller tasks must not keep a large one waiting for ever.
-        for _, reserve in queues:
-            capacity, wanted = reserve
-            if capacity in saving_up or not (self._pools.has_room(wanted) and capacity.has_room_besides_cores(wanted)):
-                continue
-            if min(wanted.cpus, capacity.jobs) > capacity.free_cores:
-                saving_up.append(capacity)
-                continue
-            entry = heappop(self._queues[reserve])[2]
-            self._queued -= 1
-            self._pools.take(wanted)
-            entry.reserved = reserve, capacity.take(wanted)
-            entry.task.state, self._running[entry] = TaskState.RUNNING, None
-            if not entry.has_run:  # A task's time includes its failed tries.
-                entry.started, entry.has_run = self._clock(), True
-            self._resume(entry, answer=entry.reserved[1])
-            return True
-        return False
+        entry, grant = admitted
+        entry.task.state = TaskState.RUNNING
+        if not entry.has_run:  # A task's time includes its failed tries.
+            entry.started, entry.has_run = self._clock(), True
+        self._resume(entry, answer=grant)
+        return True
 
     def _release(self, entry: _Entry) -> None:
-        if entry.reserved:
-            (capacity, wanted), grant = entry.reserved
-            capacity.give_back(wanted, grant)
-            self._pools.give_back(wanted)
-            del self._running[entry]
-            entry.reserved, entry.task.state = None, TaskState.ACTIVE
+        if entry in self._room.held:
+            self._room.release(entry)
+            entry.task.state = TaskState.ACTIVE
 
     def _begin(self, entry: _Entry) -> None:
         task = entry.task
@@ -349,10 +330,9 @@ class Schedule:
     def _park(self, entry: _Entry, wait: Any) -> None:
         if isinstance(wait, waits.Reserve):
             self._release(entry)
-            if excess := wait.capacity.excess(wait.resources) or self._pools.excess(wait.resources):
+            if excess := self._room.excess(wait):
                 return self._conclude(entry, _failure(f"it {excess}"))
-            self._queued += 1
-            self._push(self._queues.setdefault(wait, []), entry)
+            self._room.add(entry, wait, entry.rank)
         elif isinstance(wait, waits.Pause):
             self._paused.append(entry)
         elif isinstance(wait, waits.Await | waits.Redo):
@@ -380,7 +360,11 @@ class Schedule:
         self._release(entry)
         self._finished += 1
         self._work_left -= entry.estimate
-        result = result._replace(started=entry.started, seconds=self._clock() - entry.started)
+        started, seconds = entry.started, self._clock() - entry.started
+        if result.span:  # The time that it has waited in a lane is not its own.
+            started, seconds = self._clock() - (time.monotonic() - result.span[0]), result.span[1]
+            self._room.note_duration(seconds)
+        result = result._replace(started=started, seconds=seconds)
         self._set_result(task, result, entry.earlier)
         self._woken += [(follower, None) for follower in entry.followers]
         if result.returned:
@@ -399,6 +383,7 @@ class Schedule:
             self._failures += 1
             if self._failures == self._most_failures:
                 self._halted = self._halted or Reason(Why.RUN_STOPPED, task.name)
+                self._loop.recall()
 
     def _finish(self, first: _Entry) -> None:
         done = [first]

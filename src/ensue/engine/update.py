@@ -18,7 +18,7 @@ from ensue.engine.record import Conclusion, Recording, files_in_output_folders, 
 from ensue.engine.reserve import Reserver
 from ensue.engine.waits import Steps
 from ensue.errors import EnsueError
-from ensue.execute.job import Report
+from ensue.execute.job import HANDED_BACK, Report
 from ensue.fingerprint.states import MISSING
 from ensue.observe import diagnose
 from ensue.observe.view import Consulted
@@ -55,6 +55,11 @@ class _Attempts:
         self.forced = forced
         self.reasons: list[Reason] = []  # Why it was first due.
         self.failures = self.restarts = self.losses = 0
+        self.was_handed_back = False
+
+    @property
+    def is_first(self) -> bool:
+        return not (self.failures or self.restarts or self.losses or self.was_handed_back)
 
 
 def result_of(task: Task, record: Record, outcome: Outcome, reasons: Sequence[Reason]) -> TaskResult:
@@ -138,7 +143,7 @@ class Updater:
         if decision.reasons or attempts.forced:
             reasons = [*filter(None, [attempts.forced]), *self._explained(task, decision.reasons)]
             # After a failed try, its reason would be no more than that failure.
-            if not (attempts.failures or attempts.restarts or attempts.losses):
+            if attempts.is_first:
                 attempts.reasons = reasons
             decision = decision._replace(reasons=attempts.reasons)
         return decision, record
@@ -308,7 +313,7 @@ class Updater:
         context, checker = self._context, executor.checker
         if not (yield from self._undo_amendments(task)):
             return None
-        reservation = yield from self._reserver.reserve(task, executor)
+        reservation = yield from self._reserver.reserve(task, executor, attempts.is_first)
         if reservation is None:
             return None
         try:
@@ -321,6 +326,11 @@ class Updater:
             job = run.job_for(context, task, checker, prepared, reservation.results, reservation.grant)
             context.listener.started(task)
             execution = yield from executor.execute(task, job)
+            if execution.report.ending == HANDED_BACK:
+                context.workspace.announce(context.workspace.remover.settle(prepared.moves))
+                attempts.was_handed_back = True
+                yield waits.Release()
+                return None
             if execution.was_lost:
                 self._after_loss(task, prepared, execution.report, attempts)
                 yield waits.Release()
@@ -336,7 +346,9 @@ class Updater:
             yield waits.Release()
             return None
         outcome = Outcome.FAILED if conclusion.error else Outcome.EXECUTED
-        result = result_of(task, conclusion.record, outcome, decision.reasons)._replace(logged=execution.report.logged)
+        report = execution.report
+        span = (report.began, report.seconds) if job.lane else None
+        result = result_of(task, conclusion.record, outcome, decision.reasons)._replace(logged=report.logged, span=span)
         if conclusion.error:
             is_mistake = bool(execution.report.reply.get("mistake"))
             result = result._replace(origin=None, error=conclusion.error, hints=conclusion.hints, mistake=is_mistake)

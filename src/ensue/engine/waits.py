@@ -18,6 +18,7 @@ class Reserve(NamedTuple):
 
     capacity: Capacity
     resources: Resources
+    may_queue: bool = False  # It may wait in a worker behind other quick tasks, and be handed back unstarted.
 
 
 class Release:

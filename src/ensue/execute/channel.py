@@ -26,7 +26,9 @@ class Channel:
         return self.socket.fileno()
 
     def send(self, message: Any, descriptors: Sequence[int] = ()) -> None:
-        body = marshal.dumps(message)
+        self.send_encoded(marshal.dumps(message), descriptors)
+
+    def send_encoded(self, body: bytes, descriptors: Sequence[int] = ()) -> None:
         data = len(body).to_bytes(_HEADER, "little") + body
         if descriptors:
             numbers = b"".join(one.to_bytes(4, "little") for one in descriptors)

@@ -10,6 +10,9 @@ JobKind = Literal["command", "function", "code", "show", "host"]
 # A task's result on its way to another: ("path", one), ("paths", by leaf), ("data", bytes) or ("file", of the value).
 Result = tuple[str, Any]
 _DEEPEST = 100  # As for arguments.
+# Each order has a worker hand back the jobs that wait in it. "stop" and "kill" also end the one that is running.
+Order = Literal["recall", "stop", "kill"]
+HANDED_BACK = "it was not started"  # The ending of such a job.
 WORKER_FAILED = "Ensue's worker failed"  # A report's ending starts so.
 
 
@@ -67,6 +70,8 @@ class Job(NamedTuple):
     post_mortem: bool = False
     profile: str = ""  # The file for the profile of a function.
     temporary: list[str] = []  # The outputs that are only to be hashed in any case.
+    lane: int = 0  # The jobs of one lane run in turn on one worker: see `engine.room`.
+    number: int = 0  # Its report repeats this.
 
 
 class Trace(NamedTuple):
@@ -105,6 +110,8 @@ class Report(NamedTuple):
     trace: Trace = Trace()
     interventions: Interventions = Interventions()
     captured: tuple[Any, ...] = ()  # The fields of a `Captured`, if the worker has read the outputs.
+    number: int = 0  # That of its job.
+    began: float = 0.0  # By the monotonic clock of the worker's machine.
 
     def flat(self) -> tuple[Any, ...]:
         return (*self[:6], tuple(self.trace), tuple(self.interventions), *self[8:])

@@ -24,8 +24,10 @@ class Kind(NamedTuple):
 class Launchers:
     """`host_end` is given only to the worker that starts a host, whose launcher hands it on."""
 
-    def __init__(self, streams: Streams, host_end: int | None, jobserver: tuple[int, ...]) -> None:
-        self.hosts: dict[bool, Channel] = {}  # by whether they are traced
+    def __init__(
+        self, streams: Streams, hosts: dict[bool, Channel], host_end: int | None, jobserver: tuple[int, ...]
+    ) -> None:
+        self._hosts = hosts  # by whether they are traced
         self.made: dict[Kind, Launcher] = {}
         self._streams = streams
         self._host_end = host_end
@@ -35,7 +37,7 @@ class Launchers:
         filters = self._filters(kind) if kind.traced else (b"", b"")
         mine, theirs = channels.pair()
         if kind.forked:
-            self.hosts[kind.traced].send(os.getpid(), [theirs.fileno(), self._streams.stdout])
+            self._hosts[kind.traced].send(os.getpid(), [theirs.fileno(), self._streams.stdout])
         elif not os.fork():
             self._become_launcher(theirs, kind.traced)
         theirs.close()

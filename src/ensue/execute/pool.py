@@ -4,12 +4,20 @@ from __future__ import annotations
 
 import contextlib
 import gc
+import marshal
 import os
 import select
+import sys
+import time
 from collections.abc import Callable
 
 from ensue.execute import channel as channels
-from ensue.execute.job import WORKER_FAILED, Job, Report, Site
+from ensue.execute.job import HANDED_BACK, WORKER_FAILED, Job, Order, Report, Site
+
+_STALLED_SECONDS = 0.05  # The jobs behind one that has run so long are recalled, for other workers to take.
+_QUICKEST_JOB = 0.0005  # Seconds.
+# A worker that is sending a large report reads nothing. So a lane's jobs must all fit into the socket's buffer.
+_LARGEST_QUEUED = 4096 if sys.platform == "linux" else 0
 
 
 class Slot:
@@ -21,6 +29,10 @@ class Slot:
         self.channel, theirs = channels.pair()
         self._hosts: dict[bool, Host] = {}  # Those that the worker knows, by whether they are traced.
         self._env: dict[str, str] | None = None
+        self._caller: dict[str, str] | None = None
+        self.pending: dict[int, Pending] = {}  # For a pool: the jobs that are out, by their numbers, in order.
+        self.lane = 0
+        self.last_heard = 0.0
         gc.freeze()  # A collection in the fork would copy every page, and close descriptors that it has reused.
         self.pid = os.fork()
         if not self.pid:
@@ -30,17 +42,24 @@ class Slot:
     def knows_another_host(self, job: Job, host: Host | None) -> bool:
         return host is not None and self._hosts.get(job.traced, host) is not host
 
-    def send(self, job: Job, host: Host | None) -> None:
+    def send(self, job: Job, host: Host | None, number: int = 0) -> bool:
+        """Returns False if the job is too large to wait behind others."""
+        env, caller = {} if job.env is self._env else job.env, {} if job.caller is self._caller else job.caller
+        body = marshal.dumps(tuple(job._replace(env=env, caller=caller, number=number)))
+        if self.pending and len(body) > _LARGEST_QUEUED:
+            return False
+        self._env, self._caller = job.env, job.caller or self._caller
         descriptors = []
         if host and job.traced not in self._hosts:
             self._hosts[job.traced] = host
             descriptors.append(host.channel.fileno())
-        if job.env is self._env:
-            job = job._replace(env={})
-        else:
-            self._env = job.env
         with contextlib.suppress(ConnectionError):  # `report` says so.
-            self.channel.send(tuple(job), descriptors)
+            self.channel.send_encoded(body, descriptors)
+        return True
+
+    def order(self, order: Order) -> None:
+        with contextlib.suppress(OSError):
+            self.channel.send(order)
 
     def report(self) -> Report:
         answer = self.channel.receive()
@@ -84,16 +103,22 @@ class Host:
 class Pending:
     """A report that is still to come. To the scheduler it is a future."""
 
-    __slots__ = ("_callback", "_report")
+    def __init__(self, report: Report | None = None) -> None:
+        self._report = report
+        self._callback: Callable[[Pending], object] | None = None
 
     def add_done_callback(self, callback: Callable[[Pending], object]) -> None:
         self._callback = callback
+        if self._report:
+            callback(self)
 
     def set_result(self, report: Report) -> None:
         self._report = report
-        self._callback(self)
+        if self._callback:
+            self._callback(self)
 
     def result(self) -> Report:
+        assert self._report
         return self._report
 
 
@@ -104,7 +129,8 @@ class Pool:
         self.site, self._locks = site, locks
         self._idle: list[Slot] = []
         self._dismissed: list[Slot] = []
-        self._busy: dict[int, tuple[Slot, Pending]] = {}
+        self._busy: dict[int, Slot] = {}  # By descriptor.
+        self._count = 0
         self._poll = select.poll()
         self._woken, self._waker = os.pipe()
         os.set_blocking(self._waker, False)
@@ -113,28 +139,38 @@ class Pool:
     def __len__(self) -> int:
         return len(self._busy)
 
-    def _send(self, job: Job, host: Host | None) -> Slot:
+    def _idle_slot(self, job: Job, host: Host | None) -> Slot:
         while self._idle and self._idle[-1].knows_another_host(job, host):  # The build file was imported anew.
             self._idle.pop().close()
-        slot = self._idle.pop() if self._idle else Slot(self.site, self._locks, seat=len(self._busy))
-        slot.send(job, host)
-        return slot
+        return self._idle.pop() if self._idle else Slot(self.site, self._locks, seat=len(self._busy))
 
-    def _receive(self, slot: Slot) -> Report:
+    def _slot_of(self, lane: int) -> Slot | None:
+        for slot in self._busy.values():
+            if slot.lane == lane:
+                return slot
+        return None
+
+    def submit(self, job: Job, host: Host | None) -> Pending:
+        slot = self._slot_of(job.lane) if job.lane else None
+        if slot is None:
+            slot = self._idle_slot(job, host)
+            slot.lane, slot.last_heard = job.lane, time.monotonic()
+            self._busy[slot.channel.fileno()] = slot
+            self._poll.register(slot.channel, select.POLLIN)
+        self._count += 1
+        if slot.knows_another_host(job, host) or not slot.send(job, host, self._count):
+            return Pending(Report(1, 0.0, HANDED_BACK))
+        slot.pending[self._count] = Pending()
+        return slot.pending[self._count]
+
+    def call(self, job: Job, host: Host | None) -> Report:
+        """Run a short job at once, whatever else is running."""
+        slot = self._idle_slot(job, host)
+        slot.send(job, host)
         report = slot.report()
         if slot.pid:
             self._idle.append(slot)
         return report
-
-    def submit(self, job: Job, host: Host | None) -> Pending:
-        slot, pending = self._send(job, host), Pending()
-        self._busy[slot.channel.fileno()] = slot, pending
-        self._poll.register(slot.channel, select.POLLIN)
-        return pending
-
-    def call(self, job: Job, host: Host | None) -> Report:
-        """Run a short job at once, whatever else is running."""
-        return self._receive(self._send(job, host))
 
     def wake(self) -> None:
         """End a `wait` early. Any thread may call this."""
@@ -142,18 +178,44 @@ class Pool:
             os.write(self._waker, b"!")
 
     def wait(self, seconds: float) -> None:
-        for descriptor, _ in self._poll.poll(seconds * 1000):
-            if descriptor == self._woken:
-                os.read(descriptor, 4096)
-            else:
-                self._poll.unregister(descriptor)
-                slot, pending = self._busy.pop(descriptor)
-                pending.set_result(self._receive(slot))
+        lengths = [len(slot.pending) for slot in self._busy.values()]
+        if seconds and max(lengths, default=0) > 1:
+            # While every worker has work in hand, reports are left to gather. Each waking disturbs a running task.
+            time.sleep(_QUICKEST_JOB * (min(lengths) - 1))
+            seconds = min(seconds, _STALLED_SECONDS)
+        while events := self._poll.poll(seconds * 1000):
+            seconds = 0
+            for descriptor, _ in events:
+                if descriptor == self._woken:
+                    os.read(descriptor, 4096)
+                else:
+                    self._receive(descriptor)
+        for slot in self._busy.values():
+            if len(slot.pending) > 1 and time.monotonic() - slot.last_heard > _STALLED_SECONDS:
+                slot.order("recall")
+                slot.last_heard = time.monotonic()
+
+    def _receive(self, descriptor: int) -> None:
+        slot = self._busy[descriptor]
+        report, slot.last_heard = slot.report(), time.monotonic()
+        slot.pending.pop(report.number or next(iter(slot.pending))).set_result(report)
+        while slot.pending and not slot.pid:
+            slot.pending.popitem()[1].set_result(Report(1, 0.0, HANDED_BACK))
+        if not slot.pending:
+            self._poll.unregister(descriptor)
+            del self._busy[descriptor]
+            if slot.pid:
+                self._idle.append(slot)
+
+    def recall(self) -> None:
+        """Have no further job started."""
+        for slot in self._busy.values():
+            if len(slot.pending) > 1:
+                slot.order("recall")
 
     def stop(self, at_once: bool) -> None:
-        for slot, _ in self._busy.values():
-            with contextlib.suppress(OSError):
-                slot.channel.send("kill" if at_once else "stop")
+        for slot in self._busy.values():
+            slot.order("kill" if at_once else "stop")
 
     def dismiss(self) -> None:
         """Let idle workers end now, while the engine still has other things to do."""
@@ -163,7 +225,7 @@ class Pool:
         self._idle = []
 
     def close(self) -> None:
-        slots = [*self._dismissed, *self._idle, *(slot for slot, _ in self._busy.values())]
+        slots = [*self._dismissed, *self._idle, *self._busy.values()]
         for slot in slots:
             slot.channel.close()
         for slot in slots:

@@ -15,7 +15,7 @@ from typing import Any
 
 from ensue.errors import EnsueError
 from ensue.execute import command, leftovers
-from ensue.execute.channel import Channel
+from ensue.execute.inbox import Inbox
 from ensue.execute.job import Job, Site
 from ensue.execute.launcher import NOT_STARTED, Launcher
 from ensue.execute.launchers import Kind, Launchers
@@ -35,14 +35,12 @@ _SAY_WHY_AFTER = 1.0  # seconds of waiting for what a task has left behind
 class Supervisor:
     """The processes of one worker. Call `begin`, then `run`, then `end`, for each task."""
 
-    def __init__(self, engine: Channel, site: Site, host_end: int | None, seat: int) -> None:
+    def __init__(self, inbox: Inbox, site: Site, host_end: int | None, seat: int) -> None:
         """Workers with neighbouring `seat`s prefer different cores."""
         self.ending = ""  # why Ensue ended the task, if it did
-        self.orphaned = False  # The engine has died.
-        self._engine, self._grace, self._seat = engine, site.grace, seat
+        self._inbox, self._grace, self._seat = inbox, site.grace, seat
         self._streams = Streams()
-        self._launchers = Launchers(self._streams, host_end, site.jobserver)
-        self.hosts = self._launchers.hosts
+        self._launchers = Launchers(self._streams, inbox.hosts, host_end, site.jobserver)
         self._tracer: Tracer | None = None
         self._compilers, self._epoch = Compilers(), ""
         self._group = 0  # the process group of an untraced task
@@ -52,7 +50,7 @@ class Supervisor:
         self._stop_at = self._kill_at = _NEVER
         self._poll = select.poll()
         self._handlers: dict[int, Callable[[int], None]] = {}
-        self._watch(engine.fileno(), self._on_order)
+        self._watch(inbox.fileno(), self._on_order)
         for descriptor in self._streams.descriptors():
             self._watch(descriptor, self._streams.drain)
         # The tracer reads this signal from a descriptor. It is blocked now so that every later thread blocks it too.
@@ -121,9 +119,9 @@ class Supervisor:
         self._stop_at = self._kill_at = _NEVER
         self.ending = ""
         with contextlib.suppress(ChildProcessError):
-            self._serve(lambda: self.orphaned)
-        while not self.orphaned:
-            self.orphaned = self._engine.receive() is None
+            self._serve(lambda: self._inbox.is_orphaned)
+        while not self._inbox.is_orphaned:
+            self._inbox.read()
 
     def close(self) -> None:
         self._signal(signal.SIGKILL)
@@ -243,7 +241,7 @@ class Supervisor:
             for descriptor, events in poll(timeout):
                 if events & select.POLLIN:
                     handlers[descriptor](descriptor)
-                elif descriptor == self._engine.fileno():
+                elif descriptor == self._inbox.fileno():
                     self._on_order(descriptor)
                 else:  # No process is left under this listener's filter, and reading from it would block.
                     self._unwatch(descriptor)
@@ -256,12 +254,11 @@ class Supervisor:
             self._signal(signal.SIGKILL)
 
     def _on_order(self, descriptor: int) -> None:
-        """Take "stop" or "kill" from the engine. Its death counts as "stop"."""
-        order = self._engine.receive()
-        if order is None:
-            self.orphaned = True
+        order = self._inbox.read()
+        if self._inbox.is_orphaned:
             self._unwatch(descriptor)
-        self._stop("stopped")
+        if order in ("stop", "kill"):
+            self._stop("stopped")
         if order == "kill":
             self._kill_at = time.monotonic()
 

@@ -20,6 +20,7 @@ from ensue.execute import channel as channels
 from ensue.execute import command, environment
 from ensue.execute.channel import Channel
 from ensue.execute.guard import CannotRescue, Recorders
+from ensue.execute.inbox import Inbox
 from ensue.execute.job import WORKER_FAILED, Interventions, Job, Report, Site, Trace
 from ensue.execute.output import Log
 from ensue.execute.supervisor import Supervisor
@@ -38,30 +39,22 @@ HOST = [sys.executable, "-P", "-c", "from ensue.execute.forkserver import main; 
 
 class Worker:
     def __init__(self, site: Site, engine: Channel, host_end: int | None, seat: int) -> None:
-        self._site, self._engine, self._host_end = site, engine, host_end
+        self._site, self._inbox, self._host_end = site, Inbox(engine), host_end
         self._temporary = f"{os.path.realpath(os.environ.get('TMPDIR') or '/tmp')}/ensue-{os.urandom(5).hex()}"
         os.mkdir(self._temporary, 0o700)
         self._scratch = site.scratch or f"{site.root}/{paths.STATE}/tmp/{site.run}-{os.urandom(4).hex()}"
         self._recorders = Recorders(site, self._temporary)
-        self._supervisor = Supervisor(engine, site, host_end, seat)
-        self._env: dict[str, str] = {}
+        self._supervisor = Supervisor(self._inbox, site, host_end, seat)
         self._count = 0
         self._pickles = False
 
     def serve(self) -> None:
         try:
-            while not self._supervisor.orphaned and (message := self._engine.receive()) is not None:
-                if isinstance(message, str):  # a request to stop that came too late
-                    continue
-                job = Job._make(message)
-                if not job.env:  # The engine leaves out the variables that it sent with the last job.
-                    job = job._replace(env=self._env)
-                self._env = job.env
-                if self._engine.descriptors:
-                    self._supervisor.hosts[job.traced] = Channel(self._engine.descriptors[0])
+            while job := self._inbox.next_job():
                 report = self._run(job)
-                with contextlib.suppress(ConnectionError):
-                    self._engine.send(report.flat())
+                self._inbox.answer(report)
+                if report.status or report.ending or "error" in report.reply:  # The run may be about to halt.
+                    self._inbox.hand_back()
                 if job.kind == "host":
                     return self._supervisor.keep_host(job.traced)
         finally:
@@ -97,7 +90,7 @@ class Worker:
         seconds = time.monotonic() - started
         if job.kind != "host":
             _empty(self._temporary)
-        if self._supervisor.orphaned:
+        if self._inbox.is_orphaned:
             guard.abandon()
         reply = printed_value if job.kind == "command" else _take(reply_path)
         self._pickles |= job.traced and reply.get("pickles", False)
@@ -110,8 +103,9 @@ class Worker:
             if not _recheck(seen):
                 self._recorders.forget()
         status = os.waitstatus_to_exitcode(status)
-        report = Report(status, seconds, supervisor.ending, reply, stdout, log.used, trace, interventions)
-        if job.capture and not status and not report.ending and not supervisor.orphaned:
+        ending, logged = supervisor.ending, log.used
+        report = Report(status, seconds, ending, reply, stdout, logged, trace, interventions, (), job.number, started)
+        if job.capture and not status and not report.ending and not self._inbox.is_orphaned:
             with contextlib.suppress(OSError):  # The engine tries again, and says what is wrong.
                 report = report._replace(captured=tuple(self._capture(job, report)))
         return report
