@@ -10,11 +10,11 @@ from collections.abc import Iterable, Iterator
 
 from ensue import variables
 from ensue.engine.archive_rows import Rows
+from ensue.engine.attempts import result_of
 from ensue.engine.context import Context
 from ensue.engine.events import Mode
 from ensue.engine.secrets import masked, masked_data, printed_forms
 from ensue.engine.summary import Summary
-from ensue.engine.update import result_of
 from ensue.errors import EnsueError
 from ensue.fingerprint import states
 from ensue.fingerprint.digest import of_bytes

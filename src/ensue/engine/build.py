@@ -286,7 +286,7 @@ class Build:
         self.verdicts = updater.verdicts
         if work.has_met_missing_dependency and not this_pass.settled:
             return True
-        return work.has_redone_differently or bool(updater.misled) or updater.has_revealed_files
+        return work.has_redone_differently or bool(updater.runner.misled) or updater.runner.has_revealed_files
 
     def _gather_answers(self, schedule: Schedule) -> None:
         for name in self.chosen:

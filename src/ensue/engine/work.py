@@ -5,11 +5,12 @@ from __future__ import annotations
 import os
 from collections.abc import Collection, Sequence
 
+from ensue.engine.attempts import result_of
 from ensue.engine.context import Context
 from ensue.engine.events import Dependencies, Progress
 from ensue.engine.manifest import missing_input
 from ensue.engine.reserve import resources_of
-from ensue.engine.update import NOTHING_CHANGED, Updater, result_of
+from ensue.engine.update import NOTHING_CHANGED, Updater
 from ensue.engine.waits import Steps
 from ensue.errors import EnsueError, Mistake
 from ensue.observe.view import Consulted
