@@ -21,6 +21,7 @@ from ensue.graph import payload, script_state
 from ensue.graph.builtin import gather
 from ensue.graph.context import current
 from ensue.graph.handle import Handle
+from ensue.graph.names import by_name, is_pattern
 
 T = TypeVar("T")
 
@@ -80,8 +81,8 @@ def run(
             raise Mistake(answer["error"])
         raise TaskFailed(answer["error"], answer["mistake"], answer.get("shown", False))
     found = {name: _load(place, *result) for name, result in answer["results"].items()}
-    if named and (len(found) != 1 or "*" in target or "?" in target):
-        return found
+    if named and (len(found) != 1 or is_pattern(target)):
+        return by_name(found)
     return next(iter(found.values()))
 
 

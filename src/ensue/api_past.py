@@ -10,6 +10,7 @@ from ensue import paths, settings
 from ensue.errors import Mistake
 from ensue.fingerprint import states
 from ensue.graph.context import current
+from ensue.graph.names import by_name, is_pattern
 from ensue.provenance.answers import row_of
 from ensue.provenance.contents import Contents, copy_path, results_in
 from ensue.provenance.journal import Run
@@ -31,7 +32,7 @@ def load(target: str | os.PathLike[str], run: str = "last", *, root: str | os.Pa
         name, contents = os.fspath(target), _contents(reader)
         results = results_in(reader, name, run)
         found = {task: _value(contents, result, reader.run(run), reader.root) for task, result in results.items()}
-    return found if len(found) > 1 or "*" in name or "?" in name else next(iter(found.values()))
+    return by_name(found) if len(found) > 1 or is_pattern(name) else next(iter(found.values()))
 
 
 def _root(function: str, target: object, root: str | os.PathLike[str] | None) -> str:

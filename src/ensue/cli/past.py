@@ -12,9 +12,9 @@ from collections.abc import Iterator
 from ensue import values
 from ensue.cli import columns
 from ensue.cli.invocation import Invocation
-from ensue.engine.targets import is_pattern
 from ensue.errors import EnsueError, Mistake
 from ensue.fingerprint.files import digest_file
+from ensue.graph.names import is_pattern
 from ensue.provenance import answers, journal
 from ensue.provenance.answers import params_text
 from ensue.provenance.contents import Contents, results_in

@@ -10,8 +10,8 @@ from ensue.cli.invocation import Invocation
 from ensue.cli.screen import display_for
 from ensue.engine.build import Build
 from ensue.engine.events import Debug, Mode, Request
-from ensue.engine.targets import is_pattern
 from ensue.errors import Mistake
+from ensue.graph.names import is_pattern
 
 
 def run(invocation: Invocation) -> int:

@@ -9,6 +9,7 @@ from ensue.engine.record import earlier_files, learned_needs, origin_now, secret
 from ensue.errors import EnsueError
 from ensue.fingerprint import states
 from ensue.fingerprint.states import MISSING
+from ensue.graph.names import without_keys
 from ensue.observe.view import View
 from ensue.plan.task import Task
 from ensue.project.context import Project
@@ -85,7 +86,7 @@ class FormerNames:
 def take_over(context: Context, task: Task, old_name: str, record: Record) -> None:
     context.workspace.pass_logs(old_name, task.name)
     context.project.history.write(task.name, record)
-    if record.entry.outputs:
+    if record.entry.outputs or old_name == without_keys(task.name):
         context.project.history.write(old_name, None)
 
 

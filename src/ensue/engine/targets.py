@@ -8,31 +8,17 @@ from collections.abc import Iterable
 
 from ensue import paths
 from ensue.errors import Mistake, suggestion
+from ensue.graph.names import is_pattern, matching, without_keys
 from ensue.project.context import Project
 
 _MOST_SUGGESTED = 20_000
-
-
-def is_pattern(target: str) -> bool:
-    return "*" in target or "?" in target
-
-
-def _by_name(target: str, names: Iterable[str]) -> list[str]:
-    """Brackets are part of many names, so only * and ? are special. `fit` also means every `fit[...]`."""
-    if not is_pattern(target):
-        return [name for name in names if name.startswith(target + "[")]
-    from fnmatch import fnmatchcase
-
-    pattern = target.replace("[", "[[]")
-    # A sweep of one has no brackets in its name.
-    return [name for name in names if fnmatchcase(name, pattern) or name + "[*]" == target]
 
 
 def _by_path(target: str, here: str, project: Project) -> list[str]:
     producers = project.graph.producers
     for path in (paths.normal(os.path.join(start, target), project.root) for start in (here, ".")):
         if is_pattern(target):
-            found = [producers.files[one] for one in _by_name(path, producers.files)]
+            found = [producers.files[one] for one in matching(path, producers.files)]
         elif path in producers.files:
             found = [producers.files[path]]
         else:
@@ -59,18 +45,24 @@ def defaults(here: str, project: Project) -> list[str]:
     return graph.plan.defaults
 
 
+def _has_keys_now(name: str, recorded: Iterable[str]) -> bool:
+    """A task that another adds may be on record both with and without the keys in its name."""
+    return "," in name and any(other != name for other in matching(name, recorded))
+
+
 def named(target: str, here: str, project: Project) -> list[str]:
     """Return the tasks that a name, a pattern or an output path stands for. Some may be tasks that others add."""
     if folder := subproject_at(here, project):
         with contextlib.suppress(Mistake):
             return named(f"{folder}/{target}", ".", project)
     plan, past, ancestor_of = project.graph.plan, project.history.recorded, project.ownership.planned_ancestor
-    if target in plan.tasks or (target in past and ancestor_of(target)):
+    if target in plan.tasks or (target in past and ancestor_of(target) and not _has_keys_now(target, past)):
         return [target]
     if target in plan.stand_ins:
         return [plan.stand_ins[target]]
-    found = [name for name in _by_name(target, plan.tasks) if name not in plan.hidden]
-    found += [name for name in _by_name(target, past) if name not in plan.tasks and ancestor_of(name)]
+    found = [name for name in matching(target, plan.tasks) if name not in plan.hidden]
+    found += [name for name in matching(target, past) if name not in plan.tasks and ancestor_of(name)]
+    found += [plan.stand_ins[name] for name in plan.stand_ins if without_keys(name) == target]
     if found := found or _by_path(target, here, project):
         return list(dict.fromkeys(found))
     known = [name for name in plan.tasks if name not in plan.hidden][:_MOST_SUGGESTED]

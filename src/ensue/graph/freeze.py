@@ -10,12 +10,14 @@ from ensue.fingerprint.digest import of_data
 from ensue.formats import codec, labels
 from ensue.graph.context import current
 from ensue.graph.handle import Handle, TaskFunction
+from ensue.graph.names import without_keys
 from ensue.graph.options import IN_KEY
 from ensue.graph.order import upstream
 from ensue.spec import Action, Command, Function, TaskSpec
 from ensue.text import one_result_notice
 
 _LONGEST_HINT = 60
+_TEXT = "the text"  # Among the hints of a command.
 
 
 def lowered(handles: list[Handle]) -> list[Handle]:
@@ -79,7 +81,17 @@ def _told_apart(label: str, members: list[Handle]) -> list[str]:
     counts: dict[str, int] = {}
     for hint in hints:
         counts[hint] = counts.get(hint, 0) + 1
-    return [_name(label, hint, handle, counts[hint] == 1) for hint, handle in zip(hints, members, strict=True)]
+    names = [_name(label, hint, handle, counts[hint] == 1) for hint, handle in zip(hints, members, strict=True)]
+    if len(chosen) < 2:
+        return names
+    return [_with_keys(name, label, row, chosen) for name, row in zip(names, rows, strict=True)]
+
+
+def _with_keys(name: str, label: str, row: dict[str, str], chosen: list[str]) -> str:
+    """Put each argument's key before its value, if the name can then still be found without them."""
+    parts = [row[key] if key == _TEXT else f"{key}={row[key]}" for key in chosen if key in row]
+    longer = f"{label}[{','.join(parts)}]"
+    return longer if longer.isprintable() and without_keys(longer) == name else name
 
 
 def _hints(handle: Handle) -> dict[str, str]:
@@ -92,7 +104,7 @@ def _hints(handle: Handle) -> dict[str, str]:
         else:
             hints[name] = text
     if isinstance(handle.action, str):
-        hints["the text"] = " ".join(handle.action.split()[1:])
+        hints[_TEXT] = " ".join(handle.action.split()[1:])
     return hints
 
 

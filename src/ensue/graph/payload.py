@@ -23,6 +23,7 @@ from ensue.graph import freeze, generators
 from ensue.graph.builtin import gather
 from ensue.graph.context import current
 from ensue.graph.handle import Handle
+from ensue.graph.names import without_keys
 from ensue.graph.params import Pickled
 from ensue.graph.script_code import is_set_by_own_module
 from ensue.graph.script_state import Change, Import, Place, ScriptState, Setting, pickled
@@ -273,6 +274,7 @@ def graph_of(declared: list[Handle], sent: list[Handle], fed: Feed) -> list[Hand
 def _fed_handles(which: Handle | str, handles: list[Handle], names: dict[str, str]) -> list[Handle]:
     if isinstance(which, str):
         found = [handle for handle in handles if names[handle.ident] == which]
+        found = found or [handle for handle in handles if without_keys(names[handle.ident]) == which]
         if not found:
             raise Mistake(f"there is no task '{which}' to feed here.{suggestion(which, names.values())}")
     else:

@@ -7,12 +7,12 @@ import json
 import os
 import re
 from collections.abc import Iterator
-from fnmatch import fnmatchcase
 from sqlite3 import Connection
 from typing import Any
 
 from ensue import paths
 from ensue.errors import Mistake, suggestion
+from ensue.graph.names import matching
 from ensue.provenance import folding, journal
 from ensue.provenance.journal import Run
 from ensue.provenance.model import Details, Result, Standing, StoredValue
@@ -91,13 +91,10 @@ class Reader:
 
     def named(self, target: str, here: str = ".") -> list[str]:
         """Return the tasks on record that a name, a pattern or an output's path stands for."""
-        if "*" in target or "?" in target:
-            start, pattern = re.split(r"[*?]", target.removesuffix("[*]"))[0], target.replace("[", "[[]")
-            found = [name for name in self._starting(start) if fnmatchcase(name, pattern) or name + "[*]" == target]
-        else:  # A sweep of one has no brackets in its name, so the same function may be on record in both forms.
-            found = self._starting(target + "[")
-            if self.execute("SELECT 1 FROM outcomes WHERE task = ?", (os.fsencode(target),)).fetchone():
-                found.insert(0, target)
+        found = matching(target, self._starting(re.split(r"[*?\[]", target)[0]))
+        # A sweep of one has no brackets in its name, so the same function may be on record in both forms.
+        if self.execute("SELECT 1 FROM outcomes WHERE task = ?", (os.fsencode(target),)).fetchone():
+            found = list(dict.fromkeys([target, *found]))
         for start in (here, "."):
             found = found or self._making(paths.normal(os.path.join(start, target), self.root))
         if not found:
