@@ -24,6 +24,7 @@ NINJA_FILE = ".ensue/ninja"  # In a folder that `ensue-ninja` has built, this ho
 SOURCE_LINK = ".ensue/source"  # In such a folder, this leads to the sources for which that file was generated.
 RUNS = ".ensue/runs"  # The journal of runs, and what belongs to it.
 RUNS_DATABASE = ".ensue/runs.sqlite"
+NO_WORK = ".ensue/no-work"  # Its time is that of the last run that did no work. It holds that run's error, if any.
 LOADED = ".ensue/loaded"  # Copies of the files of past runs, for `ensue.load`.
 PACKAGE = os.path.dirname(os.path.abspath(__file__))
 
@@ -198,3 +199,12 @@ def remove_tree(folder: str) -> None:
             if not os.path.islink(path := f"{above}/{name}") and not os.access(path, os.R_OK | os.W_OK | os.X_OK):
                 os.chmod(path, 0o700)
     shutil.rmtree(folder, ignore_errors=True)
+
+
+def note_no_work(error: str = "") -> None:
+    """Let the report know of a run that was idle or refused. This takes microseconds, and never fails."""
+    try:
+        with open(NO_WORK, "wb", buffering=0) as file:
+            file.write(error.encode(errors="backslashreplace"))
+    except OSError:
+        pass

@@ -85,3 +85,46 @@ def test_a_folder_that_held_one_has_not_changed(project):
     assert not (project / "parts/raw").exists() and project.build().rested
     project.build("n=2")
     assert project.read("build/all") == "raw\n2\n"
+
+
+LOOKING = 'sh("cat {a} > {to}; ls build/tmp > ../seen.{n}", a=last, n=n, to=out(f"build/tmp/{n}", temporary=True))'
+
+
+@pytest.mark.parametrize("is_added", [False, True], ids=["planned", "added"])
+def test_each_goes_while_the_run_goes_on(project, is_added):
+    project.declare(f"""
+        def chain():
+            last = sh("echo x > {{to}}", to=out("build/tmp/0", temporary=True))
+            for n in (1, 2, 3):
+                last = {LOOKING}.options(trace=False)
+            return sh("cp {{a}} {{to}}", a=last, to=out("build/end"))
+
+        {"task(chain)()" if is_added else "chain()"}
+    """)
+    project.build()
+    assert [project.read(f"../seen.{n}").split() for n in (2, 3)] == [["1", "2"], ["2", "3"]]
+    assert project.read("build/end") == "x\n" and not any((project / "build/tmp").iterdir())
+
+
+def test_none_is_made_twice_in_one_run(project):
+    project.declare("""
+        raw = sh("echo made >> ../count; echo raw > {to}", to=out("parts/raw", temporary=True)).options(trace=False)
+        ends = []
+        for name in "ab":
+            middle = sh("cp {raw} {to}", raw=raw, to=out(f"build/{name}.tmp", temporary=True))
+            ends.append(sh("cat {m} > {to}; echo {n} >> {to}", m=middle, n=param("n", 1), to=out(f"build/{name}")))
+        sh("cat {parts}/* {ends} > {to}", parts=Path("parts"), ends=ends, to=out("build/all"))
+    """)
+    for n in (1, 2):
+        project.build("-j1", f"n={n}")
+        assert project.read("../count") == "made\n" * n and not (project / "parts/raw").exists()
+
+
+def test_it_stays_for_a_user_that_is_not_in_this_run(project):
+    project.declare("""
+        raw = sh("echo raw > {to}", to=out("build/raw", temporary=True))
+        for name in "xy":
+            sh("cp {raw} {to}", raw=raw, to=out(f"build/{name}"))
+    """)
+    project.build("build/x")
+    assert project.build().ran == ["build/y"] and present(project) == ["x", "y"]

@@ -230,6 +230,26 @@ def test_a_killed_run_and_a_broken_build_file_are_named(project, view):
     project.write("ensuefile.py", "1 / 0")
     page = view()
     assert "ZeroDivisionError" in page.inner_text("#notices") and listed(page) == {"made": "executed"}
+    assert "was cut short" in page.inner_text("#notices")
+    project.declare("")
+    project.build()  # It does no work, but puts the killed run on record.
+    assert "(cut short) came later" in view().inner_text("#notices")
+
+
+def test_idle_and_refused_runs_are_named_and_the_import_is_labelled(project, view):
+    project.declare('import time; time.sleep(0.3); sh("echo {n} > {to}", n=param("n", 0), to=out("made"))')
+    project.build()
+    page = view()
+    assert page.inner_text("#notices") == ""
+    page.locator("canvas").hover(position={"x": 40, "y": 34})
+    assert page.get_attribute("canvas", "title").startswith("loading the build file: ")
+    for _ in range(2):  # The certificate answers the second at the latest.
+        project.error("run", "missing")
+        assert "was refused: there is no task or output 'missing'" in view().inner_text("#notices")
+        project.ensue("run")
+        assert "had nothing to do" in view().inner_text("#notices")
+    project.build("n=1")
+    assert view().inner_text("#notices") == ""
 
 
 def test_the_time_of_a_task_includes_its_retries(project):

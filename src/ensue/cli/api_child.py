@@ -6,6 +6,7 @@ import marshal
 import os
 import sys
 
+from ensue import paths
 from ensue.certificate.check import Check, identity, read_head
 from ensue.errors import EnsueError, Mistake
 from ensue.formats import frames
@@ -24,6 +25,7 @@ def main() -> None:
     check = Check(head) if head else None
     answer: dict[str, Any]
     if check and check.idle:
+        paths.note_no_work()
         answer = {"results": check.head.answers}
     else:
         try:

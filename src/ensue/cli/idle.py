@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ensue import paths
 from ensue.certificate.check import Check
 from ensue.cli import flags
 
@@ -16,5 +17,6 @@ def idle_text(argv: list[str], check: Check) -> str:
     """Return all that a call has to say, if it has nothing to do."""
     if not check.idle or argv[0] != "run" or "--json" in argv:
         return ""
+    paths.note_no_work()
     count = check.head.task_count
     return f"{count:,} {'task' if count == 1 else 'tasks'}: {count:,} up to date\n"

@@ -6,6 +6,7 @@ import os
 import sys
 import time
 
+from ensue import paths
 from ensue.daemon import client
 from ensue.errors import EnsueError
 from ensue.ninja import options as command_line
@@ -89,6 +90,7 @@ def _build(options: Options, status: StatusPrinter) -> None:
     head = read_head(call)
     check = Check(head) if head else None
     if check and check.idle:
+        paths.note_no_work()
         status.no_work()
         return
     import gc

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Collection, Iterator
 from typing import NamedTuple
 
-from ensue import variables
+from ensue import paths, variables
 from ensue.certificate.check import Check
 from ensue.certificate.write import Certifier
 from ensue.engine import adjust, housekeeping, targets, temporary
@@ -21,7 +21,7 @@ from ensue.engine.executor import Executor, ExecutorParts
 from ensue.engine.foreground import ForegroundExecutor, Services
 from ensue.engine.resources import Pools
 from ensue.engine.schedule import Schedule
-from ensue.engine.secrets import Secrets
+from ensue.engine.secrets import Secrets, masked
 from ensue.engine.summary import LastRun, Summary, write_last_run
 from ensue.engine.update import Pass, Updater
 from ensue.engine.work import BuildWork
@@ -121,7 +121,10 @@ class Build:
     def __enter__(self) -> Build:
         return self
 
-    def __exit__(self, raised: type[BaseException] | None, *_: object) -> None:
+    def __exit__(self, raised: type[BaseException] | None, error: BaseException | None, *_: object) -> None:
+        if self.request.mode is Mode.RUN and not self.summary.has_worked:
+            trouble = masked(str(error) or "it was interrupted", self.context.secrets.common()) if error else ""
+            paths.note_no_work(trouble)
         for executor in self._executors:
             executor.close()
         self.hosts.close()
@@ -265,7 +268,8 @@ class Build:
         hears = [one for one in (self._certifier, self._parts.dependencies) if one]
         forced = set(self.chosen or goals).difference(this_pass.settled) if self.request.force else set()
         updater = Updater(context, self._executors, this_pass._replace(chosen=self.chosen), hears)
-        work = BuildWork(context, updater, certified, forced, hears, self._executors[0].capacity.jobs)
+        sweeper = temporary.Sweeper(context, self.chosen, certified)
+        work = BuildWork(context, updater, certified, forced, hears, self._executors[0].capacity.jobs, sweeper)
         self._schedule = schedule = Schedule(
             self.project.graph,
             work,
@@ -280,6 +284,7 @@ class Build:
             schedule.run()
             if self.request.values and not self.is_stopping:
                 self._gather_answers(schedule)
+            sweeper.sweep(is_last=True)
         finally:
             self.summary.decided = list(schedule.wanted.values())
             self.summary.certified = self._certifier.untouched
@@ -306,8 +311,6 @@ class Build:
         if summary.has_worked:
             params, chosen = self.request.source.params, list(self.chosen)
             write_last_run(LastRun(project.run, self.clock(), summary.rows(), params, chosen, self._planning))
-        if project.graph.temporary:
-            temporary.remove_spent(self.context, self.chosen, summary.certified)
         housekeeping.tidy_project(project, self.workspace, summary)
         if self._certifier.is_kept and self.ok and not project.history.is_shared and self.request.mode is Mode.RUN:
             consulted = self.loader.consulted

@@ -7,14 +7,19 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Iterable
+from itertools import islice
+from typing import NamedTuple
 
 from ensue import observations, paths
 from ensue.engine.context import Context
+from ensue.engine.events import Mode
 from ensue.engine.manifest import inputs_of
-from ensue.plan.task import Task, TaskState
+from ensue.plan.task import Task, TaskResult, TaskState
 from ensue.project.context import Project
 from ensue.reasons import Reason, Why
 from ensue.records import Outcome
+
+_SUCCESSES = (Outcome.EXECUTED, Outcome.FROM_CACHE, Outcome.UP_TO_DATE)
 
 
 def declared_by(task: Task) -> tuple[str, ...]:
@@ -64,46 +69,114 @@ def asked_for(task: Task) -> Reason | None:
     return Reason(Why.OUTPUT_MISSING, absent[0]) if absent else None
 
 
-def remove_spent(context: Context, chosen: Collection[str], certified: Collection[str]) -> None:
-    """Remove each temporary output whose users have all succeeded, unless it has been edited or asked for."""
-    project, graph = context.project, context.project.graph
-    present = [(path, name) for path, name in graph.temporary.items() if os.path.lexists(path)]
-    if not present:
-        return
-    late_users: dict[str, list[str]] = {}  # Those that the plan does not list.
-    for task in graph.loaded.values():
-        for name in (*(task.needs if task.parent else ()), task.returned):
-            late_users.setdefault(name, []).append(task.name)
-    for path, name in present:
-        users = _users(project, path, name, late_users)
-        if not users or not all(_has_succeeded(graph[one], certified) for one in (name, *users)):
-            continue
-        if name in chosen or any(one in chosen and _passes_on(project, one, path) for one in users):
-            continue
-        held = project.locks.take_all([name])  # The tasks of another run share this lock while they read.
+class Sweeper:
+    """Removes each temporary output as soon as all that needs it has succeeded, unless it is edited or asked for.
+
+    Each output waits for one of its tasks at a time, so one with many users costs no more than they do.
+    """
+
+    def __init__(self, context: Context, chosen: Collection[str], certified: Collection[str]) -> None:
+        self._context, self._project, self._graph = context, context.project, context.project.graph
+        self._chosen, self._certified = chosen, certified
+        # The tasks to look at in the next sweep. An earlier run may have left some outputs.
+        self._finished = [name for path, name in self._graph.temporary.items() if os.path.lexists(path)]
+        self._waiting: dict[str, list[_Wait]] = {}  # By the task that they wait for.
+        self._removed: set[str] = set()
+        self._indexed = 0  # How many of the graph's loaded tasks are in the next two.
+        self._late_users: dict[str, list[str]] = {}  # For each task, its users that the plan does not list.
+        self._readers: dict[str, list[str]] = {}  # For each file or folder, the tasks that are known to look at it.
+
+    def finished(self, task: Task, result: TaskResult) -> None:
+        if self._graph.temporary:
+            self._finished.append(task.name)
+            for reason in result.reasons:
+                if reason.kind is Why.OUTPUT_WANTED:
+                    self._readers.setdefault(reason.subject, []).append(reason.detail)
+        if result.returned:
+            self._late_users.setdefault(result.returned, []).append(task.name)
+
+    def sweep(self, is_last: bool = False) -> None:
+        """An output that had to be made again for a task that was not known to read it stays until the last sweep."""
+        if self._context.request.mode is Mode.DRY or not self._graph.temporary:
+            return
+        if is_last:
+            self._finished += [self._graph.temporary[path] for path in self._removed]
+            self._removed.clear()
+        finished, self._finished = self._finished, []
+        for name in dict.fromkeys(finished):
+            waits = self._waiting.pop(name, [])
+            for path in declared_by(self._graph[name]):
+                if name not in self._chosen and path not in self._removed and os.path.lexists(path):
+                    waits.append(_Wait(path, [name], {name}))
+            for wait in waits:
+                self._go_on(wait)
+
+    def _go_on(self, wait: _Wait) -> None:
+        self._index_new_tasks()
+        producer = self._graph.temporary[wait.path]
+        while wait.tasks:
+            task = self._graph[wait.tasks[-1]]
+            if not _has_succeeded(task, self._certified):
+                while task.state is TaskState.DELEGATED:
+                    task = self._graph[task.returned]
+                self._waiting.setdefault(task.name, []).append(wait)
+                return
+            is_holder = task.name == producer or _passes_on(self._project, task.name, wait.path)
+            if is_holder and task.name in self._chosen:
+                return
+            wait.tasks.pop()
+            # A task whose own temporary output is absent may have to run again for those that need it.
+            if is_holder or not all(map(os.path.lexists, declared_by(task))):
+                wait.add([*task.users, *self._late_users.get(task.name, ())])
+            if task.name == producer:
+                if not wait.tasks:  # Nothing uses it, so it is somebody's result.
+                    return
+                for place in (wait.path, *paths.parents(wait.path)):
+                    wait.add(self._readers.get(place, ()))
+        if self._graph[producer].state in (TaskState.DONE, TaskState.UNWANTED):  # It may be being made again.
+            self._remove(wait.path, producer)
+
+    def _index_new_tasks(self) -> None:
+        loaded = self._graph.loaded
+        new, self._indexed = list(islice(reversed(loaded.values()), len(loaded) - self._indexed)), len(loaded)
+        for task in new:
+            for name in task.needs if task.parent else ():
+                self._late_users.setdefault(name, []).append(task.name)
+            if task.state is not TaskState.UNWANTED:
+                record = self._project.history.record(task.name)
+                seen = [observations.path_in(key) for key in record.entry.observed] if record else []
+                for path in {*seen, *(path for _, path in task.spec.inputs)}:
+                    if paths.inside(path):
+                        self._readers.setdefault(path, []).append(task.name)
+
+    def _remove(self, path: str, producer: str) -> None:
+        project = self._project
+        held = project.locks.take_all([producer])  # The tasks of another run share this lock while they read.
         if held is None:
-            continue
+            return
         try:
             project.history.catch_up()
-            record = project.history.record(name)
+            record = project.history.record(producer)
             if record and path in record.entry.temporary and path not in record.precious:
                 if project.files.fresh(path)[1] == record.entry.outputs.get(path):
-                    context.workspace.remover.remove_derived(path)
+                    self._context.workspace.remover.remove_derived(path)
+                    self._removed.add(path)
         finally:
             project.locks.release_all(held)
 
 
-def _users(project: Project, path: str, producer: str, late_users: dict[str, list[str]]) -> list[str]:
-    """Return the tasks that need a producer, and those that get the path from them."""
-    found: dict[str, None] = {}
-    holders = [producer]
-    for holder in holders:  # It grows as it goes.
-        for user in (*project.graph[holder].users, *late_users.get(holder, ())):
-            if user not in found:
-                found[user] = None
-                if _passes_on(project, user, path):
-                    holders.append(user)
-    return list(found)
+class _Wait(NamedTuple):
+    """A temporary output that is present, and the tasks that must succeed before it can go."""
+
+    path: str
+    tasks: list[str]
+    seen: set[str]
+
+    def add(self, names: Iterable[str]) -> None:
+        for name in names:
+            if name not in self.seen:
+                self.seen.add(name)
+                self.tasks.append(name)
 
 
 def _passes_on(project: Project, name: str, path: str) -> bool:
@@ -121,6 +194,6 @@ def _passes_on(project: Project, name: str, path: str) -> bool:
 
 
 def _has_succeeded(task: Task, certified: Collection[str]) -> bool:
-    if task.result is None:
+    if task.state is TaskState.UNWANTED:
         return task.name in certified
-    return task.result.outcome in (Outcome.EXECUTED, Outcome.FROM_CACHE, Outcome.UP_TO_DATE)
+    return task.state is TaskState.DONE and task.final_result.outcome in _SUCCESSES

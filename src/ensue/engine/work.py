@@ -10,6 +10,7 @@ from ensue.engine.context import Context
 from ensue.engine.events import Dependencies, Progress
 from ensue.engine.manifest import missing_input
 from ensue.engine.reserve import resources_of
+from ensue.engine.temporary import Sweeper
 from ensue.engine.update import NOTHING_CHANGED, Updater
 from ensue.engine.waits import Steps
 from ensue.errors import EnsueError, Mistake
@@ -42,11 +43,13 @@ class BuildWork:
         forced: Collection[str],
         hears: list[Dependencies],
         jobs: int,
+        sweeper: Sweeper,
     ) -> None:
         """`certified` are known to be up to date, and `forced` are to be executed whatever holds."""
         self._context, self._project, self._updater = context, context.project, updater
         self._certified, self._forced, self._hears, self._jobs = certified, forced, hears, jobs
         self._consulted: dict[str, Consulted] = {}
+        self._sweeper = sweeper
         self._has_begun = False
         self.has_redone_differently = False  # Tasks that used the first result of a redone task may be due.
         self.has_met_missing_dependency = False  # A lenient task may have read an output before it was up to date.
@@ -87,6 +90,7 @@ class BuildWork:
     def steps(self, task: Task, forced: Reason | None) -> Steps[TaskResult]:
         """Bring a task up to date, and add the tasks that it returns to the graph."""
         self._has_begun = True
+        self._sweeper.sweep()
         if not forced and self._forced and self._is_forced(task) and task.result is None:
             forced = Reason(Why.FORCED)
         while True:
@@ -112,8 +116,10 @@ class BuildWork:
         consulted = self._consulted.pop(task.name, None) or Consulted()
         for one in self._hears:
             one.decided(task, result, consulted)
+        self._sweeper.finished(task, result)
         self._context.listener.finished(task, result)
 
     def tick(self, finished: int, total: int, running: list[Task], seconds_of_work: float) -> None:
+        self._sweeper.sweep()
         transfers = self._context.cache.transfers()
         self._context.listener.tick(Progress(finished, total, running, seconds_of_work / self._jobs, transfers))

@@ -122,10 +122,10 @@ function drawGraph(columns, selected, room, choose) {
   return [element("svg", frame, arrows, shapes), shown.length < columns.length ? note : ""];
 }
 
-const AXIS = 24, LANE = 24, TALLEST = 260;
+const AXIS = 24, LANE = 24, TALLEST = 260, PLANNING = "loading the build file";
 
-// Returns the function that draws it, given the task to mark.
-function timeline(canvas, bars, total, choose) {
+// Returns the function that draws it, given the task to mark. The run spent its first `planning` seconds on the build file.
+function timeline(canvas, bars, planning, total, choose) {
   const lanes = bars.reduce((most, task) => Math.max(most, task.lane + 1), 1);
   const lane = Math.min(LANE, TALLEST / lanes), height = AXIS + lanes * lane + 6;
   let from = 0, to = total, marked = null, anchor = null;
@@ -160,19 +160,21 @@ function timeline(canvas, bars, total, choose) {
       return [left, AXIS + task.lane * lane, Math.max(1, right - left - 1), Math.max(1, lane * 0.85)];
     };
     const visible = bars.filter(task => task.started <= to && task.started + task.seconds >= from);
-    for (const task of [...visible, ...visible.filter(one => one.outcome === "failed")]) {
+    const drawBar = (task, fill, ink) => {
       const [x, y, long, thick] = place(task);
-      pen.fillStyle = colour(task.outcome);
+      pen.fillStyle = fill;
       pen.fillRect(x, y, Math.max(long, task.outcome === "failed" ? 5 : 0), thick);
-      if (thick < 14 || long < 34) continue;
+      if (thick < 14 || long < 34) return;
       pen.save();
       pen.beginPath();
       pen.rect(x, y, long - 4, thick);
       pen.clip();
-      pen.fillStyle = "#fff";
+      pen.fillStyle = ink;
       pen.fillText(task.name, x + 5, y + thick / 2 + 4);
       pen.restore();
-    }
+    };
+    if (planning > from) drawBar({ name: PLANNING, started: 0, seconds: planning, lane: 0 }, colour("not-run"), colour("ink"));
+    for (const task of [...visible, ...visible.filter(one => one.outcome === "failed")]) drawBar(task, colour(task.outcome), "#fff");
     for (const task of visible.filter(one => one.critical || one === marked)) {
       Object.assign(pen, { strokeStyle: colour(task === marked ? "accent" : "ink"), lineWidth: task === marked ? 3 : 2 });
       pen.strokeRect(...place(task));
@@ -189,7 +191,8 @@ function timeline(canvas, bars, total, choose) {
   canvas.onpointermove = event => {
     if (anchor !== null) return draw(marked, event.offsetX);
     const task = barAt(event);
-    canvas.title = task ? `${task.name}: ${duration(task.seconds)}` : "";
+    const isPlanning = timeAt(event.offsetX) < planning;
+    canvas.title = task ? `${task.name}: ${duration(task.seconds)}` : isPlanning ? `${PLANNING}: ${duration(planning)}` : "";
   };
   canvas.onpointerup = event => {
     const ends = [anchor ?? event.offsetX, event.offsetX].sort((a, b) => a - b), task = barAt(event);

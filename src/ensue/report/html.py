@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import os
+import time
 from importlib.resources import files
 from typing import Any
 
+from ensue import paths
 from ensue.engine.build import Build
 from ensue.engine.secrets import masked_data
 from ensue.engine.summary import LAST_RUN, WORKED, LastRun, Row
@@ -39,6 +41,9 @@ def render(build: Build, last: LastRun, error: str = "") -> str:
         with reading(build.project.root) as reader:
             if run := reader.run_with_id(last.run):
                 params = {name: word_of(item) for name, item in run.params.items()}
+            for latest in reader.runs(1):
+                if latest.id != last.run and (run or not last.run):
+                    notices.append(f"Run {latest.id} ({latest.status}) came later, and is shown only under History.")
             contents, only = Contents(reader, build.project.store), boxes if build.request.targets else None
             past = Past(reader, contents, only, boxes.keys() - private).data()
     except EnsueError as trouble:
@@ -63,9 +68,22 @@ def _notices(last: LastRun, error: str) -> list[str]:
     notices = [f"The build file has an error, so the graph may be old or missing: {error}"] if error else []
     for run in journal.unrecorded():
         if run.id != last.run:
-            is_alive = run.status == journal.RUNNING
-            notices.append(f"Run {run.id} {'is still going on' if is_alive else 'was cut short'}, and is not shown.")
-    return notices
+            standing = "is still going on" if run.status == journal.RUNNING else "was cut short"
+            notices.append(f"Run {run.id} {standing}, and is not shown.")
+    return notices + _later_run_without_work(last)
+
+
+def _later_run_without_work(last: LastRun) -> list[str]:
+    try:
+        ended = os.path.getmtime(paths.NO_WORK)
+        if last.run and ended <= os.path.getmtime(LAST_RUN):
+            return []
+        with open(paths.NO_WORK, encoding="utf-8", errors="replace") as file:
+            error = file.read()
+    except OSError:
+        return []
+    when = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(ended))
+    return [f"The latest run, at {when}, " + (f"was refused: {error}" if error else "had nothing to do.")]
 
 
 def _private(build: Build, boxes: dict[str, Box]) -> set[str]:
