@@ -8,7 +8,7 @@ import pytest
 from ensue.fingerprint.files import CHUNK
 from ensue.observe.names import named_in_file
 
-OTHERS = [f"ABSENT_{letter}" for letter in "ABCDEFGH"]
+OTHERS = [f"ABSENT{letter}" for letter in "ABCDEFGH"]
 
 
 @pytest.mark.parametrize("others", [[], OTHERS])

@@ -43,12 +43,11 @@ from ensue.cluster.protocol import (
     Upload,
 )
 from ensue.execute import channel as channels
-from ensue.fingerprint import files
 from ensue.project.locks import stderr_path
 from ensue.settings import Settings
-from ensue.store.capture import Scanner
 from ensue.store.eviction import keep_bounded
 from ensue.store.local import Store
+from ensue.store.scanner import Scanner
 
 _SLOT = [sys.executable, "-P", "-c", "from ensue.cluster.slot import main; main()"]
 _FOR_QUESTIONS = -1  # The number of the slot that runs no jobs.
@@ -215,7 +214,7 @@ def _read(log: str, offset: int) -> bytes:
 
 def _holds_one_of(path: str, secrets: list[str]) -> bool:
     scanner = Scanner("/", secrets)
-    return any(scanner.found_secret for _ in scanner.scanned(files.chunks(path)))
+    return not scanner.scan_file(path) or scanner.found_secret
 
 
 class Agent:

@@ -18,8 +18,8 @@ from ensue.fingerprint import signature, states
 from ensue.fingerprint.files import CHUNK
 from ensue.fingerprint.states import FOLDER, MISSING, SPECIAL, UNKNOWN, UNREADABLE
 from ensue.formats import frames
-from ensue.store.capture import Scanner
 from ensue.store.local import Store
+from ensue.store.scanner import Scanner
 
 
 class _Placed(NamedTuple):
@@ -158,6 +158,7 @@ class Mirror:
         # A file can still be cut short through its descriptor, which no trace shows.
         only_appended = only_appended and stat.st_size >= (placed.size if placed else 0)
         scanner.found_root = False
+        scanner.unpack_file(real)
         with open(real, "rb") as file:
             file.seek(placed.size if placed and only_appended else 0)
             digest = self._store.put(scanner.scanned(iter(lambda: file.read(CHUNK), b"")))

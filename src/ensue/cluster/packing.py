@@ -16,8 +16,9 @@ from ensue.execute.job import Interventions, Report
 from ensue.fingerprint import files
 from ensue.fingerprint.states import UNKNOWN
 from ensue.records import Value
-from ensue.store.capture import Captured, Scanner
+from ensue.store.capture import Captured
 from ensue.store.local import Store
+from ensue.store.scanner import Scanner
 
 
 class Packer:
@@ -78,6 +79,7 @@ class Packer:
                     "elsewhere; return a path that is relative to the project"
                 )
         digest, scanner.found_root = "", False
+        scanner.unpack_value(value.data or report.reply["file"])
         if value.data is not None:
             scanner.scan(value.data)
         else:

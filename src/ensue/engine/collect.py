@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import time
 from typing import NamedTuple
@@ -23,7 +24,8 @@ from ensue.project.removal import Claim, Move
 from ensue.reasons import Reason, Why
 from ensue.records import Value
 from ensue.spec import Command
-from ensue.store.capture import Capture, Captured, Scanner
+from ensue.store.capture import Capture, Captured
+from ensue.store.scanner import Scanner
 
 # These hand the work to another process, whose writes no trace shows.
 _CLIENTS = frozenset("docker podman nerdctl kubectl srun sbatch qsub bsub ssh systemd-run gradle bazel".split())
@@ -62,7 +64,8 @@ def collect(
     error = error or _missing_output(task) or _overlap(context, task, files)
 
     so_far = Captured(*report.captured) if report.captured else Captured(refusal=job.refusal)
-    capture = Capture(project.store, project.files, Scanner(project.root, job.secrets), so_far)
+    had_secret = functools.partial(context.secrets.can_have_reached, task, report.trace)
+    capture = Capture(project.store, project.files, Scanner(project.root, job.secrets), so_far, had_secret)
     if files.edited:
         capture.refuse(str(Reason(Why.EDITED, files.edited[0])))
     for path in files.logs:

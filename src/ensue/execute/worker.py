@@ -29,7 +29,8 @@ from ensue.fingerprint.states import MISSING
 from ensue.formats import frames
 from ensue.project.locks import stderr_path
 from ensue.records import Value
-from ensue.store.capture import Capture, Captured, Scanner
+from ensue.store.capture import Capture, Captured
+from ensue.store.scanner import Scanner
 from ensue.trace import audit
 from ensue.trace.recorder import Recorder
 from ensue.trace.scope import HOOK

@@ -83,16 +83,13 @@ def _pieces(opener: Callable[[], IO[bytes]]) -> Iterator[bytes]:
 
 def _candidates(data: bytes, names: set[str]) -> list[str]:
     """Return the names that may be in the data, by a test that is quick for many names."""
-    are_many = len(names) >= _MANY_NAMES
-    if are_many:  # Few bytes are capitals, so this leaves little to search.
-        data = data.translate(None, _NOT_CAPITALS)
-    return [name for name in names if _start_of(name, are_many) in data]
-
-
-@lru_cache(maxsize=4096)
-def _start_of(name: str, only_capitals: bool) -> bytes:
-    start = next(iter(_prefixes(name)), os.fsencode(name))
-    return start.translate(None, _NOT_CAPITALS) if only_capitals else start
+    starts = {name: next(iter(_prefixes(name)), os.fsencode(name)) for name in names}
+    possible = set(starts.values())
+    if len(possible) >= _MANY_NAMES:  # Few bytes are capitals, so this leaves little to search.
+        capitals = data.translate(None, _NOT_CAPITALS)
+        possible = {start for start in possible if start.translate(None, _NOT_CAPITALS) in capitals}
+    present = {start for start in possible if start in data}
+    return [name for name, start in starts.items() if start in present]
 
 
 def _has_word(data: bytes, word: bytes, is_binary_prefix: bool) -> bool:

@@ -6,7 +6,6 @@ A worker captures what it can as soon as its task ends, and the engine goes on f
 from __future__ import annotations
 
 import contextlib
-import mmap
 import os
 import stat as modes
 from collections.abc import Callable, Iterable, Iterator
@@ -20,6 +19,7 @@ from ensue.fingerprint.states import FOLDER, MISSING
 from ensue.formats import frames
 from ensue.records import SMALL_VALUE, Entry, Key, Observed, Spans, States, Value
 from ensue.store.local import INLINE, Store, encode_set
+from ensue.store.scanner import Scanner
 
 VALUES = f"{paths.STATE}/values"  # Results that are not in the cache.
 _MOST_INLINE = 32
@@ -40,46 +40,22 @@ class Captured(NamedTuple):
     added: int = 0  # How many bytes the worker has added to the cache.
 
 
-class Scanner:
-    """Looks for secrets, and for the project's path, in all that passes through it."""
-
-    def __init__(self, root: str, secrets: list[str]) -> None:
-        self._places = [os.fsencode(folder) for folder in (root, paths.source_folder(root)) if folder]
-        self.secrets = [os.fsencode(secret) for secret in secrets]
-        self.found_root = self.found_secret = False
-
-    def scan(self, data: bytes) -> None:
-        for place in self._places:
-            if place in data:
-                self.found_root = True
-        for secret in self.secrets:
-            if secret in data:
-                self.found_secret = True
-
-    def spans_in(self, path: str) -> Spans:
-        found = []
-        with contextlib.suppress(OSError, ValueError), open(path, "rb") as file:  # An empty file cannot be mapped.
-            with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-                for secret in self.secrets:
-                    at = data.find(secret)
-                    while at >= 0:
-                        found.append((at, len(secret)))
-                        at = data.find(secret, at + 1)
-        return tuple(found)
-
-    def scanned(self, pieces: Iterable[bytes]) -> Iterator[bytes]:
-        tail, overlap = b"", max(map(len, [*self._places, *self.secrets]))
-        for data in pieces:
-            self.scan(tail + data[:overlap])
-            self.scan(data)
-            tail = data[-overlap:]
-            yield data
-
-
 class Capture:
     """The outputs, value and log of one execution. Each is hashed, checked and stored in one pass."""
 
-    def __init__(self, store: Store, files: Files, scanner: Scanner, so_far: Captured) -> None:
+    def __init__(
+        self,
+        store: Store,
+        files: Files,
+        scanner: Scanner,
+        so_far: Captured,
+        had_secret: Callable[[], bool] | None = None,
+    ) -> None:
+        """`had_secret` tells whether the task can have read a secret, which decides about what cannot be searched.
+
+        A worker does not know that, and leaves such files and values to the engine.
+        """
+        self._had_secret = had_secret
         self._store, self._files, self._scanner = store, files, scanner
         self._known = dict(so_far.files)
         self._refusal = so_far.refusal
@@ -119,10 +95,18 @@ class Capture:
         self.failure = error.strerror or str(error)
         self.refuse(f"the cache could not take it: {self.failure}")
 
+    def _settle_unreadable(self, what: str) -> bool:
+        """Decide about something that could not be searched. False means that this is left to the engine."""
+        if self.refusal:
+            return True
+        if self._had_secret and self._had_secret():
+            self.refuse(f"it can have read a secret, and {what} cannot be searched for it")
+        return self._had_secret is not None
+
     def check_names(self, names: Iterable[str]) -> set[str]:
         """Return those names of files that hold a secret. Nothing may record them."""
         names = list(names)
-        secrets = [os.fsdecode(secret) for secret in self._scanner.secrets]
+        secrets = self._scanner.secrets
         joined = "\0".join(names) if secrets else ""
         found = {name for secret in secrets if secret in joined for name in names if secret in name}
         if found:
@@ -160,6 +144,9 @@ class Capture:
         if modes.S_ISREG(stat.st_mode) and not (self._files.by_mtime and self._files.by_mtime(path)):
             racy = is_racy(stat)
             with contextlib.suppress(PermissionError):
+                is_unreadable = keep and not self.refusal and not self._scanner.unpack_file(path)
+                if is_unreadable and not self._settle_unreadable(path):
+                    return None
                 digest = self._add_file(path, stat) if keep else digest_of(self._scanner.scanned(chunks(path)))
                 state = states.of_file(digest, stat.st_mode)
         state = state or self._files.fresh(path)[1]
@@ -205,6 +192,8 @@ class Capture:
         packed = values.pack(os.fsdecode(text.removesuffix(b"\n")))
         data = b"".join(packed.chunks)
         self._scanner.scan(data)
+        if not self._scanner.unpack_bytes(text):
+            self._settle_unreadable("what it printed")
         self.value = Value(packed.digest, of_bytes(data), len(data), data, plain=True)
         if len(data) > SMALL_VALUE and not self.secret:
             frames.replace(scratch, data)
@@ -212,6 +201,8 @@ class Capture:
 
     def add_value(self, value: Value, file: str) -> None:
         """Take a function's result, whose bytes are in `file` unless they are few."""
+        if not self._scanner.unpack_value(value.data or file) and not self._settle_unreadable("its result"):
+            return None
         self.value = value
         if value.data is not None:
             return self._scanner.scan(value.data)
@@ -250,6 +241,7 @@ class Capture:
         placed = self.placed
         if not self.refusal and not self.log:
             with contextlib.suppress(FileNotFoundError):
+                self._scanner.unpack_file(log)
                 self.log = self._add_file(log, os.stat(log))
                 self.stderr = self._add_file(stderr, os.stat(stderr))
         self._scanner.found_root = placed

@@ -93,6 +93,12 @@ def is_plain(source: str | bytes) -> bool:
     return True
 
 
+def parts_without_arrays(source: str | bytes) -> list[memoryview]:
+    """Return the root and the pieces of a stored value, but for its NumPy arrays, which hold nothing compressed."""
+    stored = _Stored(_view(source) if isinstance(source, str) else memoryview(source))
+    return [stored.root, *(piece for piece in stored.pieces.values() if bytes(piece[:6]) != b"\x93NUMPY")]
+
+
 def _view(path: str) -> memoryview:
     with open(path, "rb", buffering=0) as file:
         if os.fstat(file.fileno()).st_size < _MAP_FROM or not _has_spare_descriptors(file.fileno()):
@@ -139,20 +145,20 @@ class _Stored:
         start = _HEADER.size + size
         end = start + count * _ENTRY.size
         self.root = view[_HEADER.size : start]
-        self._pieces: dict[bytes, memoryview] = {}
+        self.pieces: dict[bytes, memoryview] = {}
         for digest, offset, length in _ENTRY.iter_unpack(view[start:end]):
             if offset < end:
                 raise ValueError("its pieces overlap")
             end = offset + length
-            self._pieces[digest] = view[offset:end]
+            self.pieces[digest] = view[offset:end]
         if end != len(view):
             raise ValueError(f"it has {len(view)} bytes, not {end}")
         self._left = allowance(len(view))
 
     def piece(self, digest: bytes) -> memoryview:
-        view = self._pieces[digest]
+        view = self.pieces[digest]
         # Only the first array to use these bytes may have them for its own; read-only ones are copied.
-        self._pieces[digest] = view.toreadonly()
+        self.pieces[digest] = view.toreadonly()
         self._left -= len(view)
         if self._left < 0 and self.plain:
             raise ValueError("it repeats its pieces too often")

@@ -19,7 +19,7 @@ _EXTENSION = b"ARROW:extension"
 def split(value: Any) -> Parts | None:
     if type(value).__module__.startswith("polars"):
         return _split_polars(value)
-    import pyarrow as pa  # type: ignore[import-untyped]
+    import pyarrow as pa
 
     if isinstance(value, pa.Array | pa.ChunkedArray):
         shape, table = "array" if isinstance(value, pa.Array) else "chunked", pa.table({"": value})

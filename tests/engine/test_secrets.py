@@ -1,0 +1,194 @@
+"""A secret stays out of the cache and the logs, however a tool has encoded or packed it."""
+
+import base64
+import bz2
+import gzip
+import io
+import json
+import lzma
+import random
+import tarfile
+import tracemalloc
+import zipfile
+import zlib
+from urllib.parse import quote, quote_plus
+
+import numpy as np
+import pyarrow as pa
+import pytest
+import zstandard
+from pyarrow import feather, parquet
+
+from ensue.execute.masking import Masker
+from ensue.store.scanner import Scanner
+
+SECRET = 'made-up/pass word&"é"?>~4417'
+TOKEN = "made_up_token_0123456789_abcdefghijklmnop"
+FALSE_START = b"\x1f\x8b\x08\x04" + b"\xff" * 9  # A gzip header that claims 64 KB of extra fields.
+NOISE = random.Random(0).randbytes(200_000)
+
+
+def written(write):
+    file = io.BytesIO()
+    write(file)
+    return file.getvalue()
+
+
+def in_zip(data, method=zipfile.ZIP_DEFLATED):
+    def write(file):
+        with zipfile.ZipFile(file, "w", method) as archive:
+            archive.writestr("first", NOISE)
+            archive.writestr("second", data)
+
+    return written(write)
+
+
+def in_tar(data):
+    def write(file):
+        with tarfile.open(fileobj=file, mode="w") as archive:
+            member = tarfile.TarInfo("member")
+            member.size = len(data)
+            archive.addfile(member, io.BytesIO(data))
+
+    return written(write)
+
+
+def padded(text):
+    return NOISE + (text * 3).encode() + bytes(300_000)
+
+
+def table(text):
+    """Repeats make the compressor break the text up, and it is no column's least or greatest value."""
+    texts = ["a", text[:9] * 9, text[5:] * 2, text, "z"]
+    return pa.table({"n": range(5), "text": texts}), pa.table({"nested": [[{"text": one}] for one in texts]})
+
+
+ENCODINGS = {
+    **{f"base64+{n}": lambda text, n=n: base64.b64encode(b"x" * n + text.encode() + b"y") for n in range(3)},
+    "base64 in lines": lambda text: base64.encodebytes(b"x" * 50 + text.encode()),
+    "base64 for URLs": lambda text: base64.urlsafe_b64encode(text.encode()),
+    "hex": lambda text: text.encode().hex().upper().encode(),
+    "URL": lambda text: quote(text).encode(),
+    "form": lambda text: quote_plus(text).encode(),
+    "JSON": lambda text: json.dumps(text).replace("/", r"\/").encode(),
+    "UTF-16": lambda text: text.encode("utf-16"),
+    "UTF-16BE": lambda text: text.encode("utf-16-be"),
+}
+CONTAINERS = {
+    "gzip": lambda text: gzip.compress(padded(text)),
+    "joined gzip": lambda text: gzip.compress(NOISE) + gzip.compress(text.encode() * 9),
+    "zlib": lambda text: zlib.compress(padded(text)),
+    "bzip2": lambda text: bz2.compress(padded(text)),
+    "xz": lambda text: lzma.compress(padded(text), preset=0),
+    "zstd": lambda text: zstandard.compress(NOISE) + zstandard.compress(base64.b64encode(text.encode() * 99)),
+    "zip": lambda text: in_zip(text * 9),
+    "zip with bzip2": lambda text: in_zip(text, zipfile.ZIP_BZIP2),
+    "gzip in a plain zip": lambda text: in_zip(gzip.compress(text.encode() * 9), zipfile.ZIP_STORED),
+    "zip in tar.xz": lambda text: lzma.compress(in_tar(in_zip(text * 9)), preset=0),
+    "gzip after a false start": lambda text: in_tar(FALSE_START + gzip.compress(text.encode() * 9) + NOISE),
+    "npz": lambda text: written(lambda file: np.savez_compressed(file, a=np.array([text]))),
+    "Parquet": lambda text: written(lambda file: parquet.write_table(table(text)[0], file)),
+    "nested Parquet": lambda text: written(lambda file: parquet.write_table(table(text)[1], file, compression="zstd")),
+    "Feather": lambda text: written(lambda file: feather.write_feather(table(text)[0], file)),
+}
+
+
+def search(tmp_path, data):
+    """Return whether the secret was found, and whether all could be read."""
+    (tmp_path / "file").write_bytes(data)
+    scanner = Scanner("/nowhere", [SECRET])
+    was_read = scanner.scan_file(str(tmp_path / "file"))
+    return scanner.found_secret, was_read
+
+
+@pytest.mark.parametrize("name", [*ENCODINGS, *CONTAINERS])
+def test_a_secret_is_found_in_each_form_and_another_text_is_not(tmp_path, name):
+    make = (ENCODINGS | CONTAINERS)[name]
+    assert SECRET.encode() not in make(SECRET)
+    assert search(tmp_path, make(SECRET)) == (True, True)
+    assert search(tmp_path, make(SECRET.replace("word", "work"))) == (False, True)
+
+
+@pytest.mark.parametrize("name", ENCODINGS)
+def test_an_encoded_secret_is_masked_however_the_stream_is_cut(name):
+    data = b"said " + ENCODINGS[name](SECRET) + b"\n"
+    for size in range(1, len(data) + 1):
+        masker = Masker((SECRET,))
+        shown = b"".join(masker.feed(data[at : at + size]) for at in range(0, len(data), size))
+        shown += masker.feed(b"", last=True)
+        assert b"***" in shown and len(shown) < len(data) - 20
+
+
+def test_a_line_of_text_is_not_held_back():
+    line = b"ready " + base64.b64encode(TOKEN.encode())[:1] + b"\n"
+    assert Masker((TOKEN,)).feed(line) == line
+
+
+def test_bombs_and_strange_files_end_in_little_memory(tmp_path):
+    deep = b"bottom"
+    for _ in range(20):
+        deep = gzip.compress(deep)
+    bomb = gzip.compress(zstandard.compress(bytes(1 << 24)) * 10_000)
+    tracemalloc.start()
+    try:
+        for data in (deep, bomb, b"7z\xbc\xaf\x27\x1c", b"PAR1\x15 cut"):
+            assert search(tmp_path, data) == (False, False)
+        assert tracemalloc.get_traced_memory()[1] < 100 << 20
+    finally:
+        tracemalloc.stop()
+    assert search(tmp_path, gzip.compress(NOISE)[:-999]) == (False, True)
+
+
+def test_only_the_results_that_hold_a_packed_secret_stay_out_of_the_cache(project):
+    project.declare("""
+        import gzip
+
+        sh("env | gzip > {to}", to=out("build/env.gz"))
+        sh("env | base64 | tee {to}", to=out("build/env.txt"))
+        sh("env | gzip").options(name="printed", always=False)
+        sh("echo $MY_TOKEN | wc -c | gzip > {to}", to=out("build/length.gz"))
+
+        @task
+        def packed(size):
+            return {"settings": gzip.compress(os.environ["MY_TOKEN"].encode() * 9 + os.urandom(size))}
+
+        @task
+        def table(text, to):
+            import pyarrow.parquet
+
+            rows = pyarrow.table({"a": ["a", os.path.expandvars(text), "z"]})
+            pyarrow.parquet.write_table(rows, to, compression="gzip")
+
+        packed(0), packed(5000)
+        table("$MY_TOKEN" * 9, out("build/secret.parquet")).options(name="secret")
+        table("harmless", out("build/harmless.parquet")).options(name="harmless")
+    """)
+    project.env["MY_TOKEN"] = TOKEN
+    assert "***" in project.build("-j1").stderr
+    assert project.clone("other").build().restored == ["build/length.gz", "harmless"]
+    for path in project.cache.glob("v1/blobs/*/*"):
+        scanner = Scanner("/nowhere", [TOKEN])
+        assert scanner.scan_file(str(path)) and not scanner.found_secret
+
+
+def test_a_file_that_cannot_be_searched_is_stored_only_if_its_task_had_no_secret(project):
+    project.write("settings", f"token={TOKEN}")
+    project.declare("""
+        for name, first in {"plain": "true", "named": "test -n $MY_TOKEN", "read": "wc -c settings"}.items():
+            sh(first + "; echo LZIP > {to}", to=out(f"build/{name}"))
+    """)
+    project.env["MY_TOKEN"] = TOKEN
+    project.build()
+    assert project.build().rested
+    assert project.clone("other").build().restored == ["build/plain"]
+
+
+def test_the_trash_keeps_no_encoded_secret_and_hides_a_packed_one(project):
+    project.declare("""
+        sh("echo {n} $MY_TOKEN | base64 -w 20 > {a}; gzip < {a} > {b}", n=param("n", 1), a=out("a"), b=out("b"))
+    """)
+    project.build(MY_TOKEN=TOKEN)
+    project.build("n=2", MY_TOKEN=TOKEN)
+    (text,), (packed,) = ((project / ".ensue/trash").rglob(name) for name in "ab")
+    assert text.read_text().count("*") > 50
+    assert packed.stat().st_mode & 0o777 == 0o600 and gzip.decompress(packed.read_bytes())
