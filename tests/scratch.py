@@ -38,6 +38,7 @@ class Project:
         dropped = ("ENSUE_", "PYTHONDONTWRITEBYTECODE", "GITHUB_ACTIONS")
         self.env = {name: value for name, value in os.environ.items() if not name.startswith(dropped)}
         self.env.update(ENSUE_CACHE_DIR=str(cache), PATH=SCRIPTS + os.pathsep + os.environ["PATH"])
+        self.env["ENSUE_DAEMON"] = "false"  # On a busy machine, any import may be slow enough to start one.
 
     def __truediv__(self, path):
         return self.root / path

@@ -1,13 +1,12 @@
 """`ensue.run`: the engine, from a script or a notebook.
 
-The engine runs in a process of its own. So no state passes from one call to the next, the caller's folder and signal
-handlers stay as they are, and nothing is forked from a process that has threads.
+The engine runs in a process of its own, which stays for the next call. So the caller's folder and signal handlers stay
+as they are, and nothing is forked from a process that has threads. Each run is a fork of that process, so no state
+passes from one to the next.
 """
 
 from __future__ import annotations
 
-import contextlib
-import marshal
 import os
 import sys
 from collections.abc import Mapping
@@ -15,6 +14,7 @@ from pathlib import Path, PurePath
 from typing import Any, NamedTuple, TypeVar, overload
 
 from ensue import paths, values
+from ensue.daemon.engines import Engines
 from ensue.errors import Mistake, TaskFailed
 from ensue.fingerprint.code import Modules
 from ensue.graph import payload, script_state
@@ -24,6 +24,8 @@ from ensue.graph.handle import Handle
 from ensue.graph.names import by_name, is_pattern
 
 T = TypeVar("T")
+
+_engines = Engines()
 
 
 class _Question(NamedTuple):
@@ -134,38 +136,9 @@ def _environment(root: str, named: bool) -> dict[str, str]:
 
 
 def _ask(root: str, question: _Question, quiet: bool) -> dict[str, Any]:
-    import signal
-    import subprocess
-
     relay = not quiet and sys.stderr is not sys.__stderr__  # A notebook shows only what goes through sys.stderr.
-    reader, writer = os.pipe()
-    with open(reader, "rb") as answers:
-        engine = subprocess.Popen(
-            [sys.executable, "-P", "-c", "from ensue.cli.api_child import main; main()", str(writer), str(os.getpid())],
-            cwd=root,
-            env=_environment(root, question.named),
-            stdin=subprocess.PIPE,
-            stderr=subprocess.PIPE if relay else None,
-            pass_fds=[writer],
-            process_group=0,
-        )
-        os.close(writer)
-        assert engine.stdin
-        try:
-            engine.stdin.write(marshal.dumps((tuple(question), quiet)))
-            engine.stdin.flush()
-            for line in engine.stderr or ():
-                sys.stderr.write(line.decode(errors="replace"))
-            data = answers.read()
-        except BaseException:
-            engine.send_signal(signal.SIGTERM)
-            raise
-        finally:
-            with contextlib.suppress(OSError):
-                engine.communicate()
-    if not data:
-        return {"error": "Ensue's process was killed", "failed": True, "mistake": False}
-    return dict(marshal.loads(data))
+    os.umask(umask := os.umask(0o077))
+    return _engines.ask(root, _environment(root, question.named), (tuple(question), quiet, umask), relay)
 
 
 def _load(root: str, tag: str, item: Any) -> Any:

@@ -20,6 +20,7 @@ class Settings(NamedTuple):
     history_runs: int = 10_000  # 0: none are kept
     jobs: int = 0  # 0: one for each core
     trace: bool = True
+    daemon: bool = True  # It may start by itself.
     ignore: tuple[str, ...] = ()
     by_mtime: tuple[str, ...] = ()
     params: dict[str, Any] = {}

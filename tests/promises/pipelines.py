@@ -95,6 +95,7 @@ class Pipeline:
         self.files = {}  # the user's
         self.helper = [0, 0]
         self.spice = None
+        self.imports = ""  # further lines for the top of the build file
         self.link, self.flavour, self.level, self.comments = "notes/0", None, 0, 0
 
     def reads_of(self, task):
@@ -121,7 +122,7 @@ class Pipeline:
             **self.files,
             "season.sh": 'printf %s "$SPICE"\n',
             "helper.py": comments + HELPER.format(*self.helper),
-            "ensuefile.py": comments + PRELUDE + PREAMBLE + tasks,
+            "ensuefile.py": comments + PRELUDE + self.imports + PREAMBLE + tasks,
         }
 
     def _declaration(self, task):

@@ -24,6 +24,7 @@ from promises.processes import kill_tree, working_in
 from scratch import Build, Project, eventually
 
 STEPS_EACH = 40
+LIBRARY = "import os\nprint('library loaded by', os.getpid())\n"
 OPTIONAL = [*SOURCES["undeclared"], *SOURCES["glob"], *SOURCES["folder"][1:]]
 
 
@@ -48,6 +49,9 @@ class Abuse(RuleBasedStateMachine):
         self.log = ""
         self.cached = {}  # by id: a task, and what it read, when it was last stored or restored
         self.serial, self.sound = 0, False
+        self.project.env["PYTHONPATH"] = str(self.project.write("../site/library.py", LIBRARY).parent)
+        self.model.imports = "import library\n"
+        self.loaders = set()  # the processes that have loaded the library
 
     @initialize(random=st.randoms(use_true_random=True))
     def begin(self, random):
@@ -310,7 +314,7 @@ class Abuse(RuleBasedStateMachine):
         return [f"level={self.model.level}"] * bool(self.model.level)
 
     def variables(self):
-        wanted = {"FLAVOUR": self.model.flavour, "SPICE": self.model.spice, "UNRELATED": str(self.serial)}
+        wanted = {"FLAVOUR": self.model.flavour, "SPICE": self.model.spice, "UNRELATED": str(self.serial // 4)}
         return {name: value for name, value in wanted.items() if value}
 
     def is_restless(self, id):
@@ -342,6 +346,10 @@ class Abuse(RuleBasedStateMachine):
         seen, results, _ = model.evaluate()
         first = self.project.ensue(*words, **self.variables())
         self.story.append("    " + first.stderr.strip().replace("\n", "\n    "))
+
+        for loader in re.findall(r"library loaded by (\d+)", first.stderr):
+            self.counts["plans with the library kept"] += loader in self.loaders
+            self.loaders.add(loader)
 
         found, expected = outputs_of(self.project), self.expected(ids)
         assert {path: found.get(path) for path in expected} == expected, "an output is stale"
@@ -378,6 +386,7 @@ class Abuse(RuleBasedStateMachine):
                 if self.daemon:
                     status = self.project.ensue("daemon", "status")
                     assert re.search("calls served: [1-9]", status.stdout + status.stderr)
+                    assert "the libraries are loaded" in status.stdout
                 self.counts["pipelines"] += 1
         finally:
             if self.daemon:
@@ -413,5 +422,7 @@ def test_random_abuse(tmp_path, daemon):
             )
             machine = seed(number + counts["steps"])(lambda: Abuse(tmp_path, daemon, counts))
             run_state_machine_as_test(machine, settings=limits)
+        if daemon and steps >= 150:
+            assert counts["plans with the library kept"]
     finally:
         print(dict(counts.most_common()))

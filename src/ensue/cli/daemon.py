@@ -22,8 +22,8 @@ from ensue.text import duration
 
 # What runs import only once they need it.
 _LATE = """json fnmatch shutil tomllib _blake2 wcmatch.glob ensue.cli.run ensue.cli.query ensue.observe.names
-    ensue.cli.terminal ensue.execute.worker
-    ensue.engine.answers ensue.execute.shell ensue.graph.sources
+    ensue.frontends.prelude ensue.graph.payload ensue.cli.terminal ensue.execute.worker
+    ensue.engine.answers ensue.engine.archive_rows ensue.execute.shell ensue.graph.sources
     ensue.store.eviction ensue.values.show""".split()
 _PATIENCE = 120.0  # seconds; before it reports, the daemon finishes loading
 
@@ -68,6 +68,8 @@ def _described(facts: dict[str, Any]) -> str:
         f"  up for {duration(facts['seconds'])}; calls served: {facts['calls']:,}",
         f"  files watched: {facts['watched']:,}; other paths, polled at each call: {facts['polled']:,}",
     ]
+    if facts["libraries"]:
+        lines.append("  the libraries are loaded, and kept across edits")
     if facts["imported"]:
         lines.append("  the build file is imported, and kept for functions")
     lines += [f"  {notice}" for notice in facts["notices"]]
@@ -87,14 +89,18 @@ def _start(most_idle: float) -> int:
         from ensue.daemon.launch import CRASH, launch
         from ensue.daemon.server import Commands, Server
 
-        for name in _LATE:
-            import_module(name)
+        load_late_modules()
         commands = Commands(idle.identify, idle.idle_text, _carry_out)
         launch(lambda listener: Server(listener, commands, most_idle, client.BEGAN).serve())
         if not (facts := _ask("status")):
             raise EnsueError(f"the daemon ended as it started; {CRASH} may say why. Every command works without it")
     print(_described(facts))
     return 0
+
+
+def load_late_modules() -> None:
+    for name in _LATE:
+        import_module(name)
 
 
 def _carry_out(argv: list[str], here: str, find_check: Callable[[], Check | None], preloaded: Preloaded) -> int:

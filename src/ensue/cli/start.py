@@ -26,7 +26,8 @@ def answer(argv: list[str]) -> int:
         print(f"ensue {__version__}")
         return 0
     here, check = os.getcwd(), None
-    if argv[:1] != ["do"] and (root := paths.find_top(here)):
+    root = None if argv[:1] == ["do"] else paths.find_top(here)
+    if root:
         if _suits_the_daemon(argv) and (status := client.call(argv, root)) is not None:
             return status
         from ensue.certificate.check import Check, read_head
@@ -41,7 +42,15 @@ def answer(argv: list[str]) -> int:
         os.chdir(here)
     from ensue.cli.commands import dispatch
 
-    return dispatch(argv, check)
+    if not root or not _suits_the_daemon(argv):
+        return dispatch(argv, check)
+    from ensue.cli.autostart import Autostart
+
+    autostart = Autostart(root)
+    status = dispatch(argv, check, autostart)
+    if status != 130:  # Whoever has pressed Ctrl-C wants the prompt back.
+        autostart.start_if_worthwhile()
+    return status
 
 
 def _suits_the_daemon(argv: list[str]) -> bool:

@@ -17,7 +17,7 @@ from ensue.cli.invocation import Invocation
 from ensue.cli.screen import display_for
 from ensue.cli.services import WatchedServices
 from ensue.daemon.footprint import Footprint
-from ensue.daemon.hosts import OnlyHosts
+from ensue.daemon.hosts import HostKeeper
 from ensue.daemon.statcache import StatCache
 from ensue.daemon.watches import Watches
 from ensue.engine import news
@@ -50,7 +50,7 @@ def watch(invocation: Invocation, request: Request, perform: Perform) -> int:
 class _Watcher:
     def __init__(self, invocation: Invocation, request: Request, perform: Perform) -> None:
         self._invocation, self._request, self._perform = invocation, request, perform
-        invocation.preloaded = OnlyHosts()
+        invocation.preloaded = HostKeeper()
         self._call = certificates.identity(
             ("watch", request.targets, tuple(request.source), request.here, request.words)
         )

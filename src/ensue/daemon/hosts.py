@@ -1,69 +1,61 @@
-"""Keeps the process that imported the build file, with its libraries, for later runs."""
+"""Keeps the processes that imported the build file and its libraries, for later runs."""
 
 from __future__ import annotations
 
-import os
 import select
 
 from ensue.execute import channel as channels
 from ensue.execute.job import Report
+from ensue.execute.messages import PING
 from ensue.execute.pool import Host
-from ensue.plan.stored import Plan
-from ensue.project.history import History
+from ensue.frontends.preloaded import NothingPreloaded
 
 _PATIENCE = 2.0  # Seconds.
+_MOST_LIBRARY_HOSTS = 3  # Two shells, or two functions of a notebook, may each need their own.
 
 
-class HostKeeper:
-    """Holds the newest host."""
+class HostKeeper(NothingPreloaded):
+    """Holds the newest host, and the newest few library hosts. It is all that `--watch` hands from run to run."""
 
-    def __init__(self) -> None:
-        self._kept: tuple[str, Host, Report] | None = None
-
-    @property
-    def has_one(self) -> bool:
-        return self._kept is not None
-
-    def keep(self, key: str, host: Host, report: Report) -> None:
-        if self._kept:  # Closing its channels ends it.
-            self._kept[1].channel.close()
-            self._kept[1].lifeline.close()
-        self._kept = key, host, report
-
-    def find(self, key: str) -> tuple[Host, Report] | None:
-        if self._kept and self._kept[0] == key and _responds(self._kept[1]):
-            return self._kept[1], self._kept[2]
-        return None
-
-
-class OnlyHosts:
-    """What `--watch` hands from one run to the next."""
+    keeps_hosts = True
 
     def __init__(self) -> None:
-        self._hosts = HostKeeper()
-
-    def history(self) -> History | None:
-        return None
-
-    def plan(self, path: str) -> Plan | None:
-        return None
-
-    def untraced_because(self) -> str | None:
-        return None
-
-    def host(self, key: str) -> tuple[Host, Report] | None:
-        return self._hosts.find(key)
+        self.hosts: dict[str, tuple[Host, Report]] = {}
+        self.library_hosts: dict[str, tuple[Host, Report]] = {}
 
     def keep_host(self, key: str, host: Host, report: Report) -> bool:
-        self._hosts.keep(key, host, report)
+        is_library_host = "libraries_are_usable" in report.reply
+        kept, most = (self.library_hosts, _MOST_LIBRARY_HOSTS) if is_library_host else (self.hosts, 1)
+        if key in kept or len(kept) == most:
+            _let_go(kept.pop(key if key in kept else next(iter(kept)))[0])
+        kept[key] = host, report
         return True
+
+    def host(self, key: str) -> tuple[Host, Report] | None:
+        found = self.hosts.get(key) or self.library_hosts.get(key)
+        return found if found and _responds(found[0]) else None
+
+    def drop_hosts(self) -> None:
+        """Keep only the library hosts."""
+        while self.hosts:
+            _let_go(self.hosts.popitem()[1][0])
+
+    @property
+    def has_libraries(self) -> bool:
+        return any(report.reply["libraries_are_usable"] for _, report in self.library_hosts.values())
+
+
+def _let_go(host: Host) -> None:
+    """Closing its channels ends it, once no run uses it."""
+    host.channel.close()
+    host.lifeline.close()
 
 
 def _responds(host: Host) -> bool:
-    """Ask for a launcher, and drop it. A dead host's channel stays open, since its worker holds the other end."""
+    """A dead host's channel stays open, since its worker holds the other end."""
     mine, theirs = channels.pair()
     try:
-        host.channel.send(os.getpid(), [theirs.fileno(), theirs.fileno()])
+        host.channel.send(PING, [theirs.fileno()])
         mine.socket.settimeout(_PATIENCE)
         return mine.receive() is not None and not select.select([host.lifeline], [], [], 0)[0]
     except OSError:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+from typing import Any
 
 from ensue.certificate import check
 from ensue.certificate.check import Head
@@ -16,6 +17,7 @@ from ensue.execute.job import Report
 from ensue.execute.pool import Host
 from ensue.fingerprint.signature import of_path
 from ensue.formats import frames
+from ensue.frontends.preloaded import NothingPreloaded
 from ensue.paths import HISTORY
 from ensue.plan.stored import PLANS, Plan
 from ensue.project.history import History
@@ -67,6 +69,14 @@ class Preloader:
     def has_current_plan(self, path: str) -> bool:
         return self.plan is not None and self.plan.path == path and self._plan_signature == of_path(path)
 
+    def hear(self, message: tuple[Any, ...], descriptors: list[int]) -> None:
+        """Take what a run's `ForOneRun` has sent."""
+        if message[0] == "plan":
+            self.plan_path = message[1]
+        else:
+            host = Host(Channel(descriptors[0]), Channel(descriptors[1]))
+            self.hosts.keep_host(message[1], host, Report.from_flat(message[2]))
+
     def refresh(self) -> None:
         if not self.has_current_history():
             self._history_signature, self.history = of_path(HISTORY), History()
@@ -77,8 +87,10 @@ class Preloader:
                 self.plan.preload()
 
 
-class ForOneRun:
+class ForOneRun(NothingPreloaded):
     """Hands a fork's copies to its run, each only once, and tells the server what to keep for the next."""
+
+    keeps_hosts = True
 
     def __init__(self, preloader: Preloader, server: Channel) -> None:
         self._preloader, self._server = preloader, server
@@ -98,7 +110,7 @@ class ForOneRun:
         return self._preloader.refusal
 
     def host(self, key: str) -> tuple[Host, Report] | None:
-        return self._preloader.hosts.find(key)
+        return self._preloader.hosts.host(key)
 
     def keep_host(self, key: str, host: Host, report: Report) -> bool:
         with contextlib.suppress(OSError):

@@ -19,8 +19,6 @@ from ensue.daemon.statcache import StatCache
 from ensue.daemon.watches import Watches
 from ensue.execute import channel as channels
 from ensue.execute.channel import Channel
-from ensue.execute.job import Report
-from ensue.execute.pool import Host
 from ensue.fingerprint.signature import of_path
 from ensue.frontends.preloaded import Preloaded
 
@@ -101,11 +99,8 @@ class Server:
             self._poll.unregister(descriptor)
             self._runners.pop(descriptor).close()
             self._last_call, self._background = time.monotonic(), self._prepare()
-        elif message[0] == "plan":
-            self._preloader.plan_path = message[1]
         else:
-            host = Host(Channel(channel.descriptors[0]), Channel(channel.descriptors[1]))
-            self._preloader.hosts.keep(message[1], host, Report.from_flat(message[2]))
+            self._preloader.hear(message, channel.descriptors)
 
     def _accept(self) -> None:
         # A caller who has gone, or is too slow, costs only its own call.
@@ -179,7 +174,8 @@ class Server:
             "calls": self._calls,
             "watched": len(self._statcache.watches.alive),
             "polled": self._statcache.polled(self._heads.folders()),
-            "imported": self._preloader.hosts.has_one,
+            "imported": bool(self._preloader.hosts.hosts),
+            "libraries": self._preloader.hosts.has_libraries,
             "notices": self._notices,
             "objection": objection,
         }

@@ -86,6 +86,11 @@ class EnvironWatcher:
             frame = frame.f_back
         return None if not frame or (frame.f_code, frame.f_lasti) == self._copying else frame
 
+    def move_temporary_folder(self, path: str) -> None:
+        """Give a fork of a library host its own TMPDIR, unless code has set that variable."""
+        if "TMPDIR" not in self.assigned:
+            self._plain.__setitem__(os.environ, "TMPDIR", path)
+
     def enter_task(self, env: dict[str, str], caller: dict[str, str]) -> None:
         """Give this fork its task's variables. What the build file set as it was imported stays."""
         self.caller = caller

@@ -2,15 +2,19 @@
 
 It is a fresh interpreter, with a task's variables and a fixed hash seed. A function that cannot be forked from the
 shared one gets one of its own, which imports the build file and then runs it.
+
+Where something outlives the run, a library host comes first: see `frontends.libraries`. The host is then its fork.
 """
 
 from __future__ import annotations
 
 import _signal as signal  # type: ignore[import-not-found]
+import contextlib
 import gc
 import marshal
 import os
 import sys
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 from ensue import paths, values
@@ -19,13 +23,16 @@ from ensue.execute import failure, forks, function, launcher, shutdown
 from ensue.execute.channel import Channel
 from ensue.execute.imported import SEED_REFS, ImportedProject
 from ensue.execute.job import Job, Site
-from ensue.execute.messages import Reply, Source
+from ensue.execute.libraries import Libraries
+from ensue.execute.messages import PING, PreludeStep, Reply, Source
 from ensue.execute.python_hooks import LIBRARY, PLAN, TASK, PythonHooks
+from ensue.fingerprint.digest import of_bytes
 from ensue.formats import frames
 from ensue.graph import freeze
 from ensue.graph.context import current
 from ensue.plan.stored import write_plan
 from ensue.spec import Function
+from ensue.trace.syscalls import allow_tracer
 
 
 def main() -> None:
@@ -40,20 +47,86 @@ def main() -> None:
     try:
         if job.wrap:
             hooks.quietly(lambda: _check_interpreter(job, own_env))
-        project = ImportedProject(hooks, source)
+        libraries = Libraries(hooks, source)
     except BaseException as error:
-        _reply(reply_path, failure.describe(error, site.root), hooks)
-        os._exit(2)
-    if job.kind != "host":
-        gc.enable()
-        job = job._replace(env=own_env)
-        project.watch_tasks()
-        project.prepare(job)
-        function.run(project, job, reply_path)
+        _fail(failure.describe(error, site.root), reply_path, hooks)
+    if source.prelude is not None:
+        _be_library_host(libraries, [PreludeStep(*step) for step in source.prelude], reply_path, end)
+    if job.kind == "host":
+        _be_host(libraries, job, reply_path, end)
+    project = _import_project(libraries, source, reply_path)
+    gc.enable()
+    job = job._replace(env=own_env)
+    project.watch_tasks()
+    project.prepare(job)
+    function.run(project, job, reply_path)
+
+
+def _fail(reply: Reply, reply_path: str, hooks: PythonHooks) -> NoReturn:
+    _reply(reply_path, reply, hooks)
+    os._exit(2)
+
+
+def _import_project(libraries: Libraries, source: Source, reply_path: str) -> ImportedProject:
+    hooks = libraries.hooks
+    try:
+        project = ImportedProject(libraries, source)
+    except BaseException as error:
+        ran = {path: digest for path, digest in source.read.items() if path in hooks.modules.sources}
+        _check_prelude(ran, reply_path, hooks)
+        _fail(failure.describe(error, hooks.site.root), reply_path, hooks)
+    _check_prelude(source.read, reply_path, hooks)
+    return project
+
+
+def _check_prelude(read: dict[str, str], reply_path: str, hooks: PythonHooks) -> None:
+    """A file may have been saved since the engine read it, or the engine may have taken another for the module."""
+    sources = hooks.modules.sources
+    if any(path not in sources or of_bytes(sources[path]) != digest for path, digest in read.items()):
+        _fail({"other_prelude": True}, reply_path, hooks)
+
+
+def _be_host(libraries: Libraries, job: Job, reply_path: str, end: int) -> NoReturn:
+    hooks, source = libraries.hooks, Source(**job.source)
+    project = _import_project(libraries, source, reply_path)
     _finish_import(project, source.plan, reply_path)
     gc.enable()
     hooks.enter(LIBRARY)
-    _serve(project, Channel(end), job.traced)
+    positions = forks.ReadPositions(project.shutdown.inherited)
+    hooks.phase = TASK
+    values.unpack(b"".join(values.pack((0, "", None)).chunks))  # This loads its modules once, for all tasks.
+    project.watch_tasks()
+    forks.prepare()
+    _serve(hooks, Channel(end), job.traced, lambda channel, _: _launch(project, channel, positions, job.traced))
+
+
+def _be_library_host(libraries: Libraries, prelude: list[PreludeStep], reply_path: str, end: int) -> NoReturn:
+    hooks = libraries.hooks
+    try:
+        is_usable = libraries.load(prelude)
+    except BaseException:  # A fresh interpreter will show the error where it belongs.
+        is_usable = False
+    if is_usable:
+        hooks.quietly(libraries.prepare_for_forks)
+    _reply(reply_path, {"libraries_are_usable": is_usable, "drawn_from": libraries.generators.drawn_from()}, hooks)
+    on_child_exit = signal.getsignal(signal.SIGCHLD)
+
+    def launch(channel: Channel, descriptors: list[int]) -> NoReturn:
+        def start(request: Any) -> int:
+            fields, place, reply_path, _ = request
+            pid = os.fork()
+            if not pid:
+                channel.close()
+                os.setpgid(0, 0)
+                signal.signal(signal.SIGCHLD, on_child_exit)
+                host_job, hooks.site = Job._make(fields), Site._make(place)
+                libraries.resume(host_job)
+                _be_host(libraries, host_job, reply_path, descriptors[0])
+            return pid
+
+        launcher.serve(channel, True, start)
+
+    _serve(hooks, Channel(end), True, launch)
 
 
 def _check_interpreter(job: Job, own_env: dict[str, str]) -> None:
@@ -132,29 +205,29 @@ def _write_plan(project: ImportedProject, path: str) -> Reply:
     return {}
 
 
-def _serve(project: ImportedProject, requests: Channel, traced: bool) -> NoReturn:
-    """Fork a launcher for each worker that asks."""
-    hooks = project.hooks
-    if traced:
-        from ensue.trace.syscalls import allow_tracer
-    positions = forks.ReadPositions(project.shutdown.inherited)
-    hooks.phase = TASK
-    values.unpack(b"".join(values.pack((0, "", None)).chunks))  # This loads its modules once, for all tasks.
-    project.watch_tasks()
-    forks.prepare()
+def _serve(
+    hooks: PythonHooks, requests: Channel, traced: bool, launch: Callable[[Channel, list[int]], NoReturn]
+) -> NoReturn:
+    """Fork a launcher for each worker that asks. `launch` gets its channel, and any further descriptors that came."""
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     hooks.tell("r")
     while (worker := requests.receive()) is not None:
-        end, output = requests.descriptors
+        if worker == PING:
+            with contextlib.closing(Channel(requests.descriptors[0])) as asker, contextlib.suppress(OSError):
+                asker.send(PING)
+            continue
+        end, output, *others = requests.descriptors
         if not os.fork():
             requests.close()
             os.dup2(output, 1)
             os.dup2(output, 2)
             if traced:
                 allow_tracer(worker)
-            _launch(project, Channel(end), positions, traced)
-        os.close(end)
-        os.close(output)
+            channel = Channel(end)
+            channel.send(os.getpid())
+            launch(channel, others)
+        for descriptor in requests.descriptors:
+            os.close(descriptor)
     os._exit(0)
 
 
@@ -180,5 +253,4 @@ def _launch(project: ImportedProject, channel: Channel, positions: forks.ReadPos
             function.run(project, job, reply_path)
         return pid
 
-    channel.send(os.getpid())
     launcher.serve(channel, traced, start)

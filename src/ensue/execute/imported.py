@@ -9,16 +9,14 @@ from typing import TYPE_CHECKING, Any
 
 from ensue import paths, values
 from ensue.execute import child_processes
-from ensue.execute.forks import ForkSafety
 from ensue.execute.job import Job
+from ensue.execute.libraries import Libraries
 from ensue.execute.messages import Source
-from ensue.execute.python_hooks import CODE, LIBRARY, PythonHooks
+from ensue.execute.python_hooks import CODE, LIBRARY
 from ensue.execute.shutdown import Shutdown
-from ensue.execute.thread_counts import ThreadCounts
 from ensue.fingerprint.digest import of_data
 from ensue.graph import freeze, generators
 from ensue.graph.context import current
-from ensue.graph.generators import Generators
 from ensue.graph.handle import Handle
 
 if TYPE_CHECKING:
@@ -31,15 +29,13 @@ SEED_REFS = {f"{module}:<seed>": module for module in generators.GLOBALS}
 class ImportedProject:
     """An interpreter that has imported the build file. Making one does that, and raises what the import raises."""
 
-    def __init__(self, hooks: PythonHooks, source: Source) -> None:
-        self.hooks = hooks
+    def __init__(self, libraries: Libraries, source: Source) -> None:
+        self.hooks = hooks = libraries.hooks
         self._prepared_for: dict[str, str] | None = None
         self._notes = ""
-        self.fork_safety = ForkSafety(hooks.modules.owns)
-        self.thread_counts = ThreadCounts()
-        self._generators = Generators()
-        hooks.on_load += [self._generators.module_loaded, self.thread_counts.module_loaded]
-        self._generators.start_collecting()
+        self.fork_safety, self.thread_counts = libraries.fork_safety, libraries.thread_counts
+        self._generators = libraries.generators
+        hooks.modules.left_out = dict(source.left_out)
         self._receiver = child_processes.take_parameters(source)
         self.handles, self.goal = self._declare(source)
         hooks.modules.outputs = {output[1] for handle in self.handles for output in handle.arguments.outputs}
@@ -54,7 +50,6 @@ class ImportedProject:
 
     def _declare(self, source: Source) -> tuple[list[Handle], Handle | None]:
         receiver: Receiver | None = self._receiver
-        sys.path.insert(0, current.root)
         if receiver:
             receiver.before_build_file()
         handles, goal = [], None

@@ -37,7 +37,8 @@ class Launchers:
         filters = self._filters(kind) if kind.traced else (b"", b"")
         mine, theirs = channels.pair()
         if kind.forked:
-            self._hosts[kind.traced].send(os.getpid(), [theirs.fileno(), self._streams.stdout])
+            handed_on = [] if self._host_end is None else [self._host_end]
+            self._hosts[kind.traced].send(os.getpid(), [theirs.fileno(), self._streams.stdout, *handed_on])
         elif not os.fork():
             self._become_launcher(theirs, kind.traced)
         theirs.close()

@@ -5,6 +5,19 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypedDict
 
+PING = (
+    "ping"  # A host that gets this, in place of a worker's process id, sends it back on the descriptor that came too.
+)
+
+
+class PreludeStep(NamedTuple):
+    """A statement that imports a library or sets one up: see `frontends.prelude`."""
+
+    text: str
+    module: str  # The project's module in which it stands, with that module's path and the line.
+    path: str
+    line: int
+
 
 class Source(NamedTuple):
     """What to import: the keys of `Job.source`."""
@@ -16,6 +29,11 @@ class Source(NamedTuple):
     plan: str  # Where to write the plan. It is empty if the plan is known.
     state: Sequence[str] = ()  # The declared state, which `glob` leaves out too.
     quoted: Sequence[str] = ()  # The parameters whose text comes from a file, and so is not a number or a boolean.
+    # For a library host, which imports nothing of the project's: the fields of each `PreludeStep`.
+    prelude: Sequence[tuple[Any, ...]] | None = None
+    # For a fork of a library host: the digests of the files that the prelude came from, and the statements it has done.
+    read: dict[str, str] = {}
+    left_out: dict[str, list[int]] = {}
 
 
 class Reply(TypedDict, total=False):
@@ -32,4 +50,7 @@ class Reply(TypedDict, total=False):
     audit: tuple[Any, ...]  # Where nothing is traced, what Python's audit hooks saw.
     debugged: bool  # It stopped at a breakpoint, where the user may have changed its result.
     pickles: bool  # The task loaded the code for pickled values, so later ones probably will.
+    libraries_are_usable: bool  # From a library host: a fork of it is as good as a fresh interpreter.
+    drawn_from: list[str]  # From a library host: the modules whose global generator the libraries have used.
+    other_prelude: bool  # From such a fork: the files that ran are not those from which the prelude was found.
     unforkable: bool  # The import left something that a fork would lose, so each task must import by itself.

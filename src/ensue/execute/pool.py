@@ -84,13 +84,13 @@ class Host:
         self.channel, self.lifeline, self.slot = channel, lifeline, slot
 
     @staticmethod
-    def start(site: Site, job: Job) -> Host:
-        """Begin the import. The slot's next report is about it."""
+    def start(site: Site, job: Job, libraries: Host | None = None) -> Host:
+        """Begin the import, in a fork of `libraries` if that is given. The slot's next report is about it."""
         channel, theirs = channels.pair()
         os.set_inheritable(theirs.fileno(), True)
         slot = Slot(site._replace(jobserver=()), 0, theirs.fileno())  # It may outlive the run.
         theirs.close()
-        slot.send(job, None)
+        slot.send(job, libraries)
         return Host(channel, slot.channel, slot)
 
     def close(self) -> None:

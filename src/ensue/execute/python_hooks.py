@@ -78,7 +78,8 @@ class PythonHooks:
             from ensue.execute.guard import Recorders
 
             self._auditor.recorder = None
-            self._auditor.recorder, self._guard = Recorders(self.site, self.temporary).start(job, [])
+            temporary = job.env.get("TMPDIR", self.temporary)
+            self._auditor.recorder, self._guard = Recorders(self.site, temporary).start(job, [])
 
     def tell(self, text: str) -> None:
         """Send a message to the recorder: see `Recorder.mark`."""

@@ -131,6 +131,7 @@ class Worker:
 
     def _start(self, job: Job, env: dict[str, str], search: list[str], cwd: str, recorder: Recorder, reply: str) -> int:
         forked = job.kind in ("function", "code", "show") and not job.source
+        forked |= job.kind == "host" and job.traced in self._inbox.hosts  # It has been given a library host.
         request: Any
         if job.kind != "command":
             request = (tuple(job._replace(env=env)), tuple(self._site), reply, self._pickles)

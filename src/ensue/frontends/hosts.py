@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 from ensue import machine
@@ -17,6 +18,7 @@ from ensue.execute.job import Job, Report
 from ensue.execute.pool import Host, Pool
 from ensue.fingerprint.digest import of_bytes, of_data
 from ensue.formats import frames
+from ensue.frontends.libraries import LibraryHosts
 from ensue.frontends.preloaded import Preloaded
 from ensue.observe.imports import Inherited, inherited_from, tokens_of
 from ensue.observe.observer import Observer
@@ -54,6 +56,7 @@ class Hosts:
         self.observer, self.source = observer, source
         self._project, self._pool, self._preloaded, self._printed = observer.project, pool, preloaded, printed
         self._imports: dict[bool, Import] = {}  # By whether they are traced.
+        self._libraries: LibraryHosts | None = None
         self._plan: Plan | None = None  # The plan to which the next two belong.
         self._codes: dict[str | bytes, tuple[Code, Observed]] = {}
         self._code_sets: dict[str | bytes, str] = {}
@@ -99,27 +102,40 @@ class Hosts:
         return self._import(self._traced, plan_path)
 
     def _import(self, traced: bool, plan_path: str) -> tuple[Report, str]:
+        source, forked = {**self.job_source(), "plan": plan_path}, None
+        if self._preloaded.keeps_hosts and traced:  # Only a trace shows all that the libraries rest on.
+            self._libraries = self._libraries or LibraryHosts(
+                self.observer, self._preloaded, self._surroundings(), partial(self._start, traced)
+            )
+            forked = self._libraries.fork(source)
+        host, report, printed = forked or self._start(traced, source, None)
+        self._preloaded.note_import(report.seconds)
+        failed = report.status or report.ending or "error" in report.reply
+        if printed and (plan_path or failed):
+            self._printed(printed)
+        if failed:
+            host.close()
+            why = report.ending or report.exit
+            return report, report.reply.get("error") or f"importing the build file failed: {why}"
+        self._imports[traced] = Import(host, report)
+        return report, ""
+
+    def _start(self, traced: bool, source: dict[str, Any], libraries: Host | None) -> tuple[Host, Report, bytes]:
+        """Return a new host, the report of its import, and what that printed."""
         project, caller = self._project, self.observer.probe.machine.environment
         log = project.scratch("import")
-        job = Job("host", "", None, environment.base(caller), traced, log, caller=caller)
-        job = job._replace(ignore=list(project.settings.ignore), source={**self.job_source(), "plan": plan_path})
-        host = Host.start(self._pool.site, job._replace(spin=len(self._pool) + 1 < machine.cores()))
+        job = Job("host", "", None, environment.base(caller), traced, log, caller=caller, source=source)
+        job = job._replace(ignore=list(project.settings.ignore), spin=len(self._pool) + 1 < machine.cores())
+        host = Host.start(self._pool.site, job, libraries)
         assert host.slot
-        report = host.slot.report()
-        failed = report.status or report.ending or "error" in report.reply
+        report, printed = host.slot.report(), b""
         if report.logged:
             with open(log, "rb") as file:
-                self._printed(file.read() if plan_path or failed else b"")
+                printed = file.read()
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(log)
                 os.unlink(stderr_path(log))
-        if failed:
-            host.close()
-            return report, report.reply.get(
-                "error"
-            ) or f"importing the build file failed: {report.ending or report.exit}"
-        self._imports[traced] = Import(host, report)
-        return report, ""
+        return host, report, printed
 
     def imported(self, traced: bool) -> Import:
         """Return a host for the plan in use, with what its forks inherit."""
@@ -131,12 +147,15 @@ class Hosts:
         found.inherited = found.inherited or inherited_from(self.observer, found.report.trace)
         return found
 
-    def _key(self) -> str:
+    def _surroundings(self) -> object:
         """All variables count, even those that no task's key holds: the import may have put one in a global."""
         umask = os.umask(0o077)
         os.umask(umask)
-        site, caller = tuple(self._pool.site._replace(run="")), self.observer.probe.machine.environment
-        return of_data((self.identity(), self._project.graph.plan.basis.stamp, site, umask, sorted(caller.items())))
+        site, caller = tuple(self._pool.site._replace(run="", jobserver=())), self.observer.probe.machine.environment
+        return self._traced, site, self._project.settings.ignore, umask, sorted(caller.items())
+
+    def _key(self) -> str:
+        return of_data((self.identity(), self._project.graph.plan.basis.stamp, self._surroundings()))
 
     def _take_kept(self, traced: bool) -> bool:
         kept = self._preloaded.host(self._key()) if traced == self._traced else None
@@ -209,3 +228,5 @@ class Hosts:
         if found and is_sound and self._project.graph.plan.has_functions:  # Commands need no host.
             found.is_kept = self._preloaded.keep_host(self._key(), found.host, found.report)
         self._close_imports()
+        if self._libraries:
+            self._libraries.close()

@@ -13,6 +13,8 @@ from ensue.project.history import History
 class Preloaded(Protocol):
     """Each part only saves a run some loading, and must be what the run would have loaded itself."""
 
+    keeps_hosts: bool
+
     def history(self) -> History | None: ...
 
     def plan(self, path: str) -> Plan | None: ...
@@ -24,10 +26,15 @@ class Preloaded(Protocol):
         """Return a live host that was kept under this key, with the report of its import."""
 
     def keep_host(self, key: str, host: Host, report: Report) -> bool:
-        """Offer a host at the end of a run. Unless it is taken, the run closes it."""
+        """Offer a host or a library host at the end of a run. Unless it is taken, the run closes it."""
+
+    def note_import(self, seconds: float) -> None:
+        """Hear how long an import of the build file took."""
 
 
 class NothingPreloaded:
+    keeps_hosts = False
+
     def history(self) -> History | None:
         return None
 
@@ -42,3 +49,6 @@ class NothingPreloaded:
 
     def keep_host(self, key: str, host: Host, report: Report) -> bool:
         return False
+
+    def note_import(self, seconds: float) -> None:
+        pass

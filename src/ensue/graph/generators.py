@@ -70,6 +70,8 @@ class Generators:
         self._entropies: list[int] = []  # What NumPy has drawn from the system in place of seeds.
         self._torch_seed = 0
         self._is_collecting = False
+        self._frozen: list[Any] = []  # NumPy's generators that the collector no longer lists.
+        self._frozen_unseeded: list[Any] = []
         for name in GLOBALS:
             if name in sys.modules:
                 self.module_loaded(name)
@@ -157,16 +159,36 @@ class Generators:
         self._is_collecting = False
         return [*self._unseeded_randoms.values(), *self._unseeded_in_numpy()]
 
+    def before_freezing(self) -> None:
+        """Call this in a process whose forks will go on importing, before `gc.freeze` hides its objects."""
+        self._frozen_unseeded = [*self._unseeded_randoms.values(), *self._unseeded_in_numpy()]
+        self._frozen = self._numpy_generators() if NUMPY in self.first_states else []
+        self._entropies.clear()
+
+    def draw_anew(self) -> None:
+        """Call this in such a fork. The generators without a seed get fresh entropy, as in a fresh interpreter."""
+        if NUMPY in self.first_states:
+            self._is_collecting = False  # The global one is made before anything watches NumPy.
+            sys.modules[NUMPY].get_bit_generator().__init__()
+            self._is_collecting = True
+        if TORCH in self.first_states:
+            self._torch_seed = sys.modules[TORCH].default_generator.seed()
+        self.first_states = {name: state_of(name) for name in self.first_states}
+        self._reseed(self._frozen_unseeded)
+
+    def _numpy_generators(self) -> list[Any]:
+        numpy = sys.modules[NUMPY]
+        kinds = (numpy.BitGenerator, numpy.Generator, numpy.RandomState)
+        return [*self._frozen, *(one for one in gc.get_objects() if issubclass(type(one), kinds))]
+
     def _unseeded_in_numpy(self) -> list[Any]:
         if not self._entropies:
             return []
-        numpy = sys.modules[NUMPY]
         # Code that has kept such a number in a variable can report it, so it is a seed like any other.
         namespaces = [one for one in gc.get_referrers(*self._entropies) if type(one) is dict]
         kept = {value for one in namespaces for value in one.values() if type(value) is int}
         drawn = [entropy for entropy in self._entropies if entropy not in kept]
-        kinds = (numpy.BitGenerator, numpy.Generator, numpy.RandomState)
-        found = [one for one in gc.get_objects() if issubclass(type(one), kinds)]
+        found = self._numpy_generators()
         sources = {}
         for bits in found:
             sequence = _seed_sequence(bits)
@@ -185,6 +207,9 @@ class Generators:
             elif name == NUMPY:  # `random` seeds itself anew in a fork.
                 sys.modules[name].seed()
             self.first_states[name] = state_of(name)
+        self._reseed(unseeded)
+
+    def _reseed(self, unseeded: list[Any]) -> None:
         for generator in unseeded:
             if id(generator) in self._unseeded_randoms:
                 generator.seed()

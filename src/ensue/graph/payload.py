@@ -14,7 +14,7 @@ import os
 import pickle
 import sys
 from collections.abc import Callable, Mapping
-from types import CodeType, FunctionType, SimpleNamespace
+from types import CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple, NoReturn
 
 from ensue.errors import EnsueError, Mistake, suggestion
@@ -39,6 +39,16 @@ class _Payload(NamedTuple):
     objects: bytes
     sources: dict[tuple[str, int], tuple[str, str]]  # For tracebacks: file and text, by function name and line.
     concerns_workers: bool  # Whether the processes that tasks start need more than the parameters.
+    imports: list[str]  # The modules that unpacking would import before anything else is done, in order.
+    is_only_imports: bool  # Nothing else comes before the build file.
+
+
+class Opening(NamedTuple):
+    """What the receiver of a payload does first."""
+
+    seeded: list[str] = []  # It sets the global generators of these modules,
+    imports: list[str] = []  # and imports these modules.
+    is_all: bool = True  # It does nothing else before the build file.
 
 
 class _Unsent:
@@ -91,8 +101,20 @@ def send(
         current.sending = False
     sent = {name: _pickled_param(name, value) for name, value in params.items()}
     concerns_workers = bool(steps or pickler.definitions)
-    payload = _Payload(sent, seeds, pickle.dumps(steps), objects.getvalue(), pickler.sources, concerns_workers)
-    return marshal.dumps(tuple(payload), 2), _texts(pickler.codes)
+    imports = list(seeds)
+    for step in steps:
+        if isinstance(step, Change) or step.module == MAIN:
+            break
+        imports.append(step.module)
+    if goal is not None and not steps:
+        imports += pickler.modules
+    fields = pickle.dumps(steps), objects.getvalue(), pickler.sources, concerns_workers, imports, not steps
+    return marshal.dumps(tuple(_Payload(sent, seeds, *fields)), 2), _texts(pickler.codes)
+
+
+def opening_of(data: bytes) -> Opening:
+    payload = _Payload._make(marshal.loads(data))
+    return Opening(list(payload.seeds), payload.imports, payload.is_only_imports)
 
 
 def _texts(codes: list[CodeType]) -> dict[str, bytes]:
@@ -150,8 +172,11 @@ def _pickler(file: io.BytesIO) -> Any:
             self.sources: dict[tuple[str, int], tuple[str, str]] = {}
             self.definitions: dict[str, object] = {}
             self.codes: list[CodeType] = []
+            self.modules: dict[str, None] = {}  # Those that the pickle names.
 
         def reducer_override(self, item: Any) -> Any:
+            if home := _importable_home(item):
+                self.modules[home] = None
             if isinstance(item, CodeType):
                 self.codes.append(item)
                 name = item.co_filename if os.path.exists(item.co_filename) else "a cell"
@@ -162,6 +187,17 @@ def _pickler(file: io.BytesIO) -> Any:
             return generators.reference_to(item) or super().reducer_override(item)
 
     return Pickler()
+
+
+def _importable_home(item: object) -> str:
+    """Return the module that must be imported to unpickle a module, function or class by its name."""
+    if isinstance(item, ModuleType):
+        name = item.__name__
+    elif isinstance(item, FunctionType | type) and "<" not in item.__qualname__:
+        name = item.__module__
+    else:
+        return ""
+    return name if name != "__main__" and getattr(sys.modules.get(name), "__spec__", None) else ""
 
 
 def _twins(codes: list[CodeType]) -> list[tuple[CodeType, CodeType]]:
@@ -194,6 +230,9 @@ class Receiver:
 
     def before_build_file(self) -> None:
         self.set_seeds()
+        for name in self._payload.imports:
+            with contextlib.suppress(Exception, SystemExit):  # It fails again where it is needed.
+                importlib.import_module(name)
         self.repeat_changes()
 
     def repeat_changes(self) -> None:

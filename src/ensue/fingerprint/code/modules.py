@@ -41,6 +41,8 @@ class Modules:
         self.script_twins: dict[CodeType, CodeType] = {}
         self.spellings = tuple(dict.fromkeys([self.root, os.path.realpath(root)]))
         self.outputs: set[str] = set()  # The files and folders that tasks declare, relative to the root.
+        # By path: the places of the statements that a library host has run ahead of their module's first import.
+        self.left_out: dict[str, list[int]] = {}
         self._owned: dict[str, bool] = {}
         self._editable: list[str] | None = None
 
@@ -94,7 +96,13 @@ class Modules:
     def _compile(self, loader: SourceFileLoader) -> CodeType:
         path = os.path.abspath(loader.path)
         source = self.sources[path] = self.read(path)
-        return loader.source_to_code(source, path)
+        if path not in self.left_out:
+            return loader.source_to_code(source, path)
+        import ast
+
+        tree, places = ast.parse(source, path), self.left_out.pop(path)
+        tree.body = [ast.copy_location(ast.Pass(), one) if at in places else one for at, one in enumerate(tree.body)]
+        return loader.source_to_code(tree, path)
 
     def _owns(self, filename: str) -> bool:
         if filename.startswith("<") or filename.endswith(_COMPILED):

@@ -8,6 +8,7 @@ from __future__ import annotations
 import ast
 import inspect
 import sys
+from functools import lru_cache
 from types import CodeType
 
 from ensue.fingerprint.code import syntax
@@ -15,6 +16,7 @@ from ensue.fingerprint.code import syntax
 _LINE_STARTERS = (ast.stmt, ast.ExceptHandler, ast.match_case)
 
 
+@lru_cache(maxsize=16)  # A script sends its functions with each call.
 def twins(source: bytes | str, by_statement: bool = False) -> dict[CodeType, CodeType]:
     """Map each function that this source compiles to, to its twin without wrapped lines.
 

@@ -1,0 +1,164 @@
+"""The engine that a script keeps between its calls of `ensue.run`. Each call that has work to do runs in a fork of it.
+
+A script that has nothing to do is answered before the engine proper is loaded, so this module imports little.
+"""
+
+from __future__ import annotations
+
+import _signal as signal  # type: ignore[import-not-found]
+import contextlib
+import gc
+import marshal
+import os
+import select
+import sys
+from _blake2 import blake2s
+
+from ensue.certificate.check import Check, Head, changed_in, identity, read_head
+from ensue.daemon import client
+from ensue.execute import channel as channels
+from ensue.execute.channel import Channel
+from ensue.fingerprint.signature import of_path
+from ensue.paths import HISTORY, note_no_work
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any, NoReturn
+
+    from ensue.daemon.compatibility import Compatibility
+    from ensue.daemon.preload import Preloader
+    from ensue.frontends.preloaded import Preloaded
+
+    # It takes a question, whether to be quiet, the call, how things differ from its certificate, and what is in memory.
+    Perform = Callable[[Any, bool, bytes, Check | None, Preloaded], dict[str, Any]]
+
+_MOST_IDLE = 1800.0  # Seconds. A notebook may stay open for days.
+_MOST_REMEMBERED = 500
+
+
+class _Certificates:
+    """A certificate on disk lapses once another call has written history. Those of pure calls stay valid here.
+
+    A pure call only computes values, and stores them in the cache. So it changes nothing that another call rests on.
+    """
+
+    def __init__(self) -> None:
+        self._heads: dict[bytes, Head] = {}
+        self._history = of_path(HISTORY)
+
+    def find(self, call: bytes) -> Head | None:
+        if self._history != of_path(HISTORY):  # Another process may have replaced or removed a result.
+            self._heads.clear()
+        return self._heads.get(call)
+
+    def after_run(self, call: bytes, is_pure: bool) -> None:
+        from ensue.plan.stored import PLANS
+
+        self._heads.pop(call, None)
+        head = read_head(call) if is_pure else None
+        if head is None:
+            self._heads.clear()
+            return
+        # Only the latest few plans stay on disk, and an answer needs none.
+        head.folders = [folder for folder in head.folders if folder[0] != PLANS]
+        self._history, self._heads[call] = head.history, head
+        if len(self._heads) > _MOST_REMEMBERED:
+            del self._heads[next(iter(self._heads))]
+
+
+class Session:
+    """The current folder must be the project's root. `load` imports what runs need, and returns how to do one."""
+
+    def __init__(self, caller: Channel, load: Callable[[], Perform]) -> None:
+        self._caller, self._load = caller, load
+        self._certificates = _Certificates()
+        self._loaded: tuple[Perform, Preloader, Compatibility | None] | None = None
+
+    def serve(self) -> None:
+        """Answer until the caller has gone, or until a fresh engine would differ from this one."""
+        is_first = True
+        while select.select([self._caller], [], [], _MOST_IDLE)[0] and (message := self._caller.receive()):
+            question, quiet, umask = message
+            (stderr,) = self._caller.descriptors
+            call = identity(blake2s(marshal.dumps(question[:-1], 2)).digest())  # The last field changes no result.
+            remembered = self._certificates.find(call)
+            if remembered and Check(remembered, changed_in(remembered.folders)).idle:
+                check, results = None, remembered.answers
+            else:
+                head = read_head(call)
+                check = Check(head) if head else None
+                results = check.head.answers if check and check.idle else {}
+            if results:
+                os.close(stderr)
+                note_no_work()
+                self._caller.send({"results": results})
+            elif self._is_like_a_fresh_one() or is_first:
+                os.umask(umask)
+                self._run(question, quiet, call, check, stderr)
+            else:
+                return
+            is_first = False
+
+    def _is_like_a_fresh_one(self) -> bool:
+        """Load the engine, if that has not been done. Only on Linux can it be compared with its caller."""
+        if self._loaded is None:
+            from ensue.daemon.compatibility import Compatibility
+            from ensue.daemon.preload import Preloader
+
+            perform, preloader = self._load(), Preloader()
+            self._loaded = perform, preloader, Compatibility(client.BEGAN) if sys.platform == "linux" else None
+            gc.freeze()  # A collection in a fork would copy every page.
+        compatibility = self._loaded[2]
+        return compatibility is not None and not (compatibility.is_outdated() or compatibility.difference(os.getppid()))
+
+    def _run(self, question: Any, quiet: bool, call: bytes, check: Check | None, stderr: int) -> None:
+        from ensue.daemon.engines import ACCEPTED
+        from ensue.daemon.preload import ForOneRun
+
+        assert self._loaded
+        perform, preloader, _ = self._loaded
+        self._caller.send(ACCEPTED)
+        mine, theirs = channels.pair()
+        pid = os.fork()
+        if not pid:
+            self._caller.close()
+            mine.close()
+            _be_runner(lambda: perform(question, quiet, call, check, ForOneRun(preloader, theirs)), theirs, stderr)
+        theirs.close()
+        os.close(stderr)
+        with contextlib.closing(mine):
+            answer = self._attend(pid, mine, preloader)
+        self._certificates.after_run(call, answer.pop("is_pure", False))
+        self._caller.send(answer)
+        preloader.hosts.drop_hosts()  # Each call imports the project's own code anew.
+        os.waitpid(pid, 0)
+
+    def _attend(self, pid: int, runner: Channel, preloader: Preloader) -> dict[str, Any]:
+        """Wait for a run's answer, which is empty if the run was killed."""
+        listening = [runner, self._caller]
+        while True:
+            if runner not in select.select(listening, [], [])[0]:  # The caller has gone, or was interrupted.
+                listening.pop()
+                os.kill(pid, signal.SIGTERM)
+                continue
+            message = runner.receive()
+            if message is None or isinstance(message, dict):
+                return message or {}
+            preloader.hear(message, runner.descriptors)
+
+
+def _be_runner(perform: Callable[[], dict[str, Any]], session: Channel, stderr: int) -> NoReturn:
+    try:
+        os.dup2(stderr, 2)
+        os.close(stderr)
+        answer = perform()
+        sys.stderr.flush()
+        os.close(2)  # The caller may be reading it to its end.
+        session.send(answer)
+    except Exception:
+        import traceback
+
+        traceback.print_exc()
+    finally:
+        os._exit(0)

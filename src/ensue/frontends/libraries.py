@@ -1,0 +1,101 @@
+"""Keeps the project's libraries loaded while its own code is edited.
+
+A library host is a process that has carried out the project's prelude, and nothing else. A host is then a fork of it,
+and has observed what both processes did. Whatever is in doubt leads to a fresh interpreter.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from ensue.execute.job import Report, Trace
+from ensue.execute.pool import Host
+from ensue.fingerprint.digest import of_data
+from ensue.fingerprint.states import MISSING
+from ensue.frontends.preloaded import Preloaded
+from ensue.observe.imports import tokens_of
+from ensue.observe.observer import Observer
+
+# Starts a host for a source, as a fork of another if one is given. Returns it, its report, and what it printed.
+Start = Callable[[dict[str, Any], Host | None], tuple[Host, Report, bytes]]
+
+
+class LibraryHosts:
+    """One run's use of them. `surroundings` is all that a fresh interpreter would inherit."""
+
+    def __init__(self, observer: Observer, preloaded: Preloaded, surroundings: object, start: Start) -> None:
+        self._observer, self._preloaded, self._surroundings, self._start = observer, preloaded, surroundings, start
+        self._started: dict[str, tuple[Host, Report]] = {}  # By this run, under their keys.
+
+    def fork(self, source: dict[str, Any]) -> tuple[Host, Report, bytes] | None:
+        """Start a host from a library host. Returns None if a fresh interpreter must be used."""
+        from ensue.frontends.prelude import find_prelude
+        from ensue.graph.payload import Opening, opening_of
+
+        opening = opening_of(source["payload"]) if source["payload"] else Opening()
+        try:
+            root = self._observer.project.root
+            prelude = find_prelude(root, self._search_path(), opening.imports, opening.is_all and source["named"])
+        except (SyntaxError, ValueError):  # The fresh interpreter says what is wrong.
+            return None
+        texts = [step.text for step in prelude.steps]
+        key = of_data((self._surroundings, bool(source["payload"]), texts))
+        found = self._started.get(key) or self._preloaded.host(key)
+        if found is None or self._has_changed(found[1].trace):
+            found = self._load(key, source | {"prelude": [tuple(step) for step in prelude.steps]})
+        libraries, loading = found
+        if not loading.reply.get("libraries_are_usable"):
+            return None
+        # The libraries would have drawn from the script's seed, before the project's modules do.
+        if (prelude.sources or not opening.is_all) and set(opening.seeded) & set(loading.reply["drawn_from"]):
+            return None
+        host, report, printed = self._start(source | {"read": prelude.sources, "left_out": prelude.left_out}, libraries)
+        if report.reply.get("other_prelude") or not report.reply:
+            host.close()
+            return None
+        return host, report._replace(trace=_joined(loading.trace, report.trace)), loading.stdout + printed
+
+    def _search_path(self) -> list[str]:
+        """Return a host's `sys.path`. It differs from this process's only in the folder of the script."""
+        return [self._observer.project.root, *(sys.path if sys.flags.safe_path else sys.path[1:])]
+
+    def _load(self, key: str, source: dict[str, Any]) -> tuple[Host, Report]:
+        """One that cannot be used is kept too, so that later runs do not try again."""
+        host, report, printed = self._start(source, None)
+        trace = report.trace
+        if report.reply.get("libraries_are_usable"):
+            is_in_doubt = _has_left_files(trace) or trace.is_partial or self._has_changed(trace)
+            report.reply["libraries_are_usable"] = not is_in_doubt
+        if key in self._started:
+            self._started[key][0].close()
+        self._started[key] = host, report._replace(stdout=printed)
+        return self._started[key]
+
+    def _has_changed(self, trace: Trace) -> bool:
+        changed: list[str] = []
+        self._observer.probe.observe(
+            self._observer.view(None), tokens_of(self._observer, trace, *trace.phases), changed
+        )
+        return bool(changed)
+
+    def close(self) -> None:
+        for key, (host, report) in self._started.items():
+            if "libraries_are_usable" not in report.reply or not self._preloaded.keep_host(key, host, report):
+                host.close()
+        self._started.clear()
+
+
+def _has_left_files(trace: Trace) -> bool:
+    """A fresh interpreter would write them again. One that came and went, as a semaphore does, is no matter."""
+    return any(before != MISSING or os.path.lexists(path) for path, before in trace.written.items())
+
+
+def _joined(first: Trace, second: Trace) -> Trace:
+    """A path counts as it was first found."""
+    phases = {name: second.phases.get(name, {}) | first.phases.get(name, {}) for name in first.phases | second.phases}
+    troubles = list(dict.fromkeys([*first.troubles, *second.troubles]))
+    written, programs = second.written | first.written, first.programs | second.programs
+    return second._replace(phases=phases, written=written, troubles=troubles, programs=programs)
