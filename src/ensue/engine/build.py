@@ -170,6 +170,8 @@ class Build:
 
     def open(self, call: bytes = b"", check: Check | None = None) -> Build:
         """Load or make the plan. With `call`, a certificate is kept; `check` is how things differ from the last."""
+        if check and self.request.mode is Mode.RUN and self.project.settings.trace and not self._parts.remote:
+            self._pool.expect_work()
         # A certificate lists this machine's files, and cannot see a worker's.
         if not self._parts.remote and not self.checker.observer.probe.is_nested():
             self._certifier = Certifier(call, check)
@@ -286,8 +288,7 @@ class Build:
                 self._gather_answers(schedule)
             sweeper.sweep(is_last=True)
         finally:
-            self.summary.decided = list(schedule.wanted.values())
-            self.summary.certified = self._certifier.untouched
+            self.summary.take(list(schedule.wanted.values()), self._certifier.untouched)
         self.verdicts = updater.verdicts
         if work.has_met_missing_dependency and not this_pass.settled:
             return True

@@ -25,13 +25,15 @@ def restore(context: Context, task: Task, decision: Decision, entry: Entry) -> R
     if times is None:
         return None
     workspace.announce(workspace.remover.settle(workspace.remover.take_moves()))
+    earlier = earlier_files(project, old, entry.outputs) if old else {}
     record = record_of_reuse(project, task, decision, entry)._replace(
-        times=times, earlier=earlier_files(project, old, entry.outputs)
+        times=times,
+        earlier=earlier,
+        precious=last.precious.intersection(earlier) if last else frozenset(),
+        hide_first=last.hide_first if last else (),
+        overwritten=last.overwritten if last else {},
+        secrets_at=secrets_in_earlier_files(last, earlier) if earlier else {},
     )
-    if last:
-        precious = last.precious.intersection(record.earlier)
-        record = record._replace(precious=precious, hide_first=last.hide_first, overwritten=last.overwritten)
-        record = record._replace(secrets_at=secrets_in_earlier_files(last, record.earlier))
     project.history.write(task.name, record)
     return record
 

@@ -40,6 +40,7 @@ class LastRun(NamedTuple):
 class Summary:
     def __init__(self) -> None:
         self.decided: list[Task] = []  # In the last pass.
+        self._rows: list[Row] | None = None
         self.certified = Untouched(set(), {})
         self._earlier: dict[str, Row] = {}  # The work that earlier passes did.
 
@@ -54,6 +55,10 @@ class Summary:
             task.result and task.result.outcome is not Outcome.UP_TO_DATE for task in self.decided
         )
 
+    def take(self, decided: list[Task], certified: Untouched) -> None:
+        """Take the tasks of a pass that has just ended."""
+        self.decided, self.certified, self._rows = decided, certified, None
+
     def end_pass(self) -> None:
         for row in self.rows():
             if row.outcome in (Outcome.EXECUTED, Outcome.FROM_CACHE):
@@ -61,12 +66,19 @@ class Summary:
 
     def rows(self) -> list[Row]:
         """Return the rows of the tasks that were decided."""
+        if self._rows is None:
+            self._rows = self._make_rows()
+        return self._rows
+
+    def _make_rows(self) -> list[Row]:
         rows: dict[str, Row] = {}
         for task in self.decided:
             if result := task.result:
-                reasons = [*map(str, result.reasons), *filter(None, [result.error])]
+                reasons = list(map(str, result.reasons))
+                if result.error:
+                    reasons.append(result.error)
                 row = Row(task.name, result.outcome, reasons, round(result.seconds, 4), result.origin, result.started)
-                for name in task.shown_as(task.has_failed):
+                for name in task.shown_as(result.outcome is Outcome.FAILED):
                     if name == task.name:
                         rows[name] = row
                     else:  # A task's own outcome wins over one that another reports for it.

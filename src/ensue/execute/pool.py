@@ -10,10 +10,12 @@ import select
 import sys
 import time
 from collections.abc import Callable
+from importlib import import_module
 
 from ensue.execute import channel as channels
 from ensue.execute.job import HANDED_BACK, WORKER_FAILED, Job, Order, Report, Site
 
+_WORKER = "ensue.execute.worker"
 _STALLED_SECONDS = 0.05  # The jobs behind one that has run so long are recalled, for other workers to take.
 _QUICKEST_JOB = 0.0005  # Seconds.
 # A worker that is sending a large report reads nothing. So a lane's jobs must all fit into the socket's buffer.
@@ -23,9 +25,10 @@ _LARGEST_QUEUED = 4096 if sys.platform == "linux" else 0
 class Slot:
     """One worker process."""
 
-    def __init__(self, site: Site, locks: int, host_end: int | None = None, seat: int = 0) -> None:
-        from ensue.execute import worker  # A run that executes nothing does not pay for the tracer.
-
+    def __init__(self, site: Site, locks: int, host_end: int | None = None, seat: int = 0, early: bool = False) -> None:
+        """An `early` one imports its code and sets up the tracer by itself, while the engine is still deciding."""
+        if not early:
+            import_module(_WORKER)  # A run that executes nothing does not pay for the tracer.
         self.channel, theirs = channels.pair()
         self._hosts: dict[bool, Host] = {}  # Those that the worker knows, by whether they are traced.
         self._env: dict[str, str] | None = None
@@ -36,7 +39,10 @@ class Slot:
         gc.freeze()  # A collection in the fork would copy every page, and close descriptors that it has reused.
         self.pid = os.fork()
         if not self.pid:
-            worker.become(site, theirs, host_end, locks, os.getppid() + seat)
+            try:
+                import_module(_WORKER).become(site, theirs, host_end, locks, os.getppid() + seat, early)
+            finally:
+                os._exit(1)
         theirs.close()
 
     def knows_another_host(self, job: Job, host: Host | None) -> bool:
@@ -138,6 +144,11 @@ class Pool:
 
     def __len__(self) -> int:
         return len(self._busy)
+
+    def expect_work(self) -> None:
+        """Start a worker now, on another core, for traced commands that will probably follow."""
+        if not self._idle and not self._busy:
+            self._idle.append(Slot(self.site, self._locks, early=True))
 
     def _idle_slot(self, job: Job, host: Host | None) -> Slot:
         while self._idle and self._idle[-1].knows_another_host(job, host):  # The build file was imported anew.

@@ -21,7 +21,7 @@ from ensue.execute.launcher import NOT_STARTED, Launcher
 from ensue.execute.launchers import Kind, Launchers
 from ensue.execute.leftovers import Leftovers
 from ensue.execute.output import Capture, Log, Streams
-from ensue.trace import syscalls
+from ensue.trace import probe, syscalls
 from ensue.trace.affinity import PINNED_SECONDS
 from ensue.trace.compilers import Compilers
 from ensue.trace.recorder import Recorder
@@ -56,6 +56,10 @@ class Supervisor:
         # The tracer reads this signal from a descriptor. It is blocked now so that every later thread blocks it too.
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
+
+    def expect_a_command(self) -> None:
+        if not probe.support().refusal:
+            self._launcher(Kind(forked=False, traced=True))
 
     def begin(self, job: Job, log: Log, spill_path: str) -> None:
         """`spill_path` is where a command's standard output goes if that is its result, and is large."""

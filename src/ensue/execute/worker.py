@@ -49,8 +49,10 @@ class Worker:
         self._count = 0
         self._pickles = False
 
-    def serve(self) -> None:
+    def serve(self, early: bool) -> None:
         try:
+            if early:
+                self._supervisor.expect_a_command()
             while job := self._inbox.next_job():
                 report = self._run(job)
                 self._inbox.answer(report)
@@ -183,7 +185,7 @@ def _empty(folder: str) -> None:
     os.makedirs(folder, 0o700, exist_ok=True)
 
 
-def become(site: Site, engine: Channel, host_end: int | None, locks: int, seat: int) -> NoReturn:
+def become(site: Site, engine: Channel, host_end: int | None, locks: int, seat: int, early: bool) -> NoReturn:
     """Turn a fresh fork of the engine into a worker."""
     try:
         os.setsid()
@@ -194,7 +196,7 @@ def become(site: Site, engine: Channel, host_end: int | None, locks: int, seat: 
         for number in (0, 1, 2):
             os.dup2(nothing, number)
         channels.close_all_but([engine.fileno(), locks, host_end or 0, *site.jobserver])
-        Worker(site, engine, host_end, seat).serve()
+        Worker(site, engine, host_end, seat).serve(early)
     except Exception:
         import traceback
 

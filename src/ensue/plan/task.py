@@ -111,4 +111,6 @@ class Task:
         """Return the names under which it is reported."""
         traits = self.spec.traits
         own = [] if traits.hidden and not failed else [self.name]
-        return own + [name for name in traits.reports if name != self.name]
+        if traits.reports:
+            own += [name for name in traits.reports if name != self.name]
+        return own

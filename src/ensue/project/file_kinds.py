@@ -12,6 +12,7 @@ from ensue import paths
 _JOURNALS = ("-wal", "-journal", ".wal")
 SHARED_MEMORY = "-shm"  # SQLite's index of a journal, which holds nothing of its own.
 SIDE_FILES = (*_JOURNALS, SHARED_MEMORY)
+_FOLDER_BYTES_PER_QUESTION = 1024  # Listing so much of a folder takes as long as asking for one file's side files.
 
 
 class FileKind(Enum):
@@ -84,3 +85,28 @@ class MarkedFolders:
             marked = os.access(f"{folder}/CACHEDIR.TAG", os.F_OK) and not os.access(f"{folder}/pyvenv.cfg", os.F_OK)
             self._found[folder] = marked
         return self._found[folder]
+
+
+class LoneSideFiles:
+    """Tells whether a side file may lie beside a path at which there is no file.
+
+    Such a one is left from before the run. To ask for each name costs more than to list a folder that has many outputs.
+    """
+
+    def __init__(self) -> None:
+        self._questions_left: dict[str, int] = {}  # By folder: how many more cost less than listing it.
+        self._has_any: dict[str, bool] = {}
+
+    def may_lie_beside(self, path: str) -> bool:
+        folder = path.rpartition("/")[0] or "."
+        if folder in self._has_any:
+            return self._has_any[folder]
+        try:
+            if folder not in self._questions_left:
+                self._questions_left[folder] = os.stat(folder).st_size // _FOLDER_BYTES_PER_QUESTION
+            self._questions_left[folder] -= 1
+            if self._questions_left[folder] < 0:
+                self._has_any[folder] = any(name.endswith(SIDE_FILES) for name in os.listdir(folder))
+        except OSError:
+            self._has_any[folder] = True
+        return True

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from ensue import paths
 from ensue.fingerprint.files import Files
@@ -83,12 +83,12 @@ class Ownership:
             return Claim(name, *record.earlier[path], is_precious, secrets_at)
         return None
 
-    def claims(self, name: str) -> dict[str, Claim]:
-        """Return all the files that a task has left."""
+    def claims(self, name: str, apart_from: Container[str] = ()) -> dict[str, Claim]:
+        """Return the files that a task has left."""
         record = self._history.record(name)
         left = [*record.earlier, *record.entry.outputs] if record else []
         left += self._history.unfinished(name).outputs
-        return {path: claim for path in left if (claim := self.claim(name, path))}
+        return {path: claim for path in left if path not in apart_from and (claim := self.claim(name, path))}
 
     def current_claim(self, path: str) -> Claim | None:
         """Return the claim of the task that last made a file, if the file is still as it left it."""
@@ -126,7 +126,7 @@ class Ownership:
     def by_products(self, name: str) -> dict[str, Claim]:
         """Return those of a task's undeclared files that are still there, and still Ensue's to remove."""
         found, marked = {}, MarkedFolders()
-        for path, claim in self.claims(name).items():
+        for path, claim in self.claims(name, apart_from=self._graph.producers.files).items():
             if self.is_output_of(name, path) or self._files.fresh(path)[1] == MISSING:
                 continue
             is_own = claim.state == FOLDER or self.producer(path) == name

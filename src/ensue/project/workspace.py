@@ -15,7 +15,7 @@ from ensue.formats import frames
 from ensue.plan.task import Task
 from ensue.project import trash
 from ensue.project.context import Project
-from ensue.project.file_kinds import SIDE_FILES, FileKind, MarkedFolders
+from ensue.project.file_kinds import SIDE_FILES, FileKind, LoneSideFiles, MarkedFolders
 from ensue.project.locks import log_path, stderr_path
 from ensue.project.removal import Claim, Move, Remover
 from ensue.records import Entry, States, Unfinished
@@ -29,6 +29,7 @@ class Workspace:
         self.remover = Remover(project.store, project.files, project.run, self._is_a_tasks_folder)
         self.has_trashed = False
         self._staged = 0
+        self._lone_side_files = LoneSideFiles()
 
     def _is_a_tasks_folder(self, folder: str) -> bool:
         return bool(self._project.ownership.producer(folder) or self._project.graph.producers.of(folder))
@@ -50,10 +51,10 @@ class Workspace:
     def clear_outputs(self, name: str, spare: Collection[str] = ()) -> None:
         """Remove the outputs that a task made. Its by-products stay until a task asks for them."""
         graph, ownership = self._project.graph, self._project.ownership
-        claims = ownership.claims(name)
+        claims = ownership.claims(name, spare)
         given = {path for _, path in graph[name].spec.inputs} if claims and name in graph else set()
         for path in sorted(claims, reverse=True):
-            if path not in spare and path not in given and ownership.is_output_of(name, path):
+            if path not in given and ownership.is_output_of(name, path):
                 self._remove(path, claims[path])
 
     def clean(self, name: str) -> list[str]:
@@ -131,13 +132,16 @@ class Workspace:
             self.make_folder(output.path if output.is_folder else os.path.dirname(output.path))
             if not output.is_folder and output.path not in spare:
                 self.make_way(output.path)
-                self._discard_side_files(output.path)
+                if output.temporary or self._lone_side_files.may_lie_beside(output.path):
+                    self._discard_side_files(output.path)
         for path in task.spec.options.state:
             self.make_folder(os.path.dirname(path))
 
     def restore(self, task: Task, entry: Entry) -> dict[str, int] | None:
         """Put an entry's outputs in place, and return their times. If any cannot be had, touch nothing."""
-        wanted = {path: state for path, state in entry.outputs.items() if path not in entry.temporary}
+        wanted = entry.outputs
+        if entry.temporary:
+            wanted = {path: state for path, state in wanted.items() if path not in entry.temporary}
         differing = {path: state for path, state in sorted(wanted.items()) if self._files.fresh(path)[1] != state}
         staged = self._stage(differing, entry)
         if staged is None:
@@ -167,8 +171,9 @@ class Workspace:
 
     def _stage(self, wanted: States, entry: Entry) -> dict[str, str] | None:
         """Copy the blobs to scratch files, so that all are checked before the project is touched."""
-        if any(of_bytes(data) != digest for digest, data in entry.inline.items()):
-            return None
+        for digest, data in entry.inline.items():
+            if of_bytes(data) != digest:
+                return None
         staged = {}
         for path, state in wanted.items():
             if states.is_file(state) and states.digest_in(state) not in entry.inline:
@@ -187,7 +192,8 @@ class Workspace:
         for path, state in wanted.items():
             self.make_folder(path if state == FOLDER else os.path.dirname(path))
             if state != FOLDER:
-                self._discard_side_files(path, spare=entry.outputs)
+                if self._lone_side_files.may_lie_beside(path):
+                    self._discard_side_files(path, spare=entry.outputs)
                 self._place_file(path, state, staged.get(path), entry, times.get(path, 0))
         # Folders come last, since one may be read-only, and may have been opened up on the way.
         for path, state in sorted(entry.outputs.items(), reverse=True) if FOLDER in entry.outputs.values() else ():
@@ -225,9 +231,10 @@ class Workspace:
 
     def remove_logs(self, name: str) -> None:
         log = log_path(name)
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(log)
-            os.unlink(stderr_path(log))
+        if os.access(log, os.F_OK):  # Most tasks print nothing, and this is quicker than an exception.
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(log)
+                os.unlink(stderr_path(log))
 
     def restore_logs(self, name: str, entry: Entry) -> None:
         self.remove_logs(name)
