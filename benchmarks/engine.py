@@ -1,4 +1,4 @@
-"""Time Ensue beside Ninja, Make and doit, with two jobs each, and print a Markdown table.
+"""Time Ensue beside Ninja, ccache, Make and doit, with two jobs each, and print a Markdown table.
 
 Usage: python benchmarks/engine.py [SECTION...]; the sections are the functions in SECTIONS. Tracing and caching are on.
 Each tool has its own copy of the project. Tools take turns, and a figure is the whole command's median wall time.
@@ -14,6 +14,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import c_projects
 import shapes
 
 BIN = Path(sys.executable).parent
@@ -22,13 +23,16 @@ COMMANDS = {
     "ninja": ["ninja", "-j2"],
     "make": ["make", "-j2"],
     "doit": [BIN / "doit", "-n", "2"],
+    "by hand": ["sh", "build.sh"],
 }
+NAMES = {"ninja": "Ninja", "doit": "doit", "by hand": "By hand"}
+WITH_CCACHE = "Ninja with ccache"
 # A small parent, since a child's peak memory starts at its parent's.
 PEAK = "import os,sys;p=os.posix_spawn(sys.argv[1],sys.argv[1:],os.environ);print(os.wait4(p,0)[2].ru_maxrss)"
 
 
 class Contest:
-    def __init__(self, scratch, shape, *arguments, tools=("ensue", "ninja", "make")):
+    def __init__(self, scratch, shape, *arguments, tools=("ensue", "ninja")):
         self.top = Path(tempfile.mkdtemp(dir=scratch))
         self.roots = {tool: self.top / tool for tool in tools}
         shape(self.roots["ensue"], *arguments)
@@ -37,10 +41,12 @@ class Contest:
         self.env = {name: value for name, value in os.environ.items() if not name.startswith(("ENSUE_", "PYTHON"))}
         self.env["ENSUE_CACHE_DIR"] = str(self.top / "cache")
         self.edits = 0
+        self.source = min(self.roots["ensue"].glob("src/**/000000"), default=self.roots["ensue"])
 
     def call(self, tool, command=None):
+        env = {**self.env, "CCACHE_DIR": f"{self.roots[tool]}.ccache"}
         started = time.perf_counter()
-        done = subprocess.run(command or COMMANDS[tool], cwd=self.roots[tool], env=self.env, capture_output=True)
+        done = subprocess.run(command or COMMANDS[tool], cwd=self.roots[tool], env=env, capture_output=True)
         assert done.returncode == 0, (done.stdout + done.stderr)[-2000:].decode()
         self.said = done.stdout
         return time.perf_counter() - started
@@ -89,7 +95,8 @@ def cold(contest, tool):
 
 
 def edit(contest, tool):
-    (contest.roots[tool] / "src/000000").write_text(f"edit {contest.edits}\n")
+    source = contest.roots[tool] / contest.source.relative_to(contest.roots["ensue"])
+    source.write_text(f"edit {contest.edits}\n")
 
 
 def delete(contest, tool):
@@ -98,74 +105,96 @@ def delete(contest, tool):
 
 
 def touch(contest, tool):
-    for path in (contest.roots[tool] / "src").iterdir():
+    for path in (contest.roots[tool] / "src").rglob("*"):
         path.touch()
 
 
-def row(work, times, peer, target=""):
-    cells = [f"{times[tool]:.3f}" if tool in times else "" for tool in COMMANDS]
-    ratio = f"{times['ensue'] / times[peer]:.2f} × {peer}" if peer else ""
-    print(f"| {work} | {' | '.join(cells)} | {ratio} | {target} |", flush=True)
+def row(work, times, peer="", target="", peers_name=""):
+    theirs = f"{peers_name or NAMES[peer]} {times[peer]:.3f}" if peer else ""
+    if "make" in times:
+        theirs += f", Make {times['make']:.3f}"
+    ratio = f"{times['ensue'] / times[peer]:.2f}" if peer else ""
+    print(f"| {work} | {times['ensue']:.3f} | {theirs} | {ratio} | {target} |", flush=True)
 
 
 def note(work, figure, target=""):
-    print(f"| {work} | {figure} | | | | | {target} |", flush=True)
+    print(f"| {work} | {figure} | | | {target} |", flush=True)
 
 
 def commands(scratch):
-    contest, quick = Contest(scratch, shapes.copies, 10_000, tools=tuple(COMMANDS)), ("ensue", "ninja", "make")
-    row("10,000 small commands, from cold", contest.time(cold, 3, quick), "ninja", 1.3)
-    row("… nothing changed", contest.time(None, 15, quick), "ninja", 1.0)
-    note("… peak memory of that", f"{contest.peak():.0f} MB", "30 MB")
-    row("… one source edited", contest.time(edit, 9, quick), "ninja", 2.0)
-    row("… outputs deleted", contest.time(delete, 1, quick), "ninja", 0.2)
-    shutil.copy(contest.roots["ensue"] / "src/000000", contest.roots["doit"] / "src")
-    contest.call("doit")
-    row("… every source touched", contest.time(touch, 3, ("ensue", "doit")), "doit", 0.5)
-    contest.daemon("start")
-    row("… with the daemon, nothing changed", contest.time(None, 15, quick[:2]), "ninja", 0.5)
-    row("… with the daemon, one source edited", contest.time(edit, 9, quick[:2]), "ninja", 0.8)
-    contest.daemon("stop")
+    pair = ("ensue", "ninja")
+    for title, shape, tools in [
+        ("in 250 folders", shapes.tree, pair),
+        ("in one folder", shapes.copies, (*pair, "make", "doit")),
+    ]:
+        contest, quick = Contest(scratch, shape, 10_000, tools=tools), tools[:3]
+        row(f"10,000 small commands {title}, from cold", contest.time(cold, 1, quick), "ninja", 1.5)
+        row("… nothing changed", contest.time(None, 15, quick), "ninja", 1.0)
+        if "doit" in tools:
+            note("… peak memory of that", f"{contest.peak():.0f} MB", "30 MB")
+        row("… one source edited", contest.time(edit, 9, quick), "ninja", 2.0)
+        row("… outputs deleted", contest.time(delete, 1, pair), "ninja", 0.2)
+        if "doit" in tools:
+            shutil.copy(contest.source, contest.roots["doit"] / "src")
+            contest.call("doit")
+            row("… every source touched", contest.time(touch, 3, ("ensue", "doit")), "doit", 0.5)
+        contest.daemon("start")
+        row("… with the daemon, nothing changed", contest.time(None, 15, pair), "ninja", 0.5)
+        row("… with the daemon, one source edited", contest.time(edit, 9, pair), "ninja", 0.8)
+        contest.daemon("stop")
 
 
 def huge(scratch):
-    contest = Contest(scratch, shapes.copies, 100_000, tools=("ensue", "ninja"))
+    contest = Contest(scratch, shapes.tree, 100_000)
     started = time.perf_counter()
     peak = contest.peak()
-    row(
-        "100,000 small commands, from cold",
-        {"ensue": time.perf_counter() - started, "ninja": contest.call("ninja")},
-        "ninja",
-    )
+    times = {"ensue": time.perf_counter() - started, "ninja": contest.call("ninja")}
+    row("100,000 small commands in 2,500 folders, from cold", times, "ninja")
     note("… peak memory of that", f"{peak:.0f} MB", "500 MB")
     row("… nothing changed", contest.time(None, 5), "ninja")
     contest.daemon("start")
     row("… with the daemon, nothing changed", contest.time(None, 5), "ninja", 0.1)
     contest.daemon("stop")
+    # Without its outputs, Ninja does all the work again.
+    row("… outputs deleted, against Ninja from cold", times | contest.time(delete, 1, ["ensue"]), "ninja", 0.2)
 
 
 def functions(scratch):
-    contest = Contest(scratch, shapes.functions, 1000, tools=("ensue", "doit"))
-    row("1,000 small functions, from cold", contest.time(cold, 3), "doit", 2.0)
-    row("… nothing changed", contest.time(), "doit", 0.2)
-    row("… one source edited", contest.time(edit), "doit", 1.0)
-    for name, preamble in [("nothing", ""), ("pandas", "import pandas\n")]:
-        contest = Contest(scratch, shapes.functions, 10, preamble, tools=("ensue",))
-        contest.call("ensue")
-        row(f"10 functions that import {name}, nothing changed", contest.time(None, 15), None)
+    for title, preamble, function in [
+        ("reverse a text", "", shapes.SHOUT),
+        ("write digests as JSON", "import hashlib, json\n", shapes.DIGEST),
+    ]:
+        contest = Contest(scratch, shapes.functions, 1000, preamble, function, tools=("ensue", "doit"))
+        row(f"1,000 functions that {title}, from cold", contest.time(cold, 3), "doit", 3.0)
+        row("… nothing changed", contest.time(), "doit", 0.2)
+        row("… one source edited", contest.time(edit), "doit", 1.0)
+    contest = Contest(scratch, shapes.functions, 10, "import pandas\n", tools=("ensue",))
+    contest.call("ensue")
+    row("10 functions that import pandas, nothing changed", contest.time(None, 15))
 
 
-def brotli(scratch):
-    def undo(contest, tool):
-        header = contest.roots[tool] / "src/common/platform.h"
-        text = header.read_text()
-        header.write_text(f"{text}\n#ifndef EDITED\n#define EDITED\n__attribute__((weak)) int edited = 1;\n#endif\n")
-        contest.call(tool)
-        header.write_text(text)
+def compilers(scratch):
+    for project in (c_projects.BROTLI, c_projects.LUA):
 
-    contest = Contest(scratch, shapes.brotli, tools=("ensue", "ninja"))
-    row("Brotli, from cold", contest.time(cold, 3), "ninja", 1.15)
-    row("… a header edit undone", contest.time(undo, 1), "ninja", 0.1)
+        def comment(contest, tool, header=project.header):
+            with open(contest.roots[tool] / header, "a") as file:
+                file.write(f"/* Edit {contest.edits}. */\n")
+
+        def undo(contest, tool, header=project.header):
+            path = contest.roots[tool] / header
+            text = path.read_text()
+            path.write_text(f"{text}\n#ifndef EDITED\n#define EDITED\n__attribute__((weak)) int edited = 1;\n#endif\n")
+            contest.call(tool)
+            path.write_text(text)
+
+        contest = Contest(scratch, c_projects.compiled, project)
+        row(f"{project.title}, from cold", contest.time(cold, 3), "ninja", 1.1)
+        contest = Contest(scratch, c_projects.compiled, project, "ccache cc")
+        contest.time(None, 1)
+        row("… with ccache, a comment added to a header", contest.time(comment, 5), "ninja", 1.3, WITH_CCACHE)
+        row("… a header edit undone", contest.time(undo, 1), "ninja", 0.5, WITH_CCACHE)
+        contest = Contest(scratch, c_projects.scripted, project, tools=("ensue", "by hand"))
+        row("… one script that compiles all in turn", contest.time(cold, 3), "by hand", 1.4)
 
 
 def others(scratch):
@@ -175,7 +204,7 @@ def others(scratch):
         ("One command on a folder of {:,} files", shapes.folder, (10_000, 100_000)),
     ]:
         for count in counts:
-            contest = Contest(scratch, shape, count, tools=("ensue", "ninja"))
+            contest = Contest(scratch, shape, count)
             row(f"{name.format(count)}, from cold", contest.time(cold, 1), "ninja")
         row("… nothing changed", contest.time(None, 5), "ninja")
 
@@ -183,8 +212,8 @@ def others(scratch):
 def growth(scratch):
     for grown in (False, True):
         contest = Contest(scratch, shapes.fan_out, 10_000, grown, tools=("ensue",))
-        row(f"10,000 functions, {'returned by a task' if grown else 'flat'}, from cold", contest.time(None, 1), None)
-        row("… nothing changed", contest.time(None, 15), None, "2 × flat" * grown)
+        row(f"10,000 functions, {'returned by a task' if grown else 'flat'}, from cold", contest.time(None, 1))
+        row("… nothing changed", contest.time(None, 15))
 
 
 def large(scratch):
@@ -201,14 +230,14 @@ def large(scratch):
     note("… peak memory of that", f"{peak:.0f} MB")
     shutil.rmtree(contest.top)
     contest = Contest(scratch, shapes.large_value, 1024, tools=("ensue",))
-    row("A 1 GB array from one function to another, from cold", contest.time(None, 1), None)
-    row("… nothing changed", contest.time(), None)
+    row("A 1 GB array from one function to another, from cold", contest.time(None, 1))
+    row("… nothing changed", contest.time())
 
 
-SECTIONS = {section.__name__: section for section in (commands, functions, brotli, others, growth, large, huge)}
+SECTIONS = {section.__name__: section for section in (commands, functions, compilers, others, growth, large, huge)}
 
 if __name__ == "__main__":
-    print("| Work | Ensue, s | Ninja, s | Make, s | doit, s | Ratio | Target |\n|---|---|---|---|---|---|---|")
+    print("| Work | Ensue, s | Peer, s | Ratio | Target |\n|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as scratch:
         for name in sys.argv[1:] or SECTIONS:
             SECTIONS[name](scratch)

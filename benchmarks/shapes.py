@@ -1,10 +1,7 @@
 """The projects that `engine.py` times, each written for Ensue and for its peers."""
 
-import subprocess
-import sys
 from pathlib import Path
 
-EXAMPLES = Path(__file__).resolve().parent.parent / "examples"
 IMPORTS = "from pathlib import Path\nfrom ensue import glob, out, out_dir, sh, task\n"
 GROUP = 100
 
@@ -45,6 +42,28 @@ for at in range(0, len(copies), {GROUP}):
 """)
 
 
+def tree(root, count):
+    """Copy files of 2 KB in folders of forty, join each folder's copies, and join those."""
+    steps, joined = [], []
+    for first in range(0, count, 40):
+        (root / f"src/{first // 40}").mkdir(parents=True)
+        names = [f"{first // 40}/{number:06}" for number in range(first, first + 40)]
+        for name in names:
+            (root / "src" / name).write_text(f"{name:>15}\n" * 128)
+            steps.append((f"cp src/{name} build/copy/{name}", [f"src/{name}"], f"build/copy/{name}"))
+        parts = [f"build/copy/{name}" for name in names]
+        joined.append(f"build/join/{first // 40}")
+        steps.append((f"cat {' '.join(parts)} > {joined[-1]}", parts, joined[-1]))
+    write_peers(root, [*steps, (f"cat {' '.join(joined)} > build/all", joined, "build/all")])
+    (root / "ensuefile.py").write_text(f"""{IMPORTS}
+joined = []
+for n in range({count // 40}):
+    parts = [sh("cp {{a}} {{b}}", a=a, b=out(f"build/copy/{{n}}/{{a.name}}")) for a in glob(f"src/{{n}}/*")]
+    joined.append(sh("cat {{parts}} > {{b}}", parts=parts, b=out(f"build/join/{{n}}")))
+sh("cat {{parts}} > {{b}}", parts=joined, b=out("build/all"))
+""")
+
+
 def chain(root, count):
     sources(root, 1)
     files = ["src/000000", *(f"build/{number}" for number in range(count))]
@@ -72,12 +91,16 @@ def folder(root, count):
 
 
 SHOUT = "def shout(a, b):\n    Path(b).write_text(Path(a).read_text()[::-1])\n"
+DIGEST = (
+    "def shout(a, b):\n    words = sorted(set(Path(a).read_text().split()))\n"
+    "    Path(b).write_text(json.dumps({word: hashlib.sha256(word.encode()).hexdigest() for word in words}))\n"
+)
 
 
-def functions(root, count, preamble=""):
+def functions(root, count, preamble="", function=SHOUT):
     sources(root, count)
-    (root / "dodo.py").write_text(f"""from pathlib import Path
-{SHOUT}
+    (root / "dodo.py").write_text(f"""{preamble}from pathlib import Path
+{function}
 def task_all():
     Path("build").mkdir(exist_ok=True)
     for a in sorted(Path("src").iterdir()):
@@ -85,7 +108,7 @@ def task_all():
         yield dict(name=b, actions=[(shout, [a, b])], file_dep=[a], targets=[b])
 """)
     (root / "ensuefile.py").write_text(
-        f'{preamble}{IMPORTS}@task\n{SHOUT}for a in glob("src/*"):\n    shout(a, out(f"build/{{a.name}}"))\n'
+        f'{preamble}{IMPORTS}@task\n{function}for a in glob("src/*"):\n    shout(a, out(f"build/{{a.name}}"))\n'
     )
 
 
@@ -115,20 +138,3 @@ def large_output(root, megabytes):
     root.mkdir(parents=True)
     command = f"head -c {megabytes}M /dev/zero"
     (root / "ensuefile.py").write_text(f'{IMPORTS}sh("{command} > {{b}}", b=out("build/large"))\n')
-
-
-def brotli(root):
-    root.mkdir(parents=True)
-    subprocess.run([sys.executable, EXAMPLES / "brotli/fetch.py", root / "src"], check=True)
-    objects = {c.relative_to(root): f"build/{c.parent.name}/{c.stem}.o" for c in sorted(root.glob("src/*/*.c"))}
-    (root / "build.ninja").write_text(
-        "rule cc\n  command = cc -O2 -Isrc/include -MD -MF $out.d -c $in -o $out\n  depfile = $out.d\n  deps = gcc\n"
-        "rule link\n  command = cc $in -lm -o $out\n"
-        + "".join(f"build {o}: cc {c}\n" for c, o in objects.items())
-        + f"build build/brotli: link {' '.join(objects.values())}\n"
-    )
-    (root / "ensuefile.py").write_text(f"""{IMPORTS}
-text = "cc -O2 -Isrc/include -c {{c}} -o {{o}}"
-objects = [sh(text, c=c, o=out(f"build/{{c.parent.name}}/{{c.stem}}.o")) for c in glob("src/*/*.c")]
-sh("cc {{objects}} -lm -o {{exe}}", objects=objects, exe=out("build/brotli"))
-""")
