@@ -238,3 +238,16 @@ def test_a_record_of_format_1_opens_and_grows(project):
         connection.execute("PRAGMA user_version = 2")
     project.build("rate=4")
     assert "format 2" in project.error("runs", status=1)
+
+
+def test_ninja_and_do_have_a_history(project):
+    project.write("build.ninja", "rule cp\n  command = cp $in $out\nbuild a: cp in\nbuild b: cp in\n")
+    project.write("in", "text")
+    for target in "ab":
+        subprocess.run(["ensue-ninja", target], cwd=project.root, env=project.env, check=True)
+    assert "made by 'b'" in project.ensue("origin", "b").stdout
+    assert "no part of run" in project.error("get", "b", "--run", "last~1")
+    project.ensue("get", "b", "--run", "last", "-o", "old")
+    assert project.read("old/b") == "text" and "b: result: (none) -> b" in project.ensue("diff", "last~1").stdout
+    project.ensue("do", "sh", "-c", "rev in > turned")
+    assert "rev in > turned" in project.ensue("origin", "turned").stdout

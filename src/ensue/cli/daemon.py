@@ -23,7 +23,7 @@ from ensue.text import duration
 # What runs import only once they need it.
 _LATE = """json fnmatch shutil tomllib _blake2 wcmatch.glob ensue.cli.run ensue.cli.query ensue.observe.names
     ensue.frontends.prelude ensue.graph.payload ensue.cli.terminal ensue.execute.worker
-    ensue.engine.answers ensue.engine.archive_rows ensue.execute.shell ensue.graph.sources
+    ensue.engine.answers ensue.engine.archive ensue.execute.shell ensue.graph.sources
     ensue.store.eviction ensue.values.show""".split()
 _PATIENCE = 120.0  # seconds; before it reports, the daemon finishes loading
 

@@ -15,6 +15,7 @@ from ensue.engine.context import Context
 from ensue.engine.events import Mode
 from ensue.engine.secrets import masked, masked_data, printed_forms
 from ensue.engine.summary import Summary
+from ensue.engine.update import NOTHING_CHANGED
 from ensue.errors import EnsueError
 from ensue.fingerprint import states
 from ensue.fingerprint.digest import of_bytes
@@ -34,9 +35,10 @@ _MOST_RUNS_UNFOLDED, _LARGEST_JOURNAL = 500, 16 << 20
 class Archiver:
     """Make it before the first task is decided, since the code may be edited or committed while tasks run."""
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, instead_of_defaults: list[str] | None) -> None:
         project, plan = context.project, context.project.graph.plan
         self._project = project
+        self._asked_for = context.request.targets, context.request.here, instead_of_defaults
         self._secrets = [text for _, text in plan.secrets if len(text) >= variables.SHORTEST_SECRET]
         self._secrets += context.secrets.common()
         for name, value in plan.param_data.items():
@@ -71,7 +73,7 @@ class Archiver:
             if ended or killed:
                 self._secrets = printed_forms([*context.secrets.common(), *self._secrets])
                 with Journal(self._project.root) as opened:
-                    self._append(opened, context, summary, killed, ended)
+                    self._append(opened, summary, killed, ended)
                     is_to_fold = self._is_to_fold(opened, seconds)
             for run in (self._run, *killed):
                 journal.remove_note(run)
@@ -85,16 +87,19 @@ class Archiver:
             if self._note is not None:
                 os.close(self._note)
 
-    def _append(
-        self, opened: Journal, context: Context, summary: Summary, killed: list[Run], ended: Run | None
-    ) -> None:
-        """The tasks that a certificate has vouched for are left out, if the run before has them on record."""
-        graph, request = self._project.graph, context.request
+    def _append(self, opened: Journal, summary: Summary, killed: list[Run], ended: Run | None) -> None:
+        """If the run before had the same tasks, and has them all on record, only what has changed is written."""
+        graph = self._project.graph
         # If planning anew has failed, the tasks that were decided belong to a graph that is gone.
         decided = [task for task in summary.decided if graph.loaded.get(task.name) is task]
         results = {task.name: task.result for task in decided if task.result}
-        scope = of_bytes(marshal.dumps((graph.plan.basis.stamp, request.targets, request.here), 2))
-        is_whole = bool(killed) or self._project.history.is_shared or scope != opened.head.scope
+        scope = of_bytes(marshal.dumps((graph.plan.basis.stamp, self._asked_for), 2))
+        is_whole = scope != opened.head.scope or bool(killed) or self._project.history.is_shared or summary.passes > 1
+        if is_whole or any(task.parent or task.returned for task in decided):
+            tasks = self._keep_names({*results, *summary.certified})
+        else:
+            tasks = opened.head.tasks
+            results = {name: one for name, one in results.items() if one.reasons != NOTHING_CHANGED}
         if is_whole:
             results |= self._last_results(name for name in summary.certified if name not in results)
         for run in killed:  # It gets those of its results that are still current.
@@ -102,10 +107,6 @@ class Archiver:
             counts = {Outcome.EXECUTED.value: len(made)} if made else {}
             opened.append(self._ending(run._replace(counts=counts, tasks=self._keep_names(made)), made, True), "")
         if ended:
-            may_have_grown = any(task.parent or task.returned for task in decided)
-            tasks = opened.head.tasks
-            if is_whole or may_have_grown or not summary.certified:
-                tasks = self._keep_names({*results, *summary.certified})
             self._keep_sources(self._new_texts.items())
             code = _keep(marshal.dumps(sorted(self._code.items()), 2))
             ending = self._ending(ended._replace(code=code, tasks=tasks), results, is_whole)

@@ -189,7 +189,7 @@ class Build:
             self._executors.insert(0, self._parts.remote(self._executor_parts))
         is_verifying = self.request.mode is Mode.VERIFY  # That begins with a pass that makes what is missing.
         this_pass = Pass(Mode.RUN if is_verifying else self.request.mode, keeps_edits=is_verifying)
-        with self._loop.taking_signals(), self._on_record():
+        with self._loop.taking_signals(), self._on_record(instead_of_defaults):
             self._until_settled(this_pass, instead_of_defaults)
             if is_verifying and self.ok:
                 self._run_pass(self._start_over(this_pass)._replace(mode=Mode.VERIFY), instead_of_defaults)
@@ -199,13 +199,13 @@ class Build:
                 self._write_up()
 
     @contextlib.contextmanager
-    def _on_record(self) -> Iterator[None]:
+    def _on_record(self, instead_of_defaults: list[str] | None) -> Iterator[None]:
         if self.request.mode is Mode.DRY or not self.project.settings.history_runs:
             yield
             return
         from ensue.engine.archive import Archiver
 
-        archiver, status = Archiver(self.context), "failed"
+        archiver, status = Archiver(self.context, instead_of_defaults), "failed"
         try:
             yield
             if self.ok:

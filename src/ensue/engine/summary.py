@@ -43,6 +43,7 @@ class Summary:
         self._rows: list[Row] | None = None
         self.certified = Untouched(set(), {})
         self._earlier: dict[str, Row] = {}  # The work that earlier passes did.
+        self.passes = 1
 
     @property
     def has_failures(self) -> bool:
@@ -60,6 +61,7 @@ class Summary:
         self.decided, self.certified, self._rows = decided, certified, None
 
     def end_pass(self) -> None:
+        self.passes += 1
         for row in self.rows():
             if row.outcome in (Outcome.EXECUTED, Outcome.FROM_CACHE):
                 self._earlier[row.name] = row
