@@ -192,3 +192,12 @@ def test_the_trash_keeps_no_encoded_secret_and_hides_a_packed_one(project):
     (text,), (packed,) = ((project / ".ensue/trash").rglob(name) for name in "ab")
     assert text.read_text().count("*") > 50
     assert packed.stat().st_mode & 0o777 == 0o600 and gzip.decompress(packed.read_bytes())
+
+
+def test_a_file_that_is_named_after_a_secret_is_in_no_record(project):
+    project.declare('sh("touch {to}/$MY_TOKEN beside-$MY_TOKEN", to=out_dir("build"))')
+    for _ in range(2):
+        project.build(MY_TOKEN=TOKEN)
+    project.ensue("runs", MY_TOKEN=TOKEN)
+    records = [path for top in (project / ".ensue", project.cache) for path in top.rglob("*") if path.is_file()]
+    assert records and not [path for path in records if TOKEN.encode() in path.read_bytes()]

@@ -241,6 +241,10 @@ class Files:
                 self._read(path)
         return self._changed_unsigned | self._racy.keys()
 
+    def withhold(self, secrets: list[str]) -> None:
+        """Keep the names that hold these out of what is saved."""
+        self._memo.secrets.update(secrets)
+
     def save(self) -> None:
         self._memo.save()
 

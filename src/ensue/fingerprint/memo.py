@@ -30,6 +30,7 @@ class Memo:
         self._shards: dict[int, Known] = {}
         self._recent: Known = {}
         self._new: Known = {}
+        self.secrets: set[str] = set()  # No path that holds one of these is saved.
         self._must_rewrite = True
         with contextlib.suppress(OSError):
             table = Table(PATH)
@@ -63,6 +64,9 @@ class Memo:
 
     def save(self) -> None:
         new, self._new = self._new, {}
+        for secret in self.secrets:
+            for path in [path for path in new if secret in path]:
+                del new[path], self._recent[path]
         if not new:
             return
         if not self._must_rewrite and len(self._recent) <= _MOST_APPENDED:

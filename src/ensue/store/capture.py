@@ -111,6 +111,7 @@ class Capture:
         found = {name for secret in secrets if secret in joined for name in names if secret in name}
         if found:
             self._scanner.found_secret = True
+            self._files.withhold(secrets)
         return found
 
     def secrets_at(self) -> dict[str, Spans]:
