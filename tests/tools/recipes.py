@@ -36,16 +36,21 @@ def database(module, needs):
     connect = f"import {module}; base = {module}.connect('shop.db')"
     return Recipe(
         needs,
-        {"query.py": f"{connect}\nprint(base.execute('select w from t').fetchone()[0])\n"},
+        {
+            "query.py": f"import sys; {connect}\nprint('querying', file=sys.stderr)\n"
+            "print(base.execute('select w from t').fetchone()[0])\n"
+        },
         'sh("python query.py > {to}", to=out("build/word"))',
         "mkdir -p build; python query.py > build/word",
         "cat build/word",
+        step="querying",
         setup=f'''python -c "{connect}; base.execute('create table t as select \\\\'one\\\\' w'); base.commit()"''',
         edit=f'''python -c "{connect}; base.execute('update t set w = \\\\'two\\\\''); base.commit()"''',
     )
 
 
 AUTOTOOLS = "mkdir -p build && cd build && (test -e Makefile || ../configure) && make"
+FAIDX = "echo fetching >&2; samtools faidx genome.fa $name"  # samtools itself says nothing of its steps.
 RECIPES = {
     "cmake-ninja": cmake("Ninja", "ninja"),
     "cmake-make": cmake("Unix Makefiles", "make"),
@@ -155,10 +160,11 @@ RECIPES = {
         "samtools",
         {"genome.fa": ">chr1\none\n>chr2\nACGT\n"},
         'for name in ("chr1", "chr2"):\n'
-        '    sh("samtools faidx genome.fa {name} > {to}", name=name, to=out(f"build/{name}"))',
-        "mkdir -p build; for name in chr1 chr2; do samtools faidx genome.fa $name > build/$name; done",
+        f'    sh({FAIDX.replace("$name", "{name}") + " > {to}"!r}, name=name, to=out(f"build/{{name}}"))',
+        f"mkdir -p build; for name in chr1 chr2; do {FAIDX} > build/$name; done",
         "cat build/chr1 build/chr2",
         "genome.fa",
+        "fetching",
     ),
     "sqlite": database("sqlite3", ":sqlite3"),
     "duckdb": database("duckdb", ":duckdb"),
