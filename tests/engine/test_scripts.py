@@ -181,3 +181,39 @@ def test_a_scripts_functions_and_classes_reach_workers_and_pickles(project):
     """
     assert project.script(text) == "[106]\n"
     assert project.script(text.replace("100", "200")) == "[206]\n"
+
+
+def test_the_options_of_libraries_hold_in_a_task(project):
+    printed = project.script("""
+        import ensue, jax, matplotlib, numpy, pandas, sklearn
+
+        numpy.seterr(divide="raise")
+        pandas.set_option("compute.use_numexpr", False)
+        sklearn.set_config(transform_output="pandas")
+        matplotlib.rc("font", size=7)
+        jax.config.update("jax_enable_x64", True)
+
+        @ensue.task
+        def options():
+            found = [numpy.geterr()["divide"], pandas.get_option("compute.use_numexpr"), jax.config.jax_enable_x64]
+            return [*found, sklearn.get_config()["transform_output"], matplotlib.rcParams["font.size"]]
+
+        print(*ensue.run(options()))
+    """)
+    assert printed == "raise False True pandas 7.0\n"
+
+
+def test_a_librarys_option_counts_unless_it_is_for_display(project):
+    text = """
+        import decimal, time, ensue, numpy
+        SETTING
+
+        @ensue.task
+        def third():
+            return str(decimal.Decimal(1) / 3), time.time()
+
+        print(*ensue.run(third()))
+    """
+    settings = ("", "numpy.set_printoptions(precision=2)", "decimal.getcontext().prec = 3")
+    plain, shown, changed = (project.script(text.replace("SETTING", one)) for one in settings)
+    assert plain == shown and changed.startswith("0.333 ")

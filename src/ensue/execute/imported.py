@@ -60,6 +60,7 @@ class ImportedProject:
             from ensue.graph.payload import graph_of
 
             sent, goal, feed = receiver.after_build_file()
+            receiver.set_options(source.named)
             receiver.set_seeds()
             self.hooks.modules.script_twins = receiver.twins
             handles = graph_of(handles, sent, feed)
@@ -75,7 +76,9 @@ class ImportedProject:
         """Return digests of what a script has set in modules that count by their files, where no fingerprint looks."""
         settings = self._receiver.settings.items() if self._receiver else ()
         outside = [(place, one) for place, one in settings if not self.hooks.project_refs((place.module,))]
-        return {f"global {place}": values.digest_of(setting.value) for place, setting in outside}
+        found = {f"global {place}": setting.value for place, setting in outside}
+        found |= self._receiver.options if self._receiver else {}
+        return {name: values.digest_of(value) for name, value in found.items()}
 
     def watch_tasks(self) -> None:
         """Install the hooks that only tasks need. Work that is done before the fork costs far less."""

@@ -1,6 +1,7 @@
 """Carries what a script or notebook gives to `ensue.run` to the process that plans and runs its tasks.
 
-That is its handles and their feed, its parameters, its seeds, and what it has set in the project's modules.
+That is its handles and their feed, its parameters, its seeds, and what it has set in the project's modules and in
+libraries.
 """
 
 from __future__ import annotations
@@ -19,7 +20,7 @@ from typing import Any, NamedTuple, NoReturn
 
 from ensue.errors import EnsueError, Mistake, suggestion
 from ensue.fingerprint.code.modules import MAIN
-from ensue.graph import freeze, generators
+from ensue.graph import freeze, generators, library_options
 from ensue.graph.builtin import gather
 from ensue.graph.context import current
 from ensue.graph.handle import Handle
@@ -41,6 +42,7 @@ class _Payload(NamedTuple):
     concerns_workers: bool  # Whether the processes that tasks start need more than the parameters.
     imports: list[str]  # The modules that unpacking would import before anything else is done, in order.
     is_only_imports: bool  # Nothing else comes before the build file.
+    options: bytes  # A pickle of the libraries' options that it has set.
 
 
 class Opening(NamedTuple):
@@ -78,7 +80,8 @@ def send(
     """Return the payload, which is empty if there is nothing to send, and the text of the code in it by name."""
     steps, changed = _changes(script, goal is None, is_project_file)
     seeds = script.seeds(named=goal is None)
-    if goal is None and not (feed or params or steps or seeds):
+    options = library_options.changed()
+    if goal is None and not (feed or params or steps or seeds or options):
         return b"", {}
     fed = [(which, gather(value)) for which, value in feed.items()]
     goals = [stand_in for _, stand_in in fed]
@@ -109,7 +112,7 @@ def send(
     if goal is not None and not steps:
         imports += pickler.modules
     fields = pickle.dumps(steps), objects.getvalue(), pickler.sources, concerns_workers, imports, not steps
-    return marshal.dumps(tuple(_Payload(sent, seeds, *fields)), 2), _texts(pickler.codes)
+    return marshal.dumps(tuple(_Payload(sent, seeds, *fields, pickle.dumps(options))), 2), _texts(pickler.codes)
 
 
 def opening_of(data: bytes) -> Opening:
@@ -224,6 +227,7 @@ class Receiver:
         self._objects = pickle.Unpickler(io.BytesIO(self._payload.objects))
         self.concerns_workers = self._payload.concerns_workers
         self.settings: dict[Place, Setting] = {}
+        self.options: library_options.Options = {}  # Those that hold only because the script has set them.
         self.twins: dict[CodeType, CodeType] = {}
         current.given.update({name: Pickled(value) for name, value in self._payload.params.items()})
         current.sources = self._payload.sources
@@ -257,6 +261,10 @@ class Receiver:
         vars(sys.modules["__main__"]).update(definitions)
         self.twins = dict(twins)
         return sent  # type: ignore[no-any-return]
+
+    def set_options(self, has_build_file: bool) -> None:
+        """A build file's own options win, since the script may have them from an older version of it."""
+        self.options = library_options.apply(pickle.loads(self._payload.options), not has_build_file)
 
     def set_seeds(self) -> None:
         for module, state in self._payload.seeds.items():
