@@ -3,6 +3,7 @@
 import os
 import pstats
 import pty
+import re
 import select
 import signal
 import time
@@ -62,8 +63,8 @@ def test_debug_stops_at_the_failure_and_stores_nothing(project):
             return 42 / rows
         train(param("rows", 1))
     """)
-    status, shown = converse(project, ["debug", "train", "rows=0", "--pdb"], (b"(Pdb)", b"p rows + 2121\nq\n"))
-    assert status == 1 and shown.count("2121") == 2
+    status, shown = converse(project, ["debug", "train", "rows=0", "--pdb"], (b"(Pdb)", b"p rows + 2121\nbt\nq\n"))
+    assert status == 1 and "debugging.py" not in shown and shown.count("2121") == 2
     project.ensue("debug", "train", "--profile", "../profile")
     assert "train" in pstats.Stats(str(project / "../profile")).get_stats_profile().func_profiles
     assert project.build().ran == ["train"]
@@ -137,7 +138,18 @@ def test_the_log_of_a_service_outlasts_the_runs_of_watch(project):
         shown = watching.communicate(timeout=60)[1]
     assert following.communicate(timeout=60) == ("", "")
     assert shown.count("serve | serving") == 2
+    assert re.findall(r"(\w+) +serve\n", shown) == ["started", "running", "restarted"]
     assert project.ensue("log", "serve").stdout == "serving and two\n"
+
+
+def test_ctrl_c_stops_a_service_and_who_waits_for_it_is_named(project):
+    project.declare("""
+        server = sh("echo listening; sleep 600").options(name="serve", service=True)
+        sh("true").options(name="visit", after=server)
+    """)
+    status, shown = converse(project, ["run", "visit"], (b"serve | listening", b"\x03"))
+    assert status == 130 and "stopped    serve" in shown and shown.count("listening") == 1
+    assert "'visit' waits until the service 'serve' has ended" in shown
 
 
 SERVICES = {

@@ -81,6 +81,20 @@ def test_words_after_dashes_stay_text_and_count(project):
     assert project.read("build/o") == "[]"
 
 
+def test_a_parameter_file_as_a_program_writes_it_in_any_locale(project):
+    project.declare("""
+        @task
+        def echo(*values):
+            return values
+        echo(param("depth", 2), param("tag", ""))
+    """)
+    project.write("p.json", r'{"depth": 4.0, "tag": "Zo\u00eb"}')
+    ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    assert project.ensue("get", "echo", "--params", "p.json", **ascii_only).stdout == '[4, "Zo\\u00eb"]\n'
+    project.write("p.json", '{"depth": 4.5}')
+    assert "must be of type int" in project.error("run", "--params", "p.json")
+
+
 def test_parameters_from_a_file(project):
     project.declare("""
         @task

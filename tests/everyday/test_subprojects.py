@@ -60,3 +60,9 @@ def test_mistakes_are_named(monorepo):
     assert "ensuefile.py includes lib/ensuefile.py includes ensuefile.py" in monorepo.error("run")
     monorepo.write("lib/ensuefile.py", "import ensue\nensue.include('gone')")
     assert "there is no lib/gone/ensuefile.py" in monorepo.error("run")
+
+
+def test_a_plain_import_of_a_build_file_is_refused(project):
+    project.write("lib/ensuefile.py", 'from ensue import *\narchive = sh("ar rc {a} {o}", a=out("a"), o=glob("*.o"))')
+    project.declare("from lib.ensuefile import archive")
+    assert "use include('lib')" in project.error("run")

@@ -4,12 +4,13 @@ import csv
 import re
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
-FETCHED = shutil.ignore_patterns("src", "data", "*.part", "build", ".ensue", "__pycache__")
+FETCHED = shutil.ignore_patterns("src", "data", "*.part", "build", "node_modules", ".ensue", "__pycache__")
 
 
 @pytest.fixture
@@ -109,3 +110,35 @@ def test_a_killed_sweep_loses_only_the_fit_in_flight(example):
     assert len(fits) == 6 and finished < fits
     assert not finished & set(rerun.ran)
     assert len(project.read("build/scores.csv").splitlines()) == 7
+
+
+def needs(*programs):
+    return pytest.mark.skipif(not all(map(shutil.which, programs)), reason=f"it needs {', '.join(programs)}")
+
+
+@needs("bwa", "samtools", "bcftools")
+def test_variants_finds_the_mutations_and_maps_only_a_new_sample(example):
+    project = example("variants")
+    follow_readme(project)
+    rows = [line.split("\t") for line in project.read("build/calls.vcf").splitlines() if not line.startswith("#")]
+    assert {row[1] for row in rows} == set(project.read("data/mutations.txt").split())
+    assert not list((project / "build/mapped").glob("*.bam"))
+
+    subprocess.run([sys.executable, "simulate.py", "D"], cwd=project.root, check=True)
+    bams = [name for name in project.build().ran if "bam" in name]
+    assert bams == ["build/mapped/D.bam", "build/sorted/D.bam", "build/sorted/D.bam.bai"]
+    second = project.clone("second")
+    (second / "data/genome.fa.fai").unlink()  # A checkout has no by-products.
+    assert second.build().ran == []
+
+
+@needs("npm")
+def test_monorepo_follows_a_header_into_the_site_and_the_tests(example):
+    project = example("monorepo")
+    assert "1 passed, 1 deselected" in follow_readme(project)
+    assert project.read("web/build/site/primes.json") == "[2,3,5,7,11,13,17,19]\n"
+
+    project.replace("lib/primes.c", "d * d <= n", "d * d < n")
+    broken = project.build("-k", status=1)
+    assert broken.failed == ["py/test"] and "web/build/site" not in broken.ran
+    assert project.read("web/build/site/primes.json").startswith("[2,3,4,")

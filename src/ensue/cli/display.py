@@ -10,9 +10,10 @@ from collections.abc import Iterator
 
 from ensue.cli import escapes, github
 from ensue.engine.build import Build
-from ensue.engine.events import Listener, Progress
+from ensue.engine.events import Listener, Progress, ServiceChange
 from ensue.engine.summary import WORKED
 from ensue.execute import terminal
+from ensue.observe.diagnose import INTERRUPTED
 from ensue.plan.task import Task, TaskResult
 from ensue.project.context import Project
 from ensue.project.locks import log_path, stderr_path
@@ -32,6 +33,7 @@ class Running:
     def __init__(self) -> None:
         self.since = time.monotonic()
         self.shown = 0  # How many bytes of its log have been shown.
+        self.service_change: ServiceChange | None = None
 
 
 def _pieces(path: str, start: int = 0) -> Iterator[bytes]:
@@ -49,6 +51,7 @@ class Display(Listener):
     def __init__(self, colour: bool = False) -> None:
         self.project: Project | None = None  # Without it, no command is shown.
         self.is_verbose = False
+        self.leaves_services = False  # Under `--watch`, their output is shown between the runs.
         self._turn = terminal.Turn(terminal.device())  # While a task has the terminal, lines wait.
         self.shows_colour = colour
         self._folds = github.is_listening()
@@ -98,6 +101,9 @@ class Display(Listener):
         if self.is_verbose:
             self._show_command(task, f"{printable(task.name)}: ")
 
+    def service_changed(self, task: Task, change: ServiceChange) -> None:
+        self._running[task.name].service_change = change
+
     def _show_command(self, task: Task, prefix: str) -> None:
         from ensue.cli.command_text import command_lines
 
@@ -141,7 +147,9 @@ class Display(Listener):
     def tick(self, progress: Progress) -> None:
         for task in progress.running:
             running = self._running.get(task.name)
-            if running and time.monotonic() - running.since > _LIVE_AFTER and not self._folds:
+            if not running or self._folds or (self.leaves_services and task.spec.options.service):
+                continue
+            if task.spec.options.service or time.monotonic() - running.since > _LIVE_AFTER:
                 self._show_live(task, running, to_the_end=False)
         self.flush()
 
@@ -151,6 +159,8 @@ class Display(Listener):
     def finished(self, task: Task, result: TaskResult) -> None:
         running, failed = self._running.pop(task.name, None), result.outcome is Outcome.FAILED
         if result.outcome is Outcome.UP_TO_DATE and result.reasons[0].kind is not Why.ACCEPTED:
+            return
+        if running and task.spec.options.service and self._has_shown_service(task, result, running):
             return
         names, log = task.shown_as(failed), self._log_to_show(task, result, running)
         if not names or not self.is_worth_a_line(result, bool(log)):
@@ -171,6 +181,18 @@ class Display(Listener):
             self._add("::endgroup::\n")
         if failed:
             self._show_failure(task, result)
+
+    def _has_shown_service(self, task: Task, result: TaskResult, running: Running) -> bool:
+        """A service that goes on, or that the user has stopped, has neither finished its work nor failed at it."""
+        if running.service_change:
+            word = running.service_change.value
+        elif result.error == INTERRUPTED:
+            self._show_live(task, running, to_the_end=True)
+            word = "stopped"
+        else:
+            return False
+        self.line(f"{self.paint(f'{word:<10}', GREEN)} {printable(task.name)}")
+        return True
 
     def _log_to_show(self, task: Task, result: TaskResult, running: Running | None) -> str:
         """A hit repeats the warnings of the run that did the work."""

@@ -77,8 +77,14 @@ def _explanation(build: Build, name: str) -> list[str]:
         return [*lines, "  now: not in the graph until the task that adds it has run"]
     lines += _present(task, task.result, graph)
     if not build.checker.manifests.is_traced(task):
-        lines.append(f"  not traced: {build.checker.observer.probe.untraced_because() or 'it has trace=False'}")
+        lines.append(f"  not traced: {build.checker.observer.probe.untraced_because() or _untraced_by_option(task)}")
     return lines
+
+
+def _untraced_by_option(task: Task) -> str:
+    if task.spec.options.service:
+        return "it is a service"
+    return "it is interactive" if task.spec.options.interactive else "it has trace=False"
 
 
 def _past(record: Record | None) -> list[str]:

@@ -11,6 +11,7 @@ import tempfile
 from collections.abc import Callable
 
 from ensue.engine import waits
+from ensue.engine.events import ServiceChange
 from ensue.engine.waits import Steps
 from ensue.execute.job import Job, Report, Site
 from ensue.execute.pool import Pending, Pool
@@ -63,11 +64,11 @@ class WatchedServices:
         self._running: dict[str, _Service] = {}
         self._last_lines = b""  # Those of the services that a run has replaced. They wait until it is over.
 
-    def keep_running(self, name: str, basis: object, site: Site, job: Job) -> Steps[None]:
+    def keep_running(self, name: str, basis: object, site: Site, job: Job) -> Steps[ServiceChange]:
         if old := self._running.get(name):
             old.look()
             if old.report is None and old.basis == basis:
-                return
+                return ServiceChange.LEFT_RUNNING
             old.stop()
             while old.report is None:  # It must let go of its port first.
                 yield waits.Pause()
@@ -75,6 +76,7 @@ class WatchedServices:
             self._last_lines += old.new_lines()
             old.close()
         self._running[name] = _Service(name, basis, site, job)
+        return ServiceChange.RESTARTED if old else ServiceChange.STARTED
 
     def attend(self) -> None:
         """Show what they have printed, and say which have ended. Call this between runs."""

@@ -69,6 +69,7 @@ class _Watcher:
         self._stop.at_once, self._failed_plan, self._was_refused = True, None, False
         try:
             with display_for(self._request) as display:
+                display.leaves_services = True
                 with self._invocation.build(self._request, display, self._footprint, self.services) as build:
                     status = self._run_build(build, display)
             if not status:

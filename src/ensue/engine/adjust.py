@@ -50,6 +50,6 @@ def add_words(task: Task, words: tuple[str, ...]) -> None:
         spec._replace(
             action=Command(f"{text} {{{_WORDS}}}"),
             tree={**spec.tree, _WORDS: ("list", list(words))},
-            fixed={**spec.fixed, labels.of_argument(_WORDS): of_data(words)[:32]},
+            fixed={**spec.fixed, labels.of_argument("after --"): of_data(words)[:32]},
         )
     )

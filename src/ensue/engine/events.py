@@ -50,6 +50,14 @@ class Progress(NamedTuple):
     transfers: str
 
 
+class ServiceChange(Enum):
+    """What a run of `--watch` has done about a service."""
+
+    STARTED = "started"
+    RESTARTED = "restarted"
+    LEFT_RUNNING = "running"
+
+
 class Listener:
     """Hears of a run as it goes. This one ignores it."""
 
@@ -66,6 +74,9 @@ class Listener:
 
     def finished(self, task: Task, result: TaskResult) -> None:
         pass
+
+    def service_changed(self, task: Task, change: ServiceChange) -> None:
+        """This comes before `finished`, for a service that goes on after the run."""
 
     def step_aside(self) -> None:
         """A task has taken its turn on the terminal, and is about to write there."""

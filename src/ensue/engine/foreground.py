@@ -8,7 +8,7 @@ from typing import Protocol
 
 from ensue.engine import waits
 from ensue.engine.check import Checker
-from ensue.engine.events import Request
+from ensue.engine.events import Request, ServiceChange
 from ensue.engine.executor import Execution, ExecutorParts, LocalExecutor
 from ensue.engine.schedule import value_of_none
 from ensue.engine.shared_cores import JobserverCapacity, local_capacity
@@ -16,13 +16,13 @@ from ensue.engine.waits import Steps
 from ensue.execute import terminal
 from ensue.execute.job import Job, Report, Site
 from ensue.execute.pool import Pool
-from ensue.plan.task import Task
+from ensue.plan.task import Task, TaskState
 
 
 class Services(Protocol):
     """Keeps services alive from one run to the next, as `--watch` does."""
 
-    def keep_running(self, name: str, basis: object, site: Site, job: Job) -> Steps[None]:
+    def keep_running(self, name: str, basis: object, site: Site, job: Job) -> Steps[ServiceChange]:
         """Start a service, unless it is running on an equal basis."""
 
 
@@ -60,6 +60,7 @@ class ForegroundExecutor(LocalExecutor):
             if self._services:
                 return self._as_a_service(task, job, self._services)
             self._parts.workspace.remove_logs(task.name)
+            self._name_who_waits_for(task)
         if job.kind == "function":
             return super().execute(task, job._replace(prompt=self._device))
         if isinstance(self.capacity, JobserverCapacity):
@@ -67,6 +68,14 @@ class ForegroundExecutor(LocalExecutor):
         if self._parts.listener.shows_colour and _gets_colour(task, job):
             job = job._replace(colour=True)
         return super().execute(task, job)
+
+    def _name_who_waits_for(self, service: Task) -> None:
+        for task in self._parts.project.graph.loaded.values():
+            if task.state is TaskState.BLOCKED and service.name in task.needs:
+                self._parts.listener.say(
+                    f"'{task.name}' waits until the service '{service.name}' has ended; with --watch it would run "
+                    "once that has started"
+                )
 
     def _on_the_terminal(self, task: Task, job: Job) -> Steps[Execution]:
         from ensue.execute.relay import Relay
@@ -100,7 +109,8 @@ class ForegroundExecutor(LocalExecutor):
         if job.kind == "function":
             job = job._replace(source=self._parts.hosts.job_source())
             reply = {"done": True, "value": tuple(value_of_none()), "file": ""}
-        yield from services.keep_running(task.name, basis, self._pool.site, job)
+        change = yield from services.keep_running(task.name, basis, self._pool.site, job)
+        self._parts.listener.service_changed(task, change)
         return Execution(Report(0, 0.0, "", reply), self._host_name)
 
 

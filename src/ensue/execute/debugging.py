@@ -6,11 +6,13 @@ import os
 import sys
 import time
 from collections.abc import Callable
+from types import TracebackType
 from typing import Any
 
 from ensue.errors import EnsueError
 from ensue.execute.job import Job
 from ensue.execute.python_hooks import PythonHooks
+from ensue.paths import PACKAGE
 
 _DISPLAY_CLEARS_WITHIN = 0.25  # Seconds.
 
@@ -66,8 +68,15 @@ def call(function: Callable[[], Any], job: Job) -> Any:
             import pdb
 
             print(f"{type(error).__name__}: {error}", file=sys.stderr)
-            pdb.post_mortem(error.__traceback__)
+            pdb.post_mortem(_from_the_task(error.__traceback__))
         raise
+
+
+def _from_the_task(traceback: TracebackType | None) -> TracebackType | None:
+    """Leave out Ensue's own frames at the start."""
+    while traceback and traceback.tb_next and traceback.tb_frame.f_code.co_filename.startswith(PACKAGE + "/"):
+        traceback = traceback.tb_next
+    return traceback
 
 
 def _profiled(function: Callable[[], Any], path: str) -> Any:

@@ -11,7 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from ensue.errors import Mistake
-from ensue.paths import PACKAGE, find_root, normal
+from ensue.paths import BUILD_FILE, PACKAGE, find_root, normal
 
 # This module comes before those of handles and task functions, and so cannot name their types.
 Lowering = Callable[[list[Any]], list[Any]]
@@ -73,7 +73,19 @@ def caller() -> str:
         frame = frame.f_back
     if "get_ipython" in frame.f_globals and not os.path.exists(frame.f_code.co_filename):
         return f"line {frame.f_lineno} of a cell"
-    return f"{frame.f_code.co_filename.removeprefix(current.root + '/')}:{frame.f_lineno}"
+    file = frame.f_code.co_filename.removeprefix(current.root + "/")
+    if file.endswith("/" + BUILD_FILE) and frame.f_code.co_name == "<module>":
+        _check_is_included(os.path.dirname(file), frame.f_globals["__name__"])
+    return f"{file}:{frame.f_lineno}"
+
+
+def _check_is_included(folder: str, module: str) -> None:
+    """After a plain import, the paths and `glob` of a sub-project's build file would start from the wrong folder."""
+    if current.hosted and not os.path.isabs(folder) and module.endswith(".ensuefile"):
+        raise Mistake(
+            f"{folder}/{BUILD_FILE} is imported as a module, so its paths would not start from its own folder; "
+            f"use include({folder!r}), which returns the module"
+        )
 
 
 def task_named(token: str) -> Any:

@@ -131,6 +131,8 @@ def _like(default: Any, given: Any) -> Any:
         return kind(_like(first, item) for item in _items_of(given))
     if type(given) is kind:
         return given
+    if kind is int and type(given) is float and given.is_integer():  # Programs that write JSON may put 4.0 for 4.
+        return int(given)
     if kind is bool:
         return settings.boolean(given)
     if kind is dict:
@@ -161,7 +163,7 @@ def _items_of(given: Any) -> list[Any]:
 
 def _describe(value: Any, default: Any) -> Parameter:
     text = str(value)
-    digest = of_bytes(os.fsencode(text))
+    digest = of_bytes(text.encode(errors="surrogateescape"))
     # Text does not tell 1 from "1", and leaves out most of a large array.
     if type(value) is not type(default) or not _text_says_all(value):
         try:

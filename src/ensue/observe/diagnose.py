@@ -15,6 +15,8 @@ from ensue.project.removal import Claim
 from ensue.records import Observed
 from ensue.spec import Command
 
+INTERRUPTED = "it was interrupted"
+
 _TROUBLES = {
     "debugger": "it runs a debugger or a leak checker, which cannot work under Ensue's tracer; give it trace=False",
     "setuid": "sudo and its like cannot work under Ensue's tracer; give it trace=False",
@@ -26,7 +28,7 @@ def error_of(task: Task, report: Report) -> str:
     if report.ending == "timeout":
         return f"it ran past its timeout of {task.spec.options.timeout:g} s"
     if report.ending:  # Whatever its exit status, it may have tidied up and left half its work.
-        return "it was interrupted" if report.ending == "stopped" else report.ending
+        return INTERRUPTED if report.ending == "stopped" else report.ending
     if report.status or (not isinstance(task.spec.action, Command) and "done" not in report.reply):
         hints = [text for trouble, text in _TROUBLES.items() if trouble in report.trace.troubles]
         return "; ".join([report.reply.get("error") or (report.exit if report.status else "it left no result"), *hints])

@@ -1,0 +1,2 @@
+#define LIMIT 30
+int is_prime(int n);

@@ -1,0 +1,3 @@
+const primes: number[] = await (await fetch("primes.json")).json();
+document.body.textContent = `Primes: ${primes.join(", ")}`;
+export {};
