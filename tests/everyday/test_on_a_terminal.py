@@ -1,9 +1,9 @@
 """Interactive tasks, debuggers, progress bars and services."""
 
+import itertools
 import os
 import pstats
 import pty
-import re
 import select
 import signal
 import time
@@ -125,20 +125,26 @@ def test_the_log_of_a_service_outlasts_the_runs_of_watch(project):
         sh("echo serving $(cat {page}); sleep 600", page=Path("page")).options(name="serve", service=True)
     """)
     watching = project.spawn("run", "--watch", "serve", "build/note")
+
+    def next_run():
+        return "".join(itertools.takewhile(lambda line: "watching for changes" not in line, watching.stderr))
+
     try:
-        eventually(lambda: project.ensue("log", "serve").stdout == "serving one\n")
+        assert "started    serve" in next_run()
         following = project.spawn("log", "-f", "serve")
+        assert following.stdout.readline() == "serving one\n"
         project.write("note", "two")
-        eventually(lambda: (project / "build/note").exists() and project.read("build/note") == "two")
-        assert project.ensue("log", "serve").stdout == following.stdout.readline() == "serving one\n"
+        assert "running    serve" in next_run()
+        assert project.ensue("log", "serve").stdout == "serving one\n"
         project.write("page", "and two")
+        assert "restarted  serve" in next_run()
         assert following.stdout.readline() == "serving and two\n"
     finally:
         watching.send_signal(signal.SIGINT)
-        shown = watching.communicate(timeout=60)[1]
+        shown = watching.stderr.read()
+        watching.communicate(timeout=60)
     assert following.communicate(timeout=60) == ("", "")
-    assert shown.count("serve | serving") == 2
-    assert re.findall(r"(\w+) +serve\n", shown) == ["started", "running", "restarted"]
+    assert shown.count("serve | serving and two") == 1
     assert project.ensue("log", "serve").stdout == "serving and two\n"
 
 

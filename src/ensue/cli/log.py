@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Generator, Iterator
+from typing import BinaryIO
 
 from ensue.cli import escapes, services
 from ensue.cli.display import Quiet
@@ -44,17 +45,29 @@ def log(invocation: Invocation) -> int:
 
 def _read(name: str, locks: Locks | None) -> Iterator[bytes]:
     """Yield a task's log in pieces. With `locks`, go on for as long as the task runs."""
-    path, position = log_path(name), 0
+    path = log_path(name)
+
+    def is_running() -> bool:
+        return locks is not None and (locks.is_held(name) or services.is_writing(path))
+
     while True:
-        is_running = locks is not None and (locks.is_held(name) or services.is_writing(path))
+        may_come = is_running()
         try:
             with open(path, "rb") as file:
-                file.seek(position if position <= os.fstat(file.fileno()).st_size else 0)
-                while data := file.read(_PIECE):
-                    yield data
-                position = file.tell()
+                if (yield from _follow(file, is_running)):
+                    return
         except FileNotFoundError:
-            position = 0
-        if not is_running:
-            return
+            if not may_come:
+                return
+            time.sleep(_PAUSE)
+
+
+def _follow(file: BinaryIO, is_running: Callable[[], bool]) -> Generator[bytes, None, bool]:
+    """Return True once the task has ended, and False once it has started anew, which removes its old log."""
+    while True:
+        has_ended, status = not is_running(), os.fstat(file.fileno())
+        while data := file.read(_PIECE):
+            yield data
+        if has_ended or not status.st_nlink:
+            return has_ended
         time.sleep(_PAUSE)

@@ -24,6 +24,8 @@ class _Service:
         self.name, self.basis = name, basis
         self.report: Report | None = None
         self._folder = tempfile.mkdtemp(prefix="ensue-service-")  # Each run clears the project's scratch files.
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(job.log)
         self._log, self._shown = open(frames.create(job.log), "wb"), 0
         fcntl.flock(self._log, fcntl.LOCK_SH)  # By this, `ensue log --follow` knows that more may come.
         self._log_path = job.log
