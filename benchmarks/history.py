@@ -3,7 +3,8 @@
 Usage: python benchmarks/history.py [overhead] [questions]
 
 One copy of each project keeps history and another does not. They take turns, and swap places in every round. A figure
-is the whole command's median, in wall time and in the CPU time of the command and its children.
+is the whole command's median, in wall time and in the CPU time of the command and its children. A daemon's
+CPU time is not seen.
 """
 
 import json
@@ -37,6 +38,12 @@ draw(scores[0], out("build/figure"))
 """
 
 
+def contest_for(scratch, shape, *arguments):
+    contest = engine.Contest(scratch, shape, *arguments, tools=("ensue",))
+    contest.env["ENSUE_DAEMON"] = "false"  # It starts only when it is told to.
+    return contest
+
+
 def cpu_so_far():
     usage = resource.getrusage(resource.RUSAGE_CHILDREN)
     return usage.ru_utime + usage.ru_stime
@@ -57,7 +64,7 @@ class Pair:
     """A project with history, and the same without."""
 
     def __init__(self, scratch, shape, *arguments):
-        self.on, self.off = (engine.Contest(scratch, shape, *arguments, tools=("ensue",)) for _ in range(2))
+        self.on, self.off = (contest_for(scratch, shape, *arguments) for _ in range(2))
         self.off.env["ENSUE_HISTORY_RUNS"] = "0"
 
     def row(self, work, before, rounds):
@@ -125,7 +132,7 @@ def like(model, number):
 
 def long_history(scratch, runs, tasks):
     """Really running so often would take hours, so one real run is copied. The first and last runs are real."""
-    contest = engine.Contest(scratch, sweep, tools=("ensue",))
+    contest = contest_for(scratch, sweep)
     root = contest.roots["ensue"]
     (root / "ensue.toml").write_text(f"[params]\nfolds = {tasks - 1}\n")
     contest.call("ensue")

@@ -61,6 +61,18 @@ def test_idle_runs_and_restores_add_no_result(tried):
     assert "no run 'last~3'" in tried.error("diff", "last~3")
 
 
+def test_the_table_shows_what_varies_once(project):
+    project.declare("""
+        @task
+        def fit(rate, data):
+            return {"rate": rate, "loss": 2 * rate}
+        fit(1, "same"), fit(2, "same")
+    """)
+    project.build()
+    heads = project.ensue("history", "fit").stdout.splitlines()[0].split()
+    assert heads == ["task", "run", "arguments.rate", "result.loss", "seconds"]
+
+
 def test_the_commit_and_uncommitted_code_are_kept(project):
     project.write("make.sh", "echo one\n")
     project.declare('sh("sh make.sh > {to}", to=out("build/a"))')

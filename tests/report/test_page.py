@@ -241,7 +241,7 @@ def test_idle_and_refused_runs_are_named_and_the_import_is_labelled(project, vie
     project.build()
     page = view()
     assert page.inner_text("#notices") == ""
-    page.locator("canvas").hover(position={"x": 40, "y": 34})
+    page.locator("canvas").hover(position={"x": 40, "y": 58})
     assert page.get_attribute("canvas", "title").startswith("loading the build file: ")
     for _ in range(2):  # The certificate answers the second at the latest.
         project.error("run", "missing")
@@ -250,6 +250,43 @@ def test_idle_and_refused_runs_are_named_and_the_import_is_labelled(project, vie
         assert "had nothing to do" in view().inner_text("#notices")
     project.build("n=1")
     assert view().inner_text("#notices") == ""
+
+
+def test_an_import_for_a_stored_plan_is_not_the_work_of_a_task(project, view):
+    project.write("in", "1")
+    project.declare("""
+        import time
+        time.sleep(1)
+        @task
+        def read(file):
+            return file.read_text()
+        read(Path("in"))
+    """)
+    project.build()
+    project.write("in", "2")
+    seconds = project.build().tasks["read"]["seconds"]
+    page = view()
+    assert figure(page, "loading the build file").endswith(" s")
+    assert page.evaluate("tasks[0].seconds") <= seconds - 1
+
+
+def test_wide_tables_long_dicts_and_large_files_can_be_read(project, view):
+    project.declare("""
+        @task
+        def frame():
+            import pandas
+            return pandas.DataFrame({f"a_long_column_{n}": [n] for n in range(14)})
+        @task
+        def many():
+            return {f"é {n}": n for n in range(25)}
+        frame(), many()
+        sh("seq -f %.0f,x 400000 > {to}", to=out("large.csv"))
+    """)
+    project.build()
+    page = view()
+    assert all(f"a_long_column_{n}" in details(page, "frame") for n in (0, 7, 13))
+    assert '\n  "é 24": 24\n' in details(page, "many")
+    assert "\n2\tx\n" in details(page, "large.csv")
 
 
 def test_the_time_of_a_task_includes_its_retries(project):

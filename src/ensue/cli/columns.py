@@ -54,7 +54,8 @@ class Table:
             cells = [row.flat.get(name) for row in self.rows]
             group, _, leaf = name.partition(".")
             varies = cells.count(cells[0]) < len(cells) or (len(cells) == 1 and group in _GROUPS)
-            if group in ("run", "result", "seconds") or (varies and group != "time" and (leaf, cells) not in seen):
+            is_wanted = group in ("run", "result", "seconds") or (varies and group != "time")
+            if is_wanted and (not leaf or (leaf, cells) not in seen):
                 chosen.append(name)
                 seen.append((leaf, cells))
         return chosen

@@ -311,7 +311,11 @@ class Build:
         project, summary = self.project, self.summary
         if summary.has_worked:
             params, chosen = self.request.source.params, list(self.chosen)
-            write_last_run(LastRun(project.run, self.clock(), summary.rows(), params, chosen, self._planning))
+            loading = [(0.0, self._planning)]
+            for began, seconds in self.hosts.late_imports:
+                if began - self._began > self._planning:
+                    loading.append((began - self._began, seconds))
+            write_last_run(LastRun(project.run, self.clock(), summary.rows(), params, chosen, loading))
         housekeeping.tidy_project(project, self.workspace, summary)
         if self._certifier.is_kept and self.ok and not project.history.is_shared and self.request.mode is Mode.RUN:
             consulted = self.loader.consulted

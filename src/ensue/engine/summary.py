@@ -34,7 +34,8 @@ class LastRun(NamedTuple):
     rows: list[Row] = []
     params: dict[str, Any] = {}
     targets: list[str] = []
-    planning: float = 0.0  # The seconds that it took to load or make the plan.
+    # The start and length of the loading or making of the plan, and of each later import of the build file.
+    loading: list[tuple[float, float]] = []
 
 
 class Summary:

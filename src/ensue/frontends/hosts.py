@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -56,6 +57,7 @@ class Hosts:
         self.observer, self.source = observer, source
         self._project, self._pool, self._preloaded, self._printed = observer.project, pool, preloaded, printed
         self._imports: dict[bool, Import] = {}  # By whether they are traced.
+        self.late_imports: list[tuple[float, float]] = []  # The start and length of each that made no plan.
         self._libraries: LibraryHosts | None = None
         self._plan: Plan | None = None  # The plan to which the next two belong.
         self._codes: dict[str | bytes, tuple[Code, Observed]] = {}
@@ -140,7 +142,9 @@ class Hosts:
     def imported(self, traced: bool) -> Import:
         """Return a host for the plan in use, with what its forks inherit."""
         if traced not in self._imports and not self._take_kept(traced):
+            began = time.monotonic()
             error = self._import(traced, "")[1]
+            self.late_imports.append((began, time.monotonic() - began))
             if error:
                 raise Mistake(error)
         found = self._imports[traced]

@@ -53,7 +53,7 @@ function showHeader() {
     ...failed ? [figure(count(failed), "failed", "failed")] : [],
     figure(count(tasks.length), tasks.length === 1 ? "task" : "tasks"),
     figure(duration(DATA.seconds), "start to end"),
-    figure(duration(DATA.planning), PLANNING),
+    figure(duration(sum(DATA.loading, ([, seconds]) => seconds)), LOADING),
     figure(duration(sum(bars, task => task.seconds)), "of work"),
     figure(duration(sum(critical, task => task.seconds)), "critical path"),
     figure(duration(sum(tasks, task => task.saved)), "saved by reuse"));
@@ -169,7 +169,7 @@ function choose(members, isOpening = false) {
 }
 
 const end = bars.reduce((last, task) => Math.max(last, task.started + task.seconds), DATA.seconds);
-const drawTimeline = bars.length ? timeline(byId("timeline"), bars, DATA.planning, end, choose) : () => {};
+const drawTimeline = bars.length ? timeline(byId("timeline"), bars, DATA.loading, end, choose) : () => {};
 byId("when").hidden = !bars.length;
 byId("search").oninput = () => change({});
 byId("more").onclick = () => change({ limit: view.limit + 5 * PAGE });

@@ -122,19 +122,20 @@ function drawGraph(columns, selected, room, choose) {
   return [element("svg", frame, arrows, shapes), shown.length < columns.length ? note : ""];
 }
 
-const AXIS = 24, LANE = 24, TALLEST = 260, PLANNING = "loading the build file";
+const AXIS = 24, LANE = 24, TALLEST = 260, LOADING = "loading the build file";
 
-// Returns the function that draws it, given the task to mark. The run spent its first `planning` seconds on the build file.
-function timeline(canvas, bars, planning, total, choose) {
-  const lanes = bars.reduce((most, task) => Math.max(most, task.lane + 1), 1);
+// Returns the function that draws it, given the task to mark. `loading` gives starts and lengths, for a lane of its own.
+function timeline(canvas, bars, loading, total, choose) {
+  const lanes = bars.reduce((most, task) => Math.max(most, task.lane + 1), 1) + 1;
+  const loads = loading.map(([started, seconds]) => ({ name: LOADING, started, seconds, lane: lanes - 1 }));
   const lane = Math.min(LANE, TALLEST / lanes), height = AXIS + lanes * lane + 6;
   let from = 0, to = total, marked = null, anchor = null;
   const scale = () => (canvas.clientWidth - 2 * MARGIN) / (to - from);
   const xOf = time => MARGIN + (time - from) * scale(), timeAt = x => from + (x - MARGIN) / scale();
-  const barAt = ({ offsetX, offsetY }) => {
+  const barAt = ({ offsetX, offsetY }, among = bars) => {
     const time = timeAt(offsetX), gap = task => Math.max(task.started - time, time - task.started - task.seconds, 0);
     const row = Math.floor((offsetY - AXIS) / lane), slack = 3 / scale();
-    return bars.filter(task => task.lane === row && gap(task) <= slack).sort((a, b) => gap(a) - gap(b))[0];
+    return among.filter(task => task.lane === row && gap(task) <= slack).sort((a, b) => gap(a) - gap(b))[0];
   };
 
   function draw(selected = marked, dragged = null) {
@@ -159,7 +160,7 @@ function timeline(canvas, bars, planning, total, choose) {
       const right = Math.min(width + 2, MARGIN + (task.started + task.seconds - from) * pixels);
       return [left, AXIS + task.lane * lane, Math.max(1, right - left - 1), Math.max(1, lane * 0.85)];
     };
-    const visible = bars.filter(task => task.started <= to && task.started + task.seconds >= from);
+    const isVisible = task => task.started <= to && task.started + task.seconds >= from, visible = bars.filter(isVisible);
     const drawBar = (task, fill, ink) => {
       const [x, y, long, thick] = place(task);
       pen.fillStyle = fill;
@@ -173,7 +174,7 @@ function timeline(canvas, bars, planning, total, choose) {
       pen.fillText(task.name, x + 5, y + thick / 2 + 4);
       pen.restore();
     };
-    if (planning > from) drawBar({ name: PLANNING, started: 0, seconds: planning, lane: 0 }, colour("not-run"), colour("ink"));
+    for (const load of loads.filter(isVisible)) drawBar(load, colour("not-run"), colour("ink"));
     for (const task of [...visible, ...visible.filter(one => one.outcome === "failed")]) drawBar(task, colour(task.outcome), "#fff");
     for (const task of visible.filter(one => one.critical || one === marked)) {
       Object.assign(pen, { strokeStyle: colour(task === marked ? "accent" : "ink"), lineWidth: task === marked ? 3 : 2 });
@@ -190,9 +191,8 @@ function timeline(canvas, bars, planning, total, choose) {
   };
   canvas.onpointermove = event => {
     if (anchor !== null) return draw(marked, event.offsetX);
-    const task = barAt(event);
-    const isPlanning = timeAt(event.offsetX) < planning;
-    canvas.title = task ? `${task.name}: ${duration(task.seconds)}` : isPlanning ? `${PLANNING}: ${duration(planning)}` : "";
+    const task = barAt(event) ?? barAt(event, loads);
+    canvas.title = task ? `${task.name}: ${duration(task.seconds)}` : "";
   };
   canvas.onpointerup = event => {
     const ends = [anchor ?? event.offsetX, event.offsetX].sort((a, b) => a - b), task = barAt(event);

@@ -23,7 +23,7 @@ from ensue.report.outline import Box, outline, replay
 from ensue.report.page import page
 from ensue.report.past import Past
 from ensue.report.previews import Previews
-from ensue.report.timeline import spans
+from ensue.report.timeline import spans, without_waits
 from ensue.spec import Command, TaskSpec
 
 Task = dict[str, Any]  # As the page's script reads it.
@@ -31,7 +31,7 @@ Task = dict[str, Any]  # As the page's script reads it.
 
 def render(build: Build, last: LastRun, error: str = "") -> str:
     """`error` says why the build file could not be planned. The graph is then the last that was stored, if any."""
-    rows, boxes = {row.name: row for row in last.rows}, outline(build)
+    rows, boxes = {row.name: without_waits(row, last.loading) for row in last.rows}, outline(build)
     private = _private(build, boxes)
     tasks = _tasks(build, boxes, rows, _wanted(build, last), private)
     project, notices = os.path.basename(build.project.root), _notices(last, error)
@@ -52,7 +52,7 @@ def render(build: Build, last: LastRun, error: str = "") -> str:
         "project": project,
         "run": last.run,
         "seconds": last.seconds,
-        "planning": last.planning,
+        "loading": last.loading,
         "params": params,
         "notices": notices,
         "critical": _critical_path(tasks),

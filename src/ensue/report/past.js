@@ -72,8 +72,9 @@ function resultsView() {
     const varies = name => new Set(results.map(one => one.cells.get(name))).size > 1;
     const shown = names.filter(name => name.startsWith("result") || varies(name) || results.length === 1);
     const settings = names.filter(name => !name.startsWith("result")), measures = measuresIn(results);
+    const isEcho = name => settings.some(setting => results.every(one => one.cells.get(setting) === one.cells.get(name)));
     const draw = () => drawing.replaceChildren(plot(results, across.value, up.value));
-    const [up, upLabel] = chooser("Plot", measures.map(name => [name, name]), draw);
+    const [up, upLabel] = chooser("Plot", measures.map(name => [name, name]), draw, measures.find(name => varies(name) && !isEcho(name)));
     const [across, acrossLabel] = chooser("against", settings.map(name => [name, name]), draw, settings.find(varies));
     content.replaceChildren(sortableTable(["task", "run", ...shown],
       results.map(one => [one.task, one.run, ...shown.map(name => one.cells.get(name))])));
@@ -83,17 +84,24 @@ function resultsView() {
     }
   };
   const names = [...families.keys()];
-  const [family, label] = chooser("Task", names.map(name => [name, name]), show, names.find(name => measuresIn(families.get(name)).length));
+  const [largest] = names.filter(name => measuresIn(families.get(name)).length).sort((a, b) => families.get(b).length - families.get(a).length);
+  const [family, label] = chooser("Task", names.map(name => [name, name]), show, largest);
   show();
   return [label, content];
 }
 
-function sideOf(had) {
-  const result = resultByNumber.get(had);
+function linesOf(result) {
+  const cells = [...result.cells].filter(([name]) => !name.startsWith("params"));
+  return [...cells.map(([name, item]) => `${name} = ${cellText(item)}`), ...result.files.map(([path, digest]) => `${path} (${digest})`)];
+}
+
+// What the other side has too is left out.
+function sideOf(had, otherHad) {
+  const result = resultByNumber.get(had), other = resultByNumber.get(otherHad);
   if (!result) return faintNote(typeof had === "number" ? "too old for this page" : had ?? "not in this run");
-  const lines = [...result.cells].filter(([name]) => !name.startsWith("params")).map(([name, item]) => `${name} = ${cellText(item)}`);
+  const common = new Set(other ? linesOf(other) : []), lines = linesOf(result).filter(line => !common.has(line));
   return [
-    [...lines, ...result.files.map(([path, digest]) => `${path} (${digest})`)].map(line => element("p", {}, line)),
+    lines.length ? lines.map(line => element("p", {}, line)) : faintNote("nothing that the other lacks"),
     result.pictures.map(([path, key]) => past.pictures[key] ? picture(past.pictures[key], path) : faintNote(`${path} is not at hand`)),
   ].flat();
 }
@@ -108,7 +116,7 @@ function compareView() {
       row("run", runs.map(run => `${run.id} (${run.status})`)),
       row("parameters", runs.map(paramsText)),
       row("commit", runs.map(run => run.commit?.slice(0, 8))),
-      differing.slice(0, PAGE).map(name => row(name, had.map(one => sideOf(one.get(name)))))),
+      differing.slice(0, PAGE).map(name => row(name, had.map((one, at) => sideOf(one.get(name), had[1 - at].get(name)))))),
       faintNote(`${count(differing.length)} of the tasks on this page differ. "ensue diff" also compares code and inputs.`));
   };
   const [left, leftLabel] = chooser("Left", options, show, Math.min(1, options.length - 1));
