@@ -56,6 +56,7 @@ class Why(Enum):
     IN_CACHE = "the cache has its result"
     IN_SHARED_CACHE = "the shared cache has its result"
     NEAR_MISS = "a cached result does not fit: {subject}"
+    MADE_ELSEWHERE = "a cached result does not fit: it depends on the project's path, which was {subject}"
 
     # Why it was not decided, or not run.
     NEEDS_FAILED = "it needs '{subject}', which did not succeed"

@@ -72,6 +72,7 @@ class Options(NamedTuple):
     lenient: bool = False
     merged: bool = False  # Its two streams share one pipe, and what it prints is not its result.
     depfile: str = ""
+    transient: list[str] = []  # Files that its command writes, and that are removed as soon as it has succeeded.
     state: list[str] = []  # The paths that were passed as `state`.
     changes: str = ""  # The parameter that takes `Changes`.
     resources: dict[str, int] = {}  # How much it takes of each named pool.

@@ -14,12 +14,12 @@ from scratch import eventually
 from ensue.cli import escapes
 
 
-def converse(project, words, *exchanges, no_color="1"):
+def converse(project, words, *exchanges, no_color="1", program="ensue"):
     """Run on a terminal, type each reply once its cue appears, and return the exit status and all that was shown."""
     pid, terminal = pty.fork()
     if not pid:
         os.chdir(project.root)
-        os.execvpe("ensue", ["ensue", *words], project.env | {"TERM": "xterm", "NO_COLOR": no_color})
+        os.execvpe(program, [program, *words], project.env | {"TERM": "xterm", "NO_COLOR": no_color})
     shown, waiting, deadline = b"", list(exchanges), time.monotonic() + 60
     while select.select([terminal], [], [], max(0, deadline - time.monotonic()))[0]:
         try:

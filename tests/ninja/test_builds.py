@@ -1,30 +1,14 @@
 """Whole builds with `ensue-ninja`, from written manifests and under CMake and Meson."""
 
 import shutil
-import subprocess
 import time
+from textwrap import dedent
 
 import pytest
+from everyday.test_on_a_terminal import converse
 from scratch import SCRIPTS, Project
 
-RULE = "rule sh\n  command = $line\n"
-PROGRAM = f"{SCRIPTS}/ensue-ninja"
-
-
-def needs(*programs):
-    return pytest.mark.skipif(not all(map(shutil.which, programs)), reason=f"needs {', '.join(programs)}")
-
-
-def call(project, *argv, status=0):
-    done = subprocess.run(
-        argv, cwd=project.root, env=project.env, text=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
-    )
-    assert done.returncode == status, done.stdout
-    return done.stdout
-
-
-def ninja(project, *words, status=0):
-    return call(project, PROGRAM, *words, status=status)
+from ninja.calls import PROGRAM, RULE, call, cmake, counts, needs, ninja
 
 
 def test_what_a_command_reads_counts_and_an_old_result_comes_back(project):
@@ -141,8 +125,7 @@ def c_sources(project, result):
 
 
 def with_cmake(project):
-    project.write("CMakeLists.txt", "cmake_minimum_required(VERSION 3.16)\nproject(p C)\nadd_executable(app main.c)\n")
-    call(project, "cmake", "-B", "build", "-G", "Ninja", f"-DCMAKE_MAKE_PROGRAM={PROGRAM}")
+    cmake(project, "add_executable(app main.c)")
     call(project, "cmake", "--build", "build")
     return call(project, "build/app").strip()
 
@@ -203,3 +186,92 @@ def test_it_keeps_to_the_slots_of_a_jobserver(project):
     build = f"until [ -e held ]; do sleep 0.01; done; {PROGRAM}; code=$$?; touch over; exit $$code"
     project.write("Makefile", f"all: hold build\nhold:\n\t{hold}\nbuild:\n\t+{build}\n")
     assert "[2/2]" in call(project, "make", "-j2")
+
+
+@pytest.mark.parametrize("jobs, ending", [("-j2", ""), ("-j1", ""), ("-j2", "; (sleep 0.3; rm -f shared)")])
+def test_two_writers_of_one_undeclared_file_are_named_and_then_take_turns(project, jobs, ending):
+    line = "echo $$(cat seed)$out > shared; sleep 0.3; cp shared $out" + ending
+    project.write("build.ninja", f"rule both\n  command = {line}\nbuild b: both\nbuild a: both\n")
+    for turn, seed in enumerate("1231"):
+        project.write("seed", seed)
+        said = ninja(project, "-j2" if turn else jobs)
+        assert (project.read("a"), project.read("b")) == (f"{seed}a\n", f"{seed}b\n"), said
+        assert "both write shared" in said if turn == 0 else "warning" not in said, said
+        assert ninja(project) == "ninja: no work to do.\n"
+
+
+def test_an_edge_that_always_runs_does_so_once_in_each_call(project):
+    edges = """
+        build FORCE: phony
+        build dd: sh | FORCE
+          line = echo >> ../count; printf 'ninja_dyndep_version = 1\\nbuild use: dyndep\\n' > dd
+        build use: sh || dd
+          line = touch use
+          dyndep = dd
+    """
+    project.write("build.ninja", RULE + dedent(edges))
+    assert [line[:5] for line in ninja(project).splitlines()] == ["[1/2]", "[2/2]"]
+    ninja(project), ninja(project)
+    assert project.read("../count") == "\n" * 3
+
+
+def test_explanations_name_dirty_inputs_and_changed_files(project):
+    project.write("build.ninja", RULE + "build a: sh\n  line = cp x a\nbuild b: sh a\n  line = cp a b\n")
+    project.write("x", "1")
+    assert "ninja explain: a is dirty\n" in ninja(project, "-d", "explain")
+    project.write("x", "2")
+    assert "ninja explain: a: file x changed\n" in ninja(project, "-d", "explain")
+
+
+def test_depfiles_and_response_files_are_kept_on_request(project):
+    rule = RULE + "  rspfile = r\n  rspfile_content = words\n  depfile = d\n  deps = gcc\n"
+    project.write("build.ninja", rule + "build a: sh\n  line = cp r a; echo a: > d\n")
+    assert counts(ninja(project, "-d", "stats")) == (1, 0)
+    assert not (project / "r").exists() and not (project / "d").exists()
+    ninja(project, "-d", "keeprsp", "-d", "keepdepfile")
+    assert (project.read("r"), project.read("d")) == ("words", "a:\n")
+
+
+def test_above_the_load_limit_edges_run_one_at_a_time(project):
+    project.write("../site/sitecustomize.py", "import os\nos.getloadavg = lambda: (5.0, 5.0, 5.0)\n")
+    project.env["PYTHONPATH"] = str(project / "../site")
+    alone = "mkdir ../lock && sleep 0.2 && rmdir ../lock && touch"
+    project.write("build.ninja", RULE + "".join(f"build {name}: sh\n  line = {alone} {name}\n" for name in "ab"))
+    assert "[2/2]" in ninja(project, "-j2", "-l4")
+
+
+def test_a_build_parses_nothing_while_the_build_file_keeps_its_bytes(project):
+    project.write("build.ninja", RULE + "include more.ninja\n")
+    project.write("more.ninja", "build a: sh x\n  line = cp x a\n  description = Copying\n")
+    project.write("x", "1")
+    ninja(project)
+    project.write("../site/sitecustomize.py", "from ensue.ninja import parser\ndel parser.load\n")
+    project.env["PYTHONPATH"] = str(project / "../site")
+    project.write("x", "2")
+    assert ninja(project) == "[1/1] Copying\n" and project.read("a") == "2"
+    del project.env["PYTHONPATH"]
+    project.replace("more.ninja", "cp x a", "echo 3 > a")
+    ninja(project)
+    assert project.read("a") == "3\n"
+
+
+@needs("cc")
+@pytest.mark.parametrize(
+    "flag", [r"-DW=\"a\ b\"", "'-DW=\"a  $$b\"'", "-DW='\"'\"a b\"'\"'", r"-DW=\"$$WORD\"", r'"-DW=\"a\""']
+)
+def test_a_compile_gets_the_words_that_the_shell_would_give_it(project, flag):
+    project.env["WORD"] = "given"
+    project.write("main.c", "const char *word = W;\n")
+    project.write("build.ninja", RULE + f"build main.s: sh main.c\n  line = cc {flag} -S -c main.c -o main.s\n")
+    ninja(project)
+    assert project.read("main.s") == call(project, "sh", "-c", f"cc {flag.replace('$$', '$')} -S main.c -o -")
+
+
+def test_a_console_edge_has_the_terminal_and_is_still_traced(project):
+    line = "test -t 1 && printf 'name? ' && read name && echo $$name | cat - unlisted > a"
+    project.write("build.ninja", RULE + f"build a: sh\n  line = {line}\n  description = Asking\n  pool = console\n")
+    for text, name in (("1", "Ada"), ("2", "Bo"), ("1", "Cy")):
+        project.write("unlisted", text)
+        status, shown = converse(project, [], (b"name? ", f"{name}\n".encode()), program="ensue-ninja")
+        assert (status, project.read("a")) == (0, f"{name}\n{text}"), shown
+    assert "no work" in ninja(project)

@@ -58,3 +58,13 @@ def test_to_a_build_file_its_files_are_sources(project):
     project.ensue("do", "sh", "-c", "echo made > a.part")
     project.build()
     assert project.read("whole") == "made\n"
+
+
+def test_why_says_what_has_changed_and_runs_nothing(project):
+    project.write("in", "1")
+    assert "never run here" in project.ensue("do", "--why", "cp", "in", "out").stdout
+    project.ensue("do", "cp", "in", "out")
+    assert "now: up-to-date" in project.ensue("do", "--why", "cp", "in", "out").stdout
+    project.write("in", "2")
+    assert "file in changed" in project.ensue("do", "--why", "--", "cp", "in", "out").stdout
+    assert project.read("out") == "1"

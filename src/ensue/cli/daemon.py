@@ -11,7 +11,7 @@ from importlib import import_module
 from typing import Any
 
 from ensue.certificate.check import Check
-from ensue.cli import idle
+from ensue.cli import idle, ninja
 from ensue.cli.commands import dispatch
 from ensue.cli.invocation import enter_project
 from ensue.cli.table import COMMANDS
@@ -24,7 +24,7 @@ from ensue.text import duration
 _LATE = """json fnmatch shutil tomllib _blake2 wcmatch.glob ensue.cli.run ensue.cli.query ensue.observe.names
     ensue.frontends.prelude ensue.graph.payload ensue.cli.terminal ensue.execute.worker
     ensue.engine.answers ensue.engine.archive ensue.execute.shell ensue.graph.sources
-    ensue.store.eviction ensue.values.show""".split()
+    ensue.ninja.driver ensue.store.eviction ensue.values.show""".split()
 _PATIENCE = 120.0  # seconds; before it reports, the daemon finishes loading
 
 
@@ -90,7 +90,7 @@ def _start(most_idle: float) -> int:
         from ensue.daemon.server import Commands, Server
 
         load_late_modules()
-        commands = Commands(idle.identify, idle.idle_text, _carry_out)
+        commands = Commands(_identify, idle.idle_text, _carry_out)
         launch(lambda listener: Server(listener, commands, most_idle, client.BEGAN).serve())
         if not (facts := _ask("status")):
             raise EnsueError(f"the daemon ended as it started; {CRASH} may say why. Every command works without it")
@@ -103,8 +103,14 @@ def load_late_modules() -> None:
         import_module(name)
 
 
+def _identify(argv: list[str], here: str) -> bytes | None:
+    return ninja.identify(argv[1:]) if argv[0] == ninja.FOR_THE_DAEMON else idle.identify(argv, here)
+
+
 def _carry_out(argv: list[str], here: str, find_check: Callable[[], Check | None], preloaded: Preloaded) -> int:
     check = find_check()
+    if argv[0] == ninja.FOR_THE_DAEMON:
+        return client.flushed(ninja.carry_out(argv[1:], check, preloaded))
     if check and (text := idle.idle_text(argv, check)):
         sys.stderr.write(text)
         return client.flushed(0)

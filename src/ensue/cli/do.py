@@ -13,16 +13,21 @@ from ensue.errors import Mistake
 from ensue.fingerprint.digest import of_data
 
 _USAGE = """\
-usage: ensue do [--] COMMAND [WORD…]
+usage: ensue do [--why] [--] COMMAND [WORD…]
 
 Run one command as a task, from the current folder. The next call restores its files and repeats what it printed,
-unless something that it read has changed."""
+unless something that it read has changed.
+
+  --why  run nothing; say why the command last ran, and whether it would run now"""
 
 
 def main(words: list[str]) -> int:
     if words[:1] in (["-h"], ["--help"]):
         print(_USAGE)
         return 0
+    asks_why = words[:1] == ["--why"]
+    if asks_why:
+        words = words[1:]
     if words[:1] == ["--"]:
         words = words[1:]
     elif words and words[0].startswith("-"):
@@ -30,10 +35,15 @@ def main(words: list[str]) -> int:
     if not words:
         raise Mistake("name the command to run, as in `ensue do npm run build`")
     stdin = _input_file()
-    if stdin is None:
+    if stdin is None and not asks_why:
         return _run_plainly(words)
+    stdin = stdin or ""
     digest = of_data((words, stdin))[:24]
     replay = Replay(f"{os.path.basename(words[0])} ({digest[:12]})", f"{paths.DO}/{digest}.stdout")
+    if asks_why:
+        from ensue.cli.do_task import explain
+
+        return explain(words, stdin, replay)
     call = identity(("do", words, stdin))
     head = read_head(call)
     if head and Check(head).idle:

@@ -9,13 +9,14 @@ import sys
 from ensue import paths, settings
 from ensue.cli.replay import Replay
 from ensue.engine.build import Build, Parts
-from ensue.engine.events import Listener, Progress, Request
+from ensue.engine.events import Listener, Mode, Progress, Request
 from ensue.errors import EnsueError
 from ensue.execute.job import exit_code
 from ensue.frontends.command import CommandFrontend
 from ensue.frontends.preloaded import NothingPreloaded
 from ensue.plan.task import Task, TaskResult
 from ensue.project.history import History
+from ensue.text import printable
 
 
 class _OwnHistory(NothingPreloaded):
@@ -48,11 +49,26 @@ class _Follower(Listener):
         self.result = result
 
 
+def _build(words: list[str], stdin: str, replay: Replay, mode: Mode, listener: Listener) -> Build:
+    frontend = CommandFrontend(words, replay.task, stdin, replay.stdout)
+    parts = Parts(frontend=lambda _: frontend, preloaded=_OwnHistory())
+    return Build(settings.load(os.getcwd()), Request(mode=mode), listener, parts)
+
+
+def explain(words: list[str], stdin: str, replay: Replay) -> int:
+    """Say what `ensue why` says of a task."""
+    from ensue.cli.query import explanation
+
+    with _build(words, stdin, replay, Mode.DRY, Listener()) as build:
+        build.open().perform()
+        print("\n".join(map(printable, explanation(build, replay.task))))
+    return 0
+
+
 def perform(words: list[str], stdin: str, replay: Replay, call: bytes) -> int:
     """Run or restore the command, and return its exit status."""
-    frontend, follower = CommandFrontend(words, replay.task, stdin, replay.stdout), _Follower(replay)
-    parts = Parts(frontend=lambda _: frontend, preloaded=_OwnHistory())
-    with Build(settings.load(os.getcwd()), Request(), follower, parts) as build:
+    follower = _Follower(replay)
+    with _build(words, stdin, replay, Mode.RUN, follower) as build:
         build.open(call).perform()
         if follower.has_started or build.ok:
             replay.show_new()

@@ -16,17 +16,25 @@ from ensue.ninja.status import StatusPrinter
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import NoReturn
+
+    from ensue.certificate.check import Check
+    from ensue.frontends.preloaded import Preloaded
+
+FOR_THE_DAEMON = "ensue-ninja"  # It comes before the words of a call that the daemon is to carry out.
+_CMAKE_CHECKS = ("/CMakeFiles/CMakeScratch/", "/CMakeFiles/CMakeTmp/")
 
 
 def main() -> NoReturn:
+    os._exit(client.flushed(_guarded(lambda: _call(sys.argv[1:]))))
+
+
+def _guarded(work: Callable[[], int]) -> int:
+    """Turn what goes wrong into Ninja's message and exit status."""
     sys.stdout.reconfigure(errors="surrogateescape")  # type: ignore[union-attr]
-    os._exit(client.flushed(answer(sys.argv[1:])))
-
-
-def answer(words: list[str]) -> int:
     try:
-        return _call(command_line.parse(words, _warn))
+        return work()
     except NinjaExit as leaving:
         sys.stdout.flush()
         sys.stderr.buffer.write(os.fsencode(leaving.stderr))
@@ -48,8 +56,13 @@ def _warn(message: str) -> None:
     sys.stderr.write(diagnostic("warning", message))
 
 
-def _call(options: Options) -> int:
-    status = StatusPrinter(options, sys.stdout.buffer, sys.stderr.buffer, os.environ, time.monotonic)
+def _printer(options: Options) -> StatusPrinter:
+    return StatusPrinter(options, sys.stdout.buffer, sys.stderr.buffer, os.environ, time.monotonic)
+
+
+def _call(words: list[str]) -> int:
+    options = command_line.parse(words, _warn)
+    status = _printer(options)
     if options.directory is not None:
         status.entering_directory(options.directory)
         try:
@@ -59,12 +72,18 @@ def _call(options: Options) -> int:
     if options.tool:
         _run_tool(options.tool, options, status)
         return 0
-    try:
-        _build(options, status)
-    except BuildStopped as stopped:
-        status.build_stopped(str(stopped))
-        return stopped.status
-    return 0
+    if any(part in os.getcwd() + "/" for part in _CMAKE_CHECKS):  # CMake will remove this folder at once.
+        from ensue.ninja import direct
+
+        return _exit_status(status, lambda: direct.build_check(options, status))
+    if "--jobserver" not in os.environ.get("MAKEFLAGS", ""):  # Its descriptors would not reach the daemon.
+        answer = client.call([FOR_THE_DAEMON, *words], os.getcwd())
+        if answer is not None:
+            return answer
+    from ensue.certificate.check import Check, read_head
+
+    head = read_head(_identity(options))
+    return _build(options, status, Check(head) if head else None, None)
 
 
 def _run_tool(tool: str, options: Options, status: StatusPrinter) -> None:
@@ -74,29 +93,58 @@ def _run_tool(tool: str, options: Options, status: StatusPrinter) -> None:
 
     if tool in tools.NEED_HISTORY:
         from ensue.ninja import history_tools
-        from ensue.ninja.frontend import BuildFile
+        from ensue.ninja.buildfile import BuildFile
 
-        build_file = BuildFile(options.build_file, _warn, options.phony_cycle_is_error)
-        sys.stdout.writelines(history_tools.run(options, build_file, status))
+        sys.stdout.writelines(history_tools.run(options, BuildFile(options, _warn), status))
     else:
         manifest = parser.load(options.build_file, _warn, options.phony_cycle_is_error)
         sys.stdout.writelines(tools.run(tool, manifest, options.tool_arguments, _warn) or ())
 
 
-def _build(options: Options, status: StatusPrinter) -> None:
-    from ensue.certificate.check import Check, identity, read_head
+def _identity(options: Options) -> bytes:
+    """Return what names a call's certificate."""
+    from ensue.certificate.check import identity
 
-    call = identity(("ninja", options.build_file, options.targets, options.phony_cycle_is_error))
-    head = read_head(call)
-    check = Check(head) if head else None
-    if check and check.idle:
+    flags = options.phony_cycle_is_error, options.keep_depfiles, options.keep_rspfiles, options.cluster
+    return identity(("ninja", options.build_file, options.targets, flags))
+
+
+def _build(options: Options, status: StatusPrinter, check: Check | None, preloaded: Preloaded | None) -> int:
+    from ensue.ninja import stamps
+
+    if check and check.idle and stamps.are_current(options.build_file):
         paths.note_no_work()
         status.no_work()
-        return
+        status.statistics(executed=0, restored=0)
+        return 0
     import gc
 
-    from ensue.cli.invocation import build_for
-    from ensue.ninja.driver import Driver
-
     gc.disable()  # A run makes many objects that live to its end.
-    Driver(options, status, build_for).run(call, check)
+    from ensue.cli.invocation import build_for
+    from ensue.engine.build import Parts
+    from ensue.ninja.driver import Driver
+    from ensue.ninja.runner import Runner
+
+    parts = Parts(preloaded=preloaded) if preloaded else Parts()
+    driver = Driver(Runner(options, status, build_for, parts))
+    return _exit_status(status, lambda: driver.run(_identity(options), check))
+
+
+def _exit_status(status: StatusPrinter, build: Callable[[], None]) -> int:
+    try:
+        build()
+    except BuildStopped as stopped:
+        status.build_stopped(str(stopped))
+        return stopped.status
+    return 0
+
+
+def identify(words: list[str]) -> bytes:
+    """For the daemon: return what names the certificate of a call. The caller has found its words sound."""
+    return _identity(command_line.parse(words, lambda _: None))
+
+
+def carry_out(words: list[str], check: Check | None, preloaded: Preloaded) -> int:
+    """For the daemon: build in the current folder, which the caller has entered and announced."""
+    options = command_line.parse(words, lambda _: None)
+    return _guarded(lambda: _build(options, _printer(options), check, preloaded))

@@ -39,7 +39,7 @@ def why(invocation: Invocation) -> int:
         build.request = request._replace(targets=(*of_tasks, *reporters))
         build.perform()
         for name in build.chosen:
-            print("\n".join(map(printable, _explanation(build, name))))
+            print("\n".join(map(printable, explanation(build, name))))
     return 0
 
 
@@ -58,7 +58,7 @@ def _explain_source(build: Build, target: str) -> bool:
     return True
 
 
-def _explanation(build: Build, name: str) -> list[str]:
+def explanation(build: Build, name: str) -> list[str]:
     graph, record = build.project.graph, build.project.history.record(name)
     task = graph.loaded.get(name)
     lines = [f"{name} ({task.spec.where})" if task else name]
@@ -66,7 +66,7 @@ def _explanation(build: Build, name: str) -> list[str]:
         lines.append(f"  {task.spec.traits.details}")
     if name in graph.plan.stand_ins and not record:  # The task that reports for it comes next.
         return lines
-    if task:
+    if task and not task.spec.options.lenient:  # Then its details are the command, without what Ensue adds to it.
         lines += [f"  {line}" for line in command_lines(task, graph)]
     lines += _past(record)
     if record:

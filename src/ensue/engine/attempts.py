@@ -118,6 +118,8 @@ class Runner:
         report = execution.report
         span = (report.began, report.seconds) if job.lane else None
         result = result_of(task, conclusion.record, outcome, decision.reasons)._replace(logged=report.logged, span=span)
+        if conclusion.undeclared:
+            result = result._replace(undeclared=conclusion.undeclared)
         if conclusion.error:
             is_mistake = bool(execution.report.reply.get("mistake"))
             result = result._replace(origin=None, error=conclusion.error, hints=conclusion.hints, mistake=is_mistake)

@@ -85,7 +85,7 @@ class Cache:
         if not why and (misfits := checker.misfits(task, view, entry, decision, candidate.key)):
             why = str(misfits[0])
             if misfits[0].kind is Why.PROJECT_MOVED:
-                why = f"it depends on the project's path, which was {entry.place}"
+                return Lookup(near_miss=Reason(Why.MADE_ELSEWHERE, entry.place))
         if not why and (path := checker.obstacle(task, entry)):
             why = f"it makes {path}, which is now yours or another task's"
         if not why and not candidate.is_shared and not self._is_complete(entry):

@@ -156,7 +156,6 @@ def _overlap(context: Context, task: Task, files: SortedFiles) -> str:
         elif os.path.lexists(path) and not os.path.isdir(path) and path in files.made:
             if not task.spec.options.lenient:
                 return diagnose.overlap(task, path, other)
-            context.listener.say(diagnose.overlap(task, path, other))
             files.amended[path] = ""
     return ""
 

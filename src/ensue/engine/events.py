@@ -34,6 +34,8 @@ class Request(NamedTuple):
     resume: bool = False  # Folders that can resume do so even after an edit.
     keep_going: bool = False
     most_failures: int = 0  # With `keep_going`: after so many, no further task starts. 0 is no limit.
+    most_load: float | None = None  # While the load average is higher, tasks run one at a time.
+    just_run: frozenset[str] = frozenset()  # An earlier run of the same call executed these, so none is due as a rule.
     values: bool = False  # The targets' results are wanted.
     as_if_just_run: bool = False  # For a dry run: a task that always runs counts as up to date unless it has changed.
     here: str = "."  # The caller's folder, from which a target may be a path.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 from functools import cached_property
 from typing import Protocol
@@ -42,6 +43,7 @@ class ForegroundExecutor(LocalExecutor):
         self.capacity = local_capacity(parts.project.settings.jobs, may_serve_jobs)
         if isinstance(self.capacity, JobserverCapacity):
             pool.site = pool.site._replace(jobserver=self.capacity.server.descriptors)
+        self.capacity.most_load = request.most_load
 
     def close(self) -> None:
         super().close()
@@ -54,7 +56,8 @@ class ForegroundExecutor(LocalExecutor):
 
     def execute(self, task: Task, job: Job) -> Steps[Execution]:
         options = task.spec.options
-        if options.interactive:
+        # An edge of Ninja's console pool does without a terminal where there is none, or its output is redirected.
+        if options.interactive and (not options.lenient or (self._device and os.isatty(1))):
             return self._on_the_terminal(task, job)
         if options.service:
             if self._services:
@@ -93,7 +96,9 @@ class ForegroundExecutor(LocalExecutor):
                     return self._unstarted("stopped")
             self._parts.listener.step_aside()
             with Relay() as relay:
-                return (yield from super().execute(task, job._replace(terminal=relay.path)))
+                # What was typed and shown there is in no key and no log, so the result is not stored.
+                job = job._replace(terminal=relay.path, refusal=job.refusal or "it ran on a terminal")
+                return (yield from super().execute(task, job))
         finally:
             turn.close()
 

@@ -41,6 +41,7 @@ class Conclusion(NamedTuple):
     hints: list[str] = []
     again: str = ""  # Why this execution does not count, and the task is to start again.
     misled: list[str] = []  # Other tasks that the same stale state may have misled.
+    undeclared: list[str] = []  # As in `TaskResult`.
 
 
 class _Observations(NamedTuple):
@@ -99,7 +100,7 @@ class Recording:
         error = diagnose.missing_dependency(self._project, task, seen.observed, listed) or collected.error
         context.workspace.announce(context.workspace.remover.settle(collected.moves))
         record = self._record_of(collected, seen, execution)
-        conclusion = Conclusion(record, seen.consulted, error)
+        conclusion = Conclusion(record, seen.consulted, error, undeclared=_undeclared(task, collected))
         if not report.ending:
             conclusion = self._check_reads(self._check_folders(conclusion, execution))
         if collected.files.state or "go" in report.trace.programs:
@@ -375,6 +376,16 @@ class Recording:
         view.consulted.sets.update(entry.sets)
         self._checker.counting_variables(self._task, view, entry, record.manifest)
         consulted.add(view.consulted)
+
+
+def _undeclared(task: Task, collected: Collected) -> list[str]:
+    """A file that it looked for first is left out, since several tasks may build the same index on first use."""
+    if not task.spec.options.lenient:
+        return []
+    files = collected.files
+    left_out = {*files.probed, *collected.unnamable, *(output.path for output in task.spec.outputs)}
+    written = [*files.made, *files.edited, *files.overwritten]
+    return [path for path in written if path not in left_out and not os.path.isdir(path)]
 
 
 def _absence(task: Task) -> Reason | None:

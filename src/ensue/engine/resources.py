@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from typing import NamedTuple, Protocol
 
@@ -42,6 +43,7 @@ class Capacity(Protocol):
 class LocalCapacity:
     def __init__(self, jobs: int) -> None:
         self.jobs = self.free_cores = jobs or machine.cores()
+        self.most_load: float | None = None
         self._memory_taken = 0
         self._gpus_taken: set[str] = set()
 
@@ -56,6 +58,8 @@ class LocalCapacity:
         return ""
 
     def has_room_besides_cores(self, wanted: Resources) -> bool:
+        if self.most_load and self.free_cores < self.jobs and os.getloadavg()[0] > self.most_load:
+            return False
         if wanted.memory and self._memory_taken + wanted.memory > machine.memory():
             return False
         return not wanted.gpus or len(self._gpus_taken) + wanted.gpus <= len(machine.gpus())

@@ -229,6 +229,7 @@ def job_for(
         ignore=[*project.settings.ignore, *options.ignore],
         outputs=[(output.path, output.is_folder) for output in spec.outputs],
         temporary=[output.path for output in spec.outputs if output.temporary],
+        transient=options.transient,
         kept=list(prepared.continuation.kept),
         resumes=any(output.resume for output in spec.outputs),
         epoch=f"{project.run} {project.epoch}",

@@ -87,8 +87,9 @@ class Updater:
         if record is None or record.key != declared.key:
             record = self._under_former_name(task, declared) or record
         if record and record.due and self._has_just_run(task, record):
-            record = record._replace(due=None)
-        decision = checker.decide(task, declared, record)
+            decision = checker.decide(task, declared, record._replace(due=None))  # The next run finds it due again.
+        else:
+            decision = checker.decide(task, declared, record)
         if decision.reasons or attempts.forced:
             reasons = [*filter(None, [attempts.forced]), *self._explained(task, decision.reasons)]
             # After a failed try, its reason would be no more than that failure.
@@ -100,6 +101,7 @@ class Updater:
     def _has_just_run(self, task: Task, record: Record) -> bool:
         """A task that stays due after it has run is not run again by a later pass of the same run."""
         is_ours = task.name in self._pass.settled and record.entry.origin.run == self._project.run
+        is_ours |= task.name in self._context.request.just_run
         is_kept = record.outcome is Outcome.EXECUTED and not record.secret
         return is_ours and is_kept and record.due is not None and record.due.kind is not Why.STATE_WAS_STALE
 

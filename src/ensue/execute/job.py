@@ -72,6 +72,7 @@ class Job(NamedTuple):
     temporary: list[str] = []  # The outputs that are only to be hashed in any case.
     lane: int = 0  # The jobs of one lane run in turn on one worker: see `engine.room`.
     number: int = 0  # Its report repeats this.
+    transient: list[str] = []  # The files to remove after a success, if the task has written them.
 
 
 class Trace(NamedTuple):

@@ -26,6 +26,7 @@ class Relay:
         self._outer, self._inner = os.openpty()
         self.path = os.ttyname(self._inner)
         self._modes: list[Any] | None = termios.tcgetattr(0) if os.isatty(0) and os.isatty(2) else None
+        self._typed_ahead = b""
         self._is_over = False
         self._thread = threading.Thread(target=self._copy, daemon=True)
 
@@ -34,6 +35,7 @@ class Relay:
         if self._modes:
             termios.tcsetattr(self._inner, termios.TCSANOW, self._modes)
             self._copy_size()
+            self._typed_ahead = _take_whole_lines()
             tty.setraw(0, termios.TCSANOW)
         else:  # A pipe or a file wants neither an echo nor carriage returns.
             modes = termios.tcgetattr(self._inner)
@@ -57,7 +59,7 @@ class Relay:
             termios.tcsetwinsize(self._outer, termios.tcgetwinsize(0))
 
     def _copy(self) -> None:
-        typed, has_input = b"", True
+        typed, has_input = self._typed_ahead, True
         while True:
             was_over = self._is_over
             sources = [self._outer, 0] if has_input and not typed and not was_over else [self._outer]
@@ -80,6 +82,14 @@ class Relay:
                 typed = _END_OF_INPUT
             if self._modes:
                 self._copy_size()
+
+
+def _take_whole_lines() -> bytes:
+    """Read what is waiting on the user's terminal. Once that is raw, a Ctrl-D among it would arrive as a NUL."""
+    lines = b""
+    while not lines.endswith(_END_OF_INPUT) and select.select([0], [], [], 0)[0]:
+        lines += _read(0) or _END_OF_INPUT
+    return lines
 
 
 def _read(descriptor: int) -> bytes:

@@ -97,6 +97,10 @@ class Worker:
             guard.abandon()
         reply = printed_value if job.kind == "command" else _take(reply_path)
         self._pickles |= job.traced and reply.get("pickles", False)
+        for path in job.transient:
+            if not status and path in recorder.written:
+                with contextlib.suppress(FileNotFoundError):
+                    os.unlink(path)
         recorder.finish()
         audited = reply.pop("audit", None) or guard.findings(recorder)
         trace, interventions = Trace(*audited[0]), Interventions(*audited[1])

@@ -6,8 +6,12 @@
     tools, compdb, clean              the `-t` tools
     status, progress, terminal        what a build prints
     buildlog, showincludes            what Ninja itself has built, and the output of `deps = msvc`
+    buildfile                         what a build needs of a manifest, stored so that it is parsed only once
     frontend, tasks, folder           the manifest as the engine's plan
-    driver, listener, direct          one call's builds: through the engine, or by file times for generators
+    driver, runner, listener, advice  one call's builds, through the engine
+    generators, stamps                when the build file is made again
+    turns                             the order that is learned for edges that write one file
+    direct                            the edges that are never skipped, and so run without the engine
     history_tools                     the `-t` tools that need the engine's history
 
 Messages, their prefix `ninja:` and exit statuses are those of Ninja, because editors and CI parse them.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ensue.graph.order import upstream
 from ensue.ninja import dyndep
 from ensue.ninja.errors import NinjaError, NinjaExit, diagnostic
 from ensue.ninja.flags import tool_flags
@@ -108,32 +109,29 @@ def _select_rules(manifest: Manifest, names: list[str]) -> Selection:
 
 def _select_targets(manifest: Manifest, names: list[str]) -> Selection:
     selection = Selection()
-    visited: set[str] = set()
     for name in names:
         if not name:
             selection.errors.append("failed to canonicalize '': empty path")
             continue
         target = canonical(name)
         if target in manifest.paths:
-            selection.groups.append((f"Target {target}", _files_below(manifest, target, visited)))
+            selection.groups.append((f"Target {target}", _files_below(manifest, target)))
         else:
             selection.errors.append(f"unknown target '{target}'")
     return selection
 
 
-def _files_below(manifest: Manifest, target: str, visited: set[str]) -> list[str]:
-    """Return a target and the built files that it needs. The other outputs of their edges stay."""
+def _files_below(manifest: Manifest, target: str) -> list[str]:
+    """Return a target and the built files that it needs, from the top down. The other outputs of their edges stay."""
     files = []
-    stack = [target]
-    while stack:
-        path = stack.pop()
-        if path in visited:
-            continue
-        visited.add(path)
+
+    def visit(path: str) -> list[str]:
         edge = manifest.producers.get(path)
         if edge and not edge.is_phony:
-            files += [path, *_side_files(edge)]
-        stack.extend(reversed(inputs_of(manifest, path)))
+            files.extend([path, *_side_files(edge)])
+        return inputs_of(manifest, path)
+
+    upstream([target], visit, key=str)
     return files
 
 

@@ -25,7 +25,7 @@ class NinjaError(NinjaExit):
 
 
 def diagnostic(label: str, message: str) -> str:
-    """Return a line for standard error. The label is "warning", "error" or "fatal"."""
+    """Return a line for standard error. The label is "note", "warning", "error" or "fatal"."""
     return f"ninja: {label}: {message}\n"
 
 

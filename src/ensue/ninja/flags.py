@@ -20,7 +20,7 @@ class FlagReader:
     """Yields each flag with its value, in order, and collects the other words in `operands`. Raises BadFlag.
 
     `short` lists the letters, each with a colon after it if it takes a value. `long` gives, for each long name, the
-    letter or the name under which it is yielded.
+    letter or the name under which it is yielded; such a name ends in a colon if it takes a value.
     """
 
     def __init__(self, words: list[str], short: str, long: dict[str, str]) -> None:
@@ -41,7 +41,7 @@ class FlagReader:
                 self.operands.append(word)
 
     def _takes_value(self, flag: str) -> bool:
-        return flag + ":" in self._short
+        return flag.endswith(":") or flag + ":" in self._short
 
     def _read_letters(self, word: str) -> Iterator[tuple[str, str]]:
         for index, letter in enumerate(word[1:], start=1):

@@ -11,12 +11,6 @@ from ensue import paths
 from ensue.formats import frames
 
 _CMAKE_SOURCE = "CMAKE_HOME_DIRECTORY:INTERNAL="
-_CMAKE_CHECKS = ("/CMakeFiles/CMakeScratch/", "/CMakeFiles/CMakeTmp/")
-
-
-def is_cmake_check() -> bool:
-    """Tell whether CMake has made this folder for one `try_compile`, and will remove it at once."""
-    return any(part in os.getcwd() + "/" for part in _CMAKE_CHECKS)
 
 
 def mark(build_file: str) -> None:

@@ -10,15 +10,15 @@ from ensue.engine.build import Build, Parts
 from ensue.engine.events import Listener, Mode, Request
 from ensue.fingerprint.states import is_file
 from ensue.ninja import clean, targets
+from ensue.ninja.buildfile import BuildFile
 from ensue.ninja.buildlog import BuildLog
 from ensue.ninja.errors import NinjaError, NinjaExit
 from ensue.ninja.folder import Folders
-from ensue.ninja.frontend import BuildFile
+from ensue.ninja.frontend import parts_for
 from ensue.ninja.listener import NinjaListener
 from ensue.ninja.manifest import Manifest
 from ensue.ninja.options import Options
 from ensue.ninja.status import StatusPrinter
-from ensue.ninja.tasks import name_of
 
 
 def run(options: Options, build_file: BuildFile, status: StatusPrinter) -> Iterator[str]:
@@ -27,11 +27,13 @@ def run(options: Options, build_file: BuildFile, status: StatusPrinter) -> Itera
         raise NinjaError("the tool 'browse' is not available; `ensue report` writes a page with the graph")
     manifest, words = build_file.manifest, options.tool_arguments
     build_file.load_present_dyndeps()
-    listener: Listener = NinjaListener(manifest, status)
-    with Build(settings.load(os.getcwd()), Request(mode=Mode.DRY), listener, build_file.parts(Parts())) as build:
+    listener: Listener = NinjaListener(build_file, status)
+    parts = parts_for(build_file, Parts())
+    with Build(settings.load(os.getcwd()), Request(mode=Mode.DRY), listener, parts) as build:
         build.open()
         if options.tool == "deps":
-            yield from _deps(build, targets.resolve(manifest, words) if words else list(map(name_of, manifest.edges)))
+            outputs = targets.resolve(manifest, words) if words else [edge.name for edge in manifest.edges]
+            yield from _deps(build, outputs)
         elif options.tool == "missingdeps":
             yield from _missing_deps(build, manifest, words)
         else:
@@ -90,7 +92,7 @@ def _deps(build: Build, outputs: list[str]) -> Iterator[str]:
 def _missing_deps(build: Build, manifest: Manifest, words: list[str]) -> Iterator[str]:
     edges = targets.needed_edges(manifest, targets.resolve(manifest, words))
     graph, count = build.project.graph, 0
-    for name in map(name_of, edges):
+    for name in (edge.name for edge in edges):
         record = build.project.history.record(name)
         for producer in record.after if record and name in graph else ():
             if producer in graph and not graph.is_upstream(producer, graph[name]):

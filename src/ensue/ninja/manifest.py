@@ -45,6 +45,11 @@ class Edge:
         self.restat = False
         self.dyndep = ""  # one of the edge's inputs
 
+    @property
+    def name(self) -> str:
+        """Its first output, after which its task is named."""
+        return (self.outputs or self.implicit_outputs)[0]
+
     def all_outputs(self) -> list[str]:
         """Return the explicit and then the implicit outputs. There is at least one."""
         return self.outputs + self.implicit_outputs

@@ -41,6 +41,7 @@ options:
   --version      print the version of Ninja that this stands in for ("{version}")
   -v, --verbose  print each command in full
   --quiet        print what commands print, but no progress
+  --cluster ADDRESS  run the commands there, as 'ensue run' would
 
   -C DIR   go to DIR first
   -f FILE  read this build file [default=build.ninja]
@@ -66,7 +67,7 @@ _WARNING_FLAGS = """\
 warning flags:
   phonycycle={err,warn}  a phony edge has its own output as an input
 """
-_LONG_FLAGS = {"help": "h", "version": "version", "verbose": "v", "quiet": "quiet"}
+_LONG_FLAGS = {"help": "h", "version": "version", "verbose": "v", "quiet": "quiet", "cluster": "cluster:"}
 
 
 class Options:
@@ -81,6 +82,7 @@ class Options:
         self.jobs: int | None = None  # 0 is no limit. Ninja joins a jobserver only if this is None.
         self.most_failures = 1  # 0 is no limit.
         self.most_load: float | None = None
+        self.cluster = ""
         self.dry_run = False
         self.verbose = False
         self.quiet = False  # At most one of `verbose` and `quiet` is set.
@@ -135,6 +137,8 @@ def _apply(options: Options, flag: str, value: str, warn: Callable[[str], None])
     elif flag == "l":
         load = _leading_float(value)
         options.most_load = load if load > 0 else None
+    elif flag == "cluster:":
+        options.cluster = value
     elif flag == "n":
         options.dry_run = True
     elif flag in ("v", "quiet"):

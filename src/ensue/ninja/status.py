@@ -121,8 +121,19 @@ class StatusPrinter:
         """Say why a build failed, such as "subcommand failed" or "interrupted by user"."""
         self.info(f"build stopped: {cause}.")
 
+    def statistics(self, executed: int, restored: int) -> None:
+        """Under `-d stats`, give the counts of edges and the time of the whole call."""
+        if self._options.stats:
+            table = f"executed  {executed}\nrestored  {restored}\nseconds   {self._now():.3f}\n"
+            self._terminal.print_below([table.encode()])
+
     def info(self, message: str) -> None:
         self._terminal.print_below([os.fsencode(f"ninja: {message}\n")])
+
+    def note(self, message: str) -> None:
+        """Give advice that is no warning, since nothing is wrong with the build."""
+        if not self._options.quiet:
+            self._print_on_stderr(diagnostic("note", message))
 
     def warning(self, message: str) -> None:
         self._print_on_stderr(diagnostic("warning", message))

@@ -5,6 +5,7 @@ No walk here recurses, so a chain may be of any length.
 
 from __future__ import annotations
 
+from ensue.graph.order import upstream
 from ensue.ninja.errors import NinjaError
 from ensue.ninja.manifest import Edge, Manifest
 from ensue.ninja.text import canonical, did_you_mean
@@ -36,7 +37,7 @@ def resolve(manifest: Manifest, words: list[str], find_reader: Callable[[str], s
             continue
         source = path[:-1]
         if source in consumers:
-            paths.append(consumers[source][0].all_outputs()[0])
+            paths.append(consumers[source][0].name)
             continue
         reader = find_reader(source) if find_reader else None
         if reader is None:
@@ -116,27 +117,40 @@ def _cycle_error(entered: dict[Edge, str], edge: Edge, path: str) -> NinjaError:
     return NinjaError(message)
 
 
+def ready_dyndeps(manifest: Manifest, edges: list[Edge]) -> list[str]:
+    """Return the pending dyndep files of some edges, given inputs first, that can be built without another's help."""
+    if not manifest.pending_dyndeps:
+        return []
+    waiting: set[Edge] = set()
+    ready: dict[str, None] = {}
+    for edge in edges:
+        is_pending = edge.dyndep in manifest.pending_dyndeps
+        if is_pending and manifest.producers.get(edge.dyndep) not in waiting:
+            ready[edge.dyndep] = None
+        if is_pending or any(manifest.producers.get(path) in waiting for path in edge.all_inputs()):
+            waiting.add(edge)
+    return list(ready)
+
+
+def files_behind(manifest: Manifest, edge: Edge) -> list[str]:
+    """Return the files whose changes make an edge due. Phony edges are looked through, unless they have no inputs."""
+
+    def stands_for(path: str) -> list[str]:
+        producer = manifest.producers.get(path)
+        return producer.inputs + producer.implicit_inputs if producer and producer.is_phony else []
+
+    def is_alias(path: str) -> bool:
+        producer = manifest.producers.get(path)
+        return bool(producer and producer.is_phony and producer.all_inputs())
+
+    return [path for path in upstream(edge.inputs + edge.implicit_inputs, stands_for, key=str) if not is_alias(path)]
+
+
 def missing_source(path: str, needed_by: str | None) -> NinjaError:
     """Return the error for a path that does not exist, and that no edge makes."""
     if needed_by is None:
         return NinjaError(f"'{path}' missing and no known rule to make it")
     return NinjaError(f"'{path}', needed by '{needed_by}', missing and no known rule to make it")
-
-
-def depth_first(starts: Iterable[str], below: Callable[[str], Iterable[str]]) -> Iterator[str]:
-    """Yield each path that can be reached once, after those below it. The tools use this, and accept cycles."""
-    seen = set()
-    stack = [("", iter(starts))]
-    while True:
-        path = next(stack[-1][1], None)
-        if path is None:
-            parent, _ = stack.pop()
-            if not stack:
-                return
-            yield parent
-        elif path not in seen:
-            seen.add(path)
-            stack.append((path, iter(below(path))))
 
 
 def inputs_of(manifest: Manifest, path: str) -> list[str]:
@@ -157,7 +171,7 @@ def commands_for(manifest: Manifest, targets: Iterable[str]) -> list[Edge]:
         return edge.all_inputs()
 
     edges = []
-    for path in depth_first(targets, unvisited_inputs):
+    for path in upstream(targets, unvisited_inputs, key=str):
         edge = manifest.producers.get(path)
         if edge and entered_by[edge] == path and not edge.is_phony:
             edges.append(edge)

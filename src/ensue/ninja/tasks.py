@@ -3,23 +3,36 @@
 from __future__ import annotations
 
 import os
+import re
+import shlex
 from collections.abc import Collection, Iterable
-from typing import NamedTuple
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 from ensue import paths
 from ensue.fingerprint.digest import of_data
 from ensue.formats import labels
 from ensue.ninja import targets
 from ensue.ninja.folder import Folders
-from ensue.ninja.manifest import Edge, Manifest
+from ensue.ninja.manifest import CONSOLE_POOL, Edge, Manifest
 from ensue.observe import place
 from ensue.spec import Command, Options, Output, TaskSpec, Traits
 
 _PLACE = "the build folder"
+_BY_SHELL = "/bin/sh -c {command}"
+# A compiler or ccache, and then words in which the shell finds nothing but quotes and escapes.
+_PLAIN_COMMAND = re.compile(
+    r"""(?:[\w./-]*[/-])?(?:cc|c\+\+|gcc|g\+\+|clang|clang\+\+|ccache)[\d.-]* """
+    r"""(?:[\w @%+=:,./-]++|'[^']*+'|"[^"$`\\]*+"|\\.)*+"""
+)
 
 
-def name_of(edge: Edge) -> str:
-    return edge.all_outputs()[0]
+class Style(NamedTuple):
+    """What, besides the build file, decides how commands are run."""
+
+    is_traced: bool
+    keeps_depfiles: bool
+    keeps_rspfiles: bool
 
 
 class _Behind(NamedTuple):
@@ -30,22 +43,27 @@ class _Behind(NamedTuple):
 
 
 class Translator:
-    def __init__(self, manifest: Manifest, left_out: Collection[Edge], is_traced: bool) -> None:
-        """The outputs of the edges in `left_out` are taken for sources."""
-        self._manifest, self._left_out, self._is_traced = manifest, left_out, is_traced
+    def __init__(self, manifest: Manifest, generators: Collection[str], style: Style) -> None:
+        """To the other edges, the outputs of the `generators` are sources."""
+        self._manifest, self._generators, self._style = manifest, generators, style
         self._folders = Folders()
         self._phony: dict[Edge, _Behind] = {}
         made = [self._folders.local(path) for path, edge in manifest.producers.items() if not edge.is_phony]
         self._above_outputs = {folder for path in made for folder in paths.parents(path)}
         self._declared: set[str] = set()
 
-    def specs(self, defaults: Collection[Edge]) -> list[TaskSpec]:
+    def specs(self, defaults: Collection[Edge], taking_turns: list[list[str]]) -> list[TaskSpec]:
+        """Each of the lists in `taking_turns` names edges that must run one after the other."""
         specs = []
         for edge in self._edges_in_order():
             if edge.is_phony:
                 self._phony[edge] = self._behind_phony(edge)
-            elif edge not in self._left_out:
+            elif edge.name in self._generators:
+                specs.append(self._generator_spec(edge))
+            else:
                 specs.append(self._spec(edge, edge in defaults))
+        if taking_turns:
+            _chain(specs, taking_turns)
         return specs
 
     def _edges_in_order(self) -> list[Edge]:
@@ -53,7 +71,7 @@ class Translator:
         manifest = self._manifest
         finished: dict[Edge, None] = {}
         for edge in manifest.edges:
-            targets.add_unless_cyclic(manifest, name_of(edge), finished)
+            targets.add_unless_cyclic(manifest, edge.name, finished)
         return list(finished)
 
     def _behind(self, inputs: Iterable[str]) -> _Behind:
@@ -65,8 +83,8 @@ class Translator:
                 found.tasks.update(self._phony[producer].tasks)
                 continue
             found.files[path] = None
-            if producer and producer not in self._left_out:
-                found.tasks[name_of(producer)] = None
+            if producer and producer.name not in self._generators:
+                found.tasks[producer.name] = None
         return found
 
     def _behind_edge(self, edge: Edge) -> _Behind:
@@ -94,53 +112,90 @@ class Translator:
         own = set(map(self._folders.local, edge.all_outputs()))
         files = dict.fromkeys(map(self._folders.local, behind.files))
         inputs = [path for path in files if path not in own and not os.path.isdir(path)]
-        text, arguments = self._script(edge)
+        spec = self._command_spec(edge, behind, is_default, self._style)
+        spec.fixed.update({labels.of_output(f"out.{index}", path): "file" for index, path in enumerate(outputs)})
+        return spec._replace(
+            inputs=[(f"in.{index}", path) for index, path in enumerate(inputs)],
+            outputs=[Output(f"out.{index}", path, is_folder=False) for index, path in enumerate(outputs)],
+        )
+
+    def _generator_spec(self, edge: Edge) -> TaskSpec:
+        """See `generators`. Variables must not configure a project anew, and neither must what its build makes."""
+        spec = self._command_spec(edge, self._behind_edge(edge), False, self._style._replace(keeps_depfiles=True))
+        ignore = ["$*", "./*"] if self._folders.source else ["$*"]
+        return spec._replace(options=spec.options._replace(effect=True, cache=False, ignore=ignore, depfile=""))
+
+    def _command_spec(self, edge: Edge, behind: _Behind, is_default: bool, style: Style) -> TaskSpec:
+        """Return an edge's task, without its inputs and outputs."""
+        text, arguments = _script(edge, style)
+        transient = []
+        if edge.deps and edge.depfile and edge.depfile not in edge.all_outputs():
+            if style.is_traced and not style.keeps_depfiles:
+                # Ninja removes it too. It would tie the result to the source folder, whose path it holds.
+                transient.append(self._folders.local(edge.depfile))
         portable = [self._folders.portable(argument) for argument in arguments.values()]
-        fixed = {labels.COMMAND: of_data((text, portable))[:32]}
-        fixed.update({labels.of_output(f"out.{index}", path): "file" for index, path in enumerate(outputs)})
+        fixed = {labels.COMMAND: of_data((text, portable, transient))[:32]}
         if place.text_asks(edge.command):
             fixed[_PLACE] = of_data(self._folders.root)[:32]
+        tree: dict[str, Any] = dict(arguments)
+        if text == _BY_SHELL and (words := _plain_compile(edge.command)):
+            text, tree = "{words}", {"words": ("list", words)}
         options = Options(
             default=is_default,
             after=tuple(behind.tasks),
             lenient=True,
             merged=True,
+            interactive=edge.pool == CONSOLE_POOL,
             resources={edge.pool: 1} if self._manifest.pools.get(edge.pool) else {},
-            depfile="" if self._is_traced else edge.depfile,
+            depfile="" if style.is_traced else edge.depfile,
+            transient=transient,
         )
         return TaskSpec(
-            name=name_of(edge),
-            ident=name_of(edge),
+            name=edge.name,
+            ident=edge.name,
             action=Command(text),
-            tree=dict(arguments),
+            tree=tree,
             fixed=fixed,
-            inputs=[(f"in.{index}", path) for index, path in enumerate(inputs)],
-            outputs=[Output(f"out.{index}", path, is_folder=False) for index, path in enumerate(outputs)],
             options=options,
             traits=Traits(details=edge.command, cpu_features="=native" in edge.command),
             where=f"{edge.file}:{edge.line}",
         )
 
-    def _script(self, edge: Edge) -> tuple[str, dict[str, str]]:
-        """Return the task's command and its arguments: the edge's command, and what Ninja does around it."""
-        before, after, arguments = [], [], {"command": edge.command}
-        output_folders = {"", *map(os.path.dirname, edge.all_outputs())}
-        for kind, path in (("depfile", edge.depfile), ("rspfile", edge.rspfile)):
-            if os.path.dirname(path) not in output_folders:
-                arguments[f"{kind}_folder"] = os.path.dirname(path)
-                before.append(f"mkdir -p -- {{{kind}_folder}}")
-        if edge.rspfile:
-            arguments.update(rspfile=edge.rspfile, content=edge.rspfile_content)
-            before.append("printf %s {content} > {rspfile}")
+
+def _chain(specs: list[TaskSpec], groups: list[list[str]]) -> None:
+    """Order each group as the specs are. Those come inputs first, so this closes no cycle."""
+    positions = {spec.name: position for position, spec in enumerate(specs)}
+    for names in groups:
+        for first, second in pairwise(sorted(positions[name] for name in names if name in positions)):
+            options = specs[second].options
+            after = tuple(dict.fromkeys([*options.after, specs[first].ident]))
+            specs[second] = specs[second]._replace(options=options._replace(after=after))
+
+
+def _script(edge: Edge, style: Style) -> tuple[str, dict[str, str]]:
+    """Return a task's command and its arguments: the edge's command, and what Ninja does around it."""
+    before, after, arguments = [], [], {"command": edge.command}
+    output_folders = {"", *map(os.path.dirname, edge.all_outputs())}
+    for kind, path in (("depfile", edge.depfile), ("rspfile", edge.rspfile)):
+        if os.path.dirname(path) not in output_folders:
+            arguments[f"{kind}_folder"] = os.path.dirname(path)
+            before.append(f"mkdir -p -- {{{kind}_folder}}")
+    if edge.rspfile:
+        arguments.update(rspfile=edge.rspfile, content=edge.rspfile_content)
+        before.append("printf %s {content} > {rspfile}")
+        if not style.keeps_rspfiles:
             after.append("rm -f -- {rspfile}")
-        if edge.depfile and not self._is_traced:  # The engine reads it, and Ninja takes a missing one for empty.
-            arguments["depfile"] = edge.depfile
-            after.append("touch -- {depfile}")
-        elif edge.depfile and edge.deps and edge.depfile not in edge.all_outputs():
-            # Ninja removes it too. It would tie the result to the source folder, whose path it holds.
-            arguments["depfile"] = edge.depfile
-            after.append("rm -f -- {depfile}")
-        return "\n".join([*before, "/bin/sh -c {command}", *after]), arguments
+    if edge.depfile and not style.is_traced:  # The engine reads it, and Ninja takes a missing one for empty.
+        arguments["depfile"] = edge.depfile
+        after.append("touch -- {depfile}")
+    return "\n".join([*before, _BY_SHELL, *after]), arguments
+
+
+def _plain_compile(command: str) -> list[str]:
+    """Return the words of a compile that needs no shell, or none. A compiler that is started directly traces faster."""
+    if " -c " not in command or not _PLAIN_COMMAND.fullmatch(command):
+        return []
+    return shlex.split(command) if any(mark in command for mark in "'\"\\") else command.split()
 
 
 def _is_folder(path: str) -> bool:

@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import os
 
+from ensue.graph.order import upstream
 from ensue.ninja import compdb, dyndep
 from ensue.ninja.errors import NinjaError
 from ensue.ninja.flags import tool_flags
 from ensue.ninja.manifest import Edge, Manifest
-from ensue.ninja.targets import commands_for, depth_first, inputs_of, needed_edges, resolve, roots
+from ensue.ninja.targets import commands_for, inputs_of, needed_edges, resolve, roots
 from ensue.ninja.text import did_you_mean, leading_integer, shell_quote
 
 TYPE_CHECKING = False
@@ -164,7 +165,7 @@ def _files_needed(manifest: Manifest, paths: list[str]) -> list[str]:
     """Return all inputs below these paths, in dependency order. The outputs of phony edges are no files."""
     direct = [below for path in paths for below in inputs_of(manifest, path)]
     files = []
-    for path in depth_first(direct, lambda path: inputs_of(manifest, path)):
+    for path in upstream(direct, lambda path: inputs_of(manifest, path), key=str):
         edge = manifest.producers.get(path)
         if edge is None or not edge.is_phony:
             files.append(path)

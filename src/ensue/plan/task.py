@@ -39,6 +39,7 @@ class TaskResult(NamedTuple):
     secret: bool = False  # It holds a secret.
     due: bool = False  # The next run will do it again.
     after: Sequence[str] = ()  # The tasks whose by-products it reads without depending on them.
+    undeclared: Sequence[str] = ()  # If it is lenient and was executed: the other files that it wrote, apart from logs.
     predicted: bool = False  # In a dry run: the cache has its result, so what follows can be decided.
     returned: str = ""  # The task whose result it stands for.
     error: str = ""
