@@ -8,6 +8,8 @@ compared. The exit status is 1 if any bytes differ, or if a project's tests fail
 """
 
 import argparse
+import contextlib
+import ctypes
 import hashlib
 import os
 import re
@@ -27,6 +29,7 @@ from typing import NamedTuple
 SCRIPTS = Path(sys.executable).parent
 OURS, PEER = str(SCRIPTS / "ensue-ninja"), shutil.which("ninja")
 EDGES_PER_FOLDER = 100
+PR_SET_CHILD_SUBREAPER = 36
 COMMENT = "\n/* Edit {number}. */\n"
 # Unlike a comment, this changes every object that includes the header.
 DEFINITION = '\n#ifndef BRANCH\n#define BRANCH\nstatic const char branch[] __attribute__((used)) = "b";\n#endif\n'
@@ -47,6 +50,11 @@ class Row(NamedTuple):
 
 
 def cpu_seconds():
+    """Return the time of all descendants. Ensue does not wait for its workers, which this process adopts."""
+    ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    with contextlib.suppress(ChildProcessError):
+        while True:
+            os.wait()
     usage = resource.getrusage(resource.RUSAGE_CHILDREN)
     return usage.ru_utime + usage.ru_stime
 
@@ -85,18 +93,21 @@ class Place:
     def checkout(self, project, name):
         return shutil.copytree(project.source, self.root / name, symlinks=True, ignore=shutil.ignore_patterns(".git"))
 
-    def configure(self, project, source):
+    def configure(self, project, source, *more):
         if project.kind == "meson":
             return self.timed(source, "meson", "setup", "_build", "--buildtype=release", *project.options)
-        chosen = [f"-DCMAKE_MAKE_PROGRAM={self.program}", "-DCMAKE_BUILD_TYPE=Release"]
+        chosen = [f"-DCMAKE_MAKE_PROGRAM={self.program}", "-DCMAKE_BUILD_TYPE=Release", *more]
         return self.timed(source, "cmake", "-B", "_build", "-G", "Ninja", *chosen, *project.options)
 
     def configure_with_ccache(self, project, source):
+        """CMake also gets the flags that `ensue-ninja` advises for a second checkout. Meson needs none."""
         if project.kind == "meson":
             self.env.update(CC="ccache cc", CXX="ccache c++")
-        else:
-            self.env.update(CMAKE_C_COMPILER_LAUNCHER="ccache", CMAKE_CXX_COMPILER_LAUNCHER="ccache")
-        self.configure(project, source)
+        more = ["-DCMAKE_BUILD_RPATH_USE_ORIGIN=ON"]
+        for language in ("C", "CXX"):
+            more += [f"-DCMAKE_{language}_COMPILER_LAUNCHER=ccache"]
+            more += [f"-DCMAKE_{language}_FLAGS=-ffile-prefix-map={source}=."]
+        self.configure(project, source, *more)
 
     def build(self, source):
         return self.timed(source / "_build", self.program)
@@ -136,9 +147,9 @@ def edit_comments(place, source, header):
     return statistics.median(times)
 
 
-def restored_share(place, project):
+def restored_share(place, project, configure):
     second = place.checkout(project, "second")
-    place.configure(project, second)
+    configure(project, second)
     said = place.call(second / "_build", OURS, "-d", "stats")
     executed, restored = (int(re.search(rf"^{name}\s+(\d+)", said, re.M)[1]) for name in ("executed", "restored"))
     return f"{restored} of {restored + executed}"
@@ -154,14 +165,14 @@ class Benchmark:
     def _place(self, program):
         return Place(self._root, program, self._clock)
 
-    def _compare(self, name, ours, theirs, tests, restored):
+    def _compare(self, name, ours, theirs, *more):
         differing = sorted(path for path in ours.keys() | theirs.keys() if ours.get(path) != theirs.get(path))
         self.has_differences |= bool(differing) or not ours
         same = f"differ: {', '.join(differing[:5])}" if differing else f"all {len(ours)}"
-        self.checks.append(f"| {name} | {same} | {tests} | {restored} |")
+        self.checks.append(f"| {' | '.join([name, same, *more])} |")
 
     def generated(self, project):
-        name, tests, restored = project.source.name, "", ""
+        name = project.source.name
         with self._place(PEER) as place:
             source = place.checkout(project, "first")
             peer_configure, peer_cold = place.configure(project, source), place.build(source)
@@ -173,15 +184,13 @@ class Benchmark:
             ours = built_files(place, source)
             if self._only_checks:
                 said = place.call(source / "_build", OURS, "test")
-                tests = re.search(r"Ok: +(\d+)|0 tests failed out of (\d+)", said)
-                tests = f"{tests[1] or tests[2]} pass"
-            else:
-                restored, switch = restored_share(place, project), switch_back(place, source, header)
-        self._compare(name, ours, theirs, tests, restored)
-        if not self._only_checks:
-            self._with_ccache(project, header, switch)
+                found = re.search(r"Ok: +(\d+)|0 tests failed out of (\d+)", said)
+                return self._compare(name, ours, theirs, f"{found[1] or found[2]} pass")
+            restored, switch = restored_share(place, project, place.configure), switch_back(place, source, header)
+        self._compare(name, ours, theirs, restored, self._with_ccache(project, header, switch))
 
     def _with_ccache(self, project, header, our_switch):
+        """Return the share of edges that a second checkout restores with the advised flags."""
         name = project.source.name
         with self._place(PEER) as place:
             source = place.checkout(project, "first")
@@ -192,9 +201,11 @@ class Benchmark:
             source = place.checkout(project, "first")
             place.configure_with_ccache(project, source)
             place.build(source)
+            restored = restored_share(place, project, place.configure_with_ccache)
             our_edit = edit_comments(place, source, header)
         self.rows.append(Row(name, "Switch back, against a warm ccache", our_switch, peer_switch, 0.5))
         self.rows.append(Row(name, "A comment in a header, both with ccache", our_edit, peer_edit, 1.3))
+        return restored
 
     def wheel(self, project, python):
         seconds, members, tests = {}, {}, ""
@@ -215,7 +226,7 @@ class Benchmark:
                     said = place.call(unpacked, python, "-m", "pytest", "-q", "tests")
                     tests = re.search(r"(\d+) passed", said)[1] + " pass"
         self.rows.append(Row(project.source.name, "`pip wheel`", seconds[OURS], seconds[PEER], 1.15))
-        self._compare(project.source.name, members[OURS], members[PEER], tests, "")
+        self._compare(project.source.name, members[OURS], members[PEER], tests)
 
     def idle(self, edges):
         seconds = {}
@@ -290,7 +301,8 @@ def main():
                 print(f"| {name} | {work} | {ours:.3f} s | {peer:.3f} s | {ours / peer:.2f} | {target} |")
             ours, alone = benchmark.repeated_do()
             print(f"| One C file | A repeated `ensue do` (by hand: {alone:.3f} s) | {ours:.3f} s | | | 0.05 s |\n")
-    print("| Project | Files with Ninja's bytes | Its tests | Edges restored in a second checkout |\n|---|---|---|---|")
+    more = ["Its tests"] if given.check else ["Restored in a second checkout", "… with the advised flags"]
+    print(f"| Project | Files with Ninja's bytes | {' | '.join(more)} |\n" + "|---" * (2 + len(more)) + "|")
     print("\n".join(benchmark.checks))
     sys.exit(benchmark.has_differences)
 
