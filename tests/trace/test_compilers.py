@@ -1,6 +1,7 @@
 """GCC's `readlink` calls pass unseen, and the links behind them still count."""
 
 import os
+import shutil
 
 import pytest
 
@@ -58,3 +59,12 @@ def test_a_link_among_other_system_headers_counts(bench, flag, first_line):
     (bench.root / "long/include/link.h").symlink_to(bench.write("v1.h"))
     bench.write("a.c", "#include <top.h>\n")
     assert "slong/include/link.h" in third_compile(bench, f"{COMPILE} {flag}{bench.root}/long/include")
+
+
+@pytest.mark.skipif(not shutil.which("ccache"), reason="needs ccache")
+@pytest.mark.parametrize("setting, hides", [("", True), ("compiler = /opt/cc", False), ("prefix_command = x", False)])
+def test_gcc_behind_ccache_qualifies_unless_its_settings_choose_another(tmp_path, setting, hides):
+    (tmp_path / "ccache.conf").write_text(setting)
+    known, env = compilers.Compilers(), {"PATH": os.environ["PATH"], "CCACHE_DIR": str(tmp_path)}
+    answers = [known.may_hide_readlink(shutil.which("ccache"), ["ccache", *COMPILE.split()], env) for _ in "123"]
+    assert answers[-1] == hides

@@ -27,6 +27,7 @@ _OTHER_OPTIONS = re.compile(r"-i(?!nclude|quote)|--|-B|-X|-Wp,(?!-[DU][^,]*$)|-w
 _OTHER_VARIABLES = frozenset(
     "C_INCLUDE_PATH CPLUS_INCLUDE_PATH OBJC_INCLUDE_PATH OBJCPLUS_INCLUDE_PATH GCC_EXEC_PREFIX COMPILER_PATH".split()
 )
+_OTHER_COMPILER = re.compile(rb"\) (?:compiler|path|prefix_command\w*) = \S")  # In the settings of ccache.
 # With a pragma or a line marker, a file declares itself a system header, and so also what it includes from beside it.
 _CALLS_ITSELF_SYSTEM = re.compile(rb'system_header|" (?:[12] )?3(?: 4)?\r?\n')
 _WORTHWHILE_FROM = 3  # Finding the links and starting one more launcher cost what two compiles save.
@@ -40,22 +41,38 @@ class Compilers:
     def __init__(self) -> None:
         self._count = 0
         self._is_system: dict[tuple[str, str], bool] = {}  # by the program and PATH
+        self._is_plain_ccache: dict[tuple[str, ...], bool] = {}  # by the program and the variables that it heeds
         self._links: Links | None = None
         self._ordinary: set[tuple[str, object]] = set()  # the reads, with their tokens, of files that need no care
         self._given_up = False
 
     def may_hide_readlink(self, program: str, argv: list[str], env: Mapping[str, str]) -> bool:
-        if self._given_up or "-c" not in argv or not _DRIVERS.fullmatch(program.rpartition("/")[2]):
+        if self._given_up or "-c" not in argv:
+            return False
+        if program.endswith("/ccache"):
+            program = self._compiler_behind(program, argv[1], env)
+        if not _DRIVERS.fullmatch(program.rpartition("/")[2]):
             return False
         if any(map(_OTHER_OPTIONS.match, argv)) or not _OTHER_VARIABLES.isdisjoint(env):
             return False
         key = program, env["PATH"]
         if key not in self._is_system:
-            assemblers = filter(is_program, (f"{folder}/as" for folder in env["PATH"].split(os.pathsep)))
-            tools = program, next(assemblers, "")
+            tools = program, _on_path("as", env)
             self._is_system[key] = all(_SYSTEM_TOOL.fullmatch(os.path.realpath(tool)) for tool in tools)
         self._count += 1
         return self._is_system[key] and self._count >= _WORTHWHILE_FROM
+
+    def _compiler_behind(self, ccache: str, name: str, env: Mapping[str, str]) -> str:
+        """Return the program that ccache will start, or nothing if its settings may choose another."""
+        key = ccache, *(f"{one}={env[one]}" for one in env if one.startswith(("CCACHE_", "XDG_", "HOME")))
+        if key not in self._is_plain_ccache:
+            import subprocess
+
+            shown = subprocess.run([ccache, "--show-config"], env=env, capture_output=True)
+            self._is_plain_ccache[key] = not shown.returncode and not _OTHER_COMPILER.search(shown.stdout)
+        if not self._is_plain_ccache[key]:
+            return ""
+        return name if name.startswith("/") else _on_path(name, env)
 
     def note_links(self, recorder: Recorder) -> None:
         """Add to the record of a finished compile the links that it may have followed unseen."""
@@ -85,6 +102,10 @@ class Compilers:
                     return True
         self._ordinary.add((path, token))
         return False
+
+
+def _on_path(name: str, env: Mapping[str, str]) -> str:
+    return next(filter(is_program, (f"{folder}/{name}" for folder in env["PATH"].split(os.pathsep))), "")
 
 
 def _links_in(folders: Iterable[str]) -> Links:
