@@ -79,6 +79,7 @@ class Entry(NamedTuple):
     on_kept_state: str = ""  # The state on which it went on from an earlier run, if so. It is then not shared.
     stderr: str = ""  # The digest of what it printed to standard error.
     commit: str = ""  # The Git commit that was checked out at its origin.
+    left_outside: States = {}  # The undeclared files outside the project that it only wrote. They are not stored.
 
     def files(self) -> set[str]:
         """Return the digests of all the files that are stored with it."""

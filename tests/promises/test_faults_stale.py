@@ -268,6 +268,16 @@ def test_what_counts_is_content_the_executable_bit_absence_listings_and_links(pr
         assert project.build().ran == [name]
 
 
+def test_a_hit_never_leaves_another_runs_bytes_outside_the_project(project):
+    sent = project.root.parent / "sent"
+    project.declare(f"sh('cp source {sent}; cp source {{o}}', o=out('copy'))")
+    for text in ("a", "b", "a"):
+        project.write("source", text)
+        assert project.build().ran == ["copy"] and sent.read_text() == text
+    (project / "copy").unlink()
+    assert project.build().restored == ["copy"]
+
+
 def test_a_file_outside_the_project_counts(project):
     library = project.write("../elsewhere/library", "1")
     project.declare(f'sh("cat {library} > {{o}}", o=out("build/o"))')

@@ -155,6 +155,9 @@ class Checker:
                     return path
             elif is_users and (now != state or path in probed):
                 return path
+        for path, state in entry.left_outside.items():  # A hit would leave there what some other run has written.
+            if files.fresh(path)[1] not in (state, MISSING):
+                return path
         return ""
 
 

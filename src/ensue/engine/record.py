@@ -195,6 +195,7 @@ class Recording:
             logs=tuple(path for path in files.logs if path not in collected.unnamable),
             state=tuple(sorted(files.state.difference(task.spec.options.state))),
             amended=files.amended,
+            left_outside={path: one for path, one in files.left_outside.items() if path not in collected.unnamable},
             temporary=temporary.declared_by(task),
             commit=project.commit,
             on_kept_state=state.kept_state(self._context, task, prepared.state, files) if files.state else "",

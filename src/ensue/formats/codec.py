@@ -19,7 +19,7 @@ from ensue.spec import Command, Function, Options, Output, TaskSpec, Traits, Var
 _MORE = "v="
 _LISTS = {"u": "unread", "p": "probed", "l": "logs", "s": "state", "t": "temporary"}
 _TEXTS = {"e": "environment", "r": "stderr", "o": "on_kept_state", "c": "commit"}
-_TABLES = {"k": "secrets", "a": "amended"}
+_TABLES = {"k": "secrets", "a": "amended", "w": "left_outside"}
 _FIRST_LATER_FIELD = Entry._fields.index("environment")
 _NO_LATER_FIELDS = tuple(Entry._field_defaults[name] for name in Entry._fields[_FIRST_LATER_FIELD:])
 

@@ -54,6 +54,7 @@ class SortedFiles:
         self.used_old_state: set[str] = set()  # Those in which it touched a file from before it began.
         self.edited: list[str] = []  # The user's files that it read and changed, or removed.
         self.overwritten: States = {}  # The user's files that it replaced without reading them, as it left them.
+        self.left_outside: States = {}  # The files outside the project that it only wrote, as it left them.
         self.consumed: set[str] = set()  # The earlier states of what it edited, and MISSING if a file is gone.
         self.changed: list[str] = []  # Inputs that changed while it ran.
         self.given_reads: list[str] = []  # The declared inputs that it did read.
@@ -264,6 +265,9 @@ class _Sorter:
             self._count_as_left(path, self._files.state(path))
         else:
             self._own.add(path)
+            is_scratch_or_log = path in self._trace.read_back or path in self._trace.appended
+            if not is_scratch_or_log and states.is_file(state := self._files.state(path)):
+                found.left_outside[path] = state
 
     def _share_folders(self) -> None:
         """A folder that some task made belongs to all that write in it, or its rerun would leave it to the user."""
