@@ -82,3 +82,14 @@ def test_a_debug_build_names_the_flags_with_which_another_checkout_restores_it(p
         cmake(checkout, lists, option, "-DCMAKE_C_FLAGS=" + flag.replace(str(other.root), str(checkout.root)))
         said = build(checkout)
     assert counts(said) == (0, 4)
+
+
+@needs("cmake", "cc")
+def test_a_header_in_the_source_folder_is_the_projects_own(project):
+    project.write("main.c", MAIN)
+    project.write("word.h", '#define WORD "one"\n')
+    cmake(project, "add_executable(app main.c)")
+    build(project)
+    project.write("word.h", '#define WORD "two"\n')
+    assert f"main.c.o: file {project / 'word.h'} changed\n" in ninja(project, "-C", "build", "-d", "explain")
+    assert call(project, "build/app") == "two\n"

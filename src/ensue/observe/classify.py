@@ -288,7 +288,7 @@ class _Sorter:
         special = (*self._own, *given, *found.state)
         outside_is_plain = not self._project.graph.producers.has_absolute_paths and all(p[0] != "/" for p in special)
         for key, token in self._tokens.items():
-            if outside_is_plain and key[1] == "/":
+            if outside_is_plain and key[1] == "/" and not key.startswith(paths.SOURCE, 1):
                 found.outside[key] = token
             elif key[0] in observations.OF_PATHS or key[0] == observations.FROM_PROJECT:
                 self._sort_path(key, token)
@@ -306,7 +306,9 @@ class _Sorter:
                 return
             token = tuple(entry for entry in token if paths.child(path, entry.rstrip("/")) not in self._own)
         is_declared_elsewhere = kind == READ and path in self._project.graph.producers.files
-        (found.outside if path[0] == "/" and not is_declared_elsewhere else found.in_project)[key] = token
+        # The sources of a Ninja build differ from task to task and are edited often, so they suit no shared set.
+        is_outside = path[0] == "/" and not is_declared_elsewhere and not path.startswith(paths.SOURCE)
+        (found.outside if is_outside else found.in_project)[key] = token
 
     def _is_own_doing(self, kind: str, path: str, token: Any) -> bool:
         if self._found.state and (folder := self._state_around(path)) and path not in self._declared:

@@ -29,7 +29,8 @@ class _OfPath(Kind):
         path = view.machine.places.local(subject)
         if path.startswith("../"):  # It may be on record in both spellings.
             path = os.path.normpath(f"{view.machine.root}/{path}")
-        return path, not paths.inside(path)
+        source = view.machine.places.source
+        return path, not paths.inside(path) and not (source and paths.under(path, source))
 
 
 class FileRead(_OfPath):
