@@ -64,6 +64,32 @@ _ABOUT_A_CREDENTIAL = ("_FILE", "_PATH", "_DIR", "_URL", "_SOCK", "_NAME", "_TYP
 SHORTEST_SECRET = 8  # Anything shorter is a placeholder, and would be found by chance in ordinary files.
 _SHORTEST_KEY = 16  # A shorter value of a name such as SORT_KEY is hardly a credential.
 
+# Started in the C locale, Python sets LC_CTYPE to one of these, for itself and for all that it starts (PEP 538).
+_COERCION_TARGETS = ("C.UTF-8", "C.utf8", "UTF-8")
+
+
+def undo_locale_coercion() -> None:
+    """Give LC_CTYPE the value with which this process was started, or none. Python itself goes on using UTF-8."""
+    if os.environ.get("LC_CTYPE") not in _COERCION_TARGETS:
+        return
+    try:
+        with open("/proc/self/environ", "rb") as file:
+            original = file.read().split(b"\0")
+    except OSError:  # Only Linux keeps it there.
+        return
+    for assignment in original:
+        name, _, value = assignment.partition(b"=")
+        if name == b"LC_CTYPE":
+            os.environb[name] = value
+            return
+    del os.environ["LC_CTYPE"]
+
+
+def coerced_locale(caller: Mapping[str, str]) -> dict[str, str]:
+    """Return the variable that Python has set as it started, if it did, in a process that was given these."""
+    value = os.environ.get("LC_CTYPE", "")
+    return {"LC_CTYPE": value} if value in _COERCION_TARGETS and value != caller.get("LC_CTYPE") else {}
+
 
 def for_tasks(environ: Mapping[str, str]) -> dict[str, str]:
     """Return the caller's variables that tasks get."""

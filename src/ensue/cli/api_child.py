@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
+from ensue import variables
 from ensue.daemon.session import Session
 from ensue.execute.channel import Channel
 
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 
 
 def main() -> None:
+    variables.undo_locale_coercion()
     os.set_inheritable(end := int(sys.argv[1]), False)
     os.dup2(1, 2)  # Each call brings its own. Whoever reads the script's must not wait for this process.
     try:

@@ -6,7 +6,7 @@ import os
 import sys
 import time
 
-from ensue import paths
+from ensue import paths, variables
 from ensue.daemon import client
 from ensue.errors import EnsueError
 from ensue.ninja import options as command_line
@@ -27,6 +27,7 @@ _CMAKE_CHECKS = ("/CMakeFiles/CMakeScratch/", "/CMakeFiles/CMakeTmp/")
 
 
 def main() -> NoReturn:
+    variables.undo_locale_coercion()
     os._exit(client.flushed(_guarded(lambda: _call(sys.argv[1:]))))
 
 

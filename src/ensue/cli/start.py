@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
-from ensue import __version__, paths
+from ensue import __version__, paths, variables
 from ensue.daemon import client
 
 TYPE_CHECKING = False
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 
 def main() -> NoReturn:
+    variables.undo_locale_coercion()
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:  # It was closed, and the next file to be opened would take its number.
             setattr(sys, name, open(os.devnull, mode, errors="backslashreplace"))

@@ -18,6 +18,7 @@ class EnvironWatcher:
         """`owns` tells whether a source file is the project's."""
         self.caller, self._note, self._owns = caller, note, owns
         self.assigned: dict[str, str | None] = {}  # What code has set or deleted, which is no longer the caller's.
+        self._coerced = variables.coerced_locale(caller)  # A script that is run by hand sees this too.
         self._copying: object = None
         self._plain: Any = type(os.environ)
         os.environ.__class__ = os.environb.__class__ = self._watching_class()
@@ -98,6 +99,7 @@ class EnvironWatcher:
         for name in ("PYTHONPATH", "PWD"):
             own.pop(name, None)
         self.assigned = {**self.assigned, **own}
+        env = env | self._coerced
         wanted = {os.fsencode(k): os.fsencode(v) for k, v in {**env, **self.assigned}.items() if v is not None}
         data = os.environb._data  # type: ignore[attr-defined]
         for key in data.keys() - wanted.keys():
