@@ -9,6 +9,7 @@ from ensue.execute.job import Report
 from ensue.execute.messages import PING
 from ensue.execute.pool import Host
 from ensue.frontends.preloaded import NothingPreloaded
+from ensue.observe.bundles import Bundle
 
 _PATIENCE = 2.0  # Seconds.
 _MOST_LIBRARY_HOSTS = 3  # Two shells, or two functions of a notebook, may each need their own.
@@ -22,14 +23,24 @@ class HostKeeper(NothingPreloaded):
     def __init__(self) -> None:
         self.hosts: dict[str, tuple[Host, Report]] = {}
         self.library_hosts: dict[str, tuple[Host, Report]] = {}
+        self._bundles: dict[str, Bundle] = {}
 
     def keep_host(self, key: str, host: Host, report: Report) -> bool:
         is_library_host = "libraries_are_usable" in report.reply
         kept, most = (self.library_hosts, _MOST_LIBRARY_HOSTS) if is_library_host else (self.hosts, 1)
         if key in kept or len(kept) == most:
-            _let_go(kept.pop(key if key in kept else next(iter(kept)))[0])
+            replaced = key if key in kept else next(iter(kept))
+            old, _ = kept.pop(replaced)
+            self._bundles.pop(replaced, None)
+            if old is not host:
+                _let_go(old)
         kept[key] = host, report
+        if "bundle" in report.reply:
+            self._bundles[key] = Bundle(*report.reply.pop("bundle"))
         return True
+
+    def bundles(self) -> dict[str, Bundle]:
+        return self._bundles
 
     def host(self, key: str) -> tuple[Host, Report] | None:
         found = self.hosts.get(key) or self.library_hosts.get(key)

@@ -18,6 +18,7 @@ from ensue.execute.pool import Host
 from ensue.fingerprint.signature import of_path
 from ensue.formats import frames
 from ensue.frontends.preloaded import NothingPreloaded
+from ensue.observe.bundles import Bundle
 from ensue.paths import HISTORY
 from ensue.plan.stored import PLANS, Plan
 from ensue.project.history import History
@@ -111,6 +112,9 @@ class ForOneRun(NothingPreloaded):
 
     def host(self, key: str) -> tuple[Host, Report] | None:
         return self._preloader.hosts.host(key)
+
+    def bundles(self) -> dict[str, Bundle]:
+        return self._preloader.hosts.bundles()
 
     def keep_host(self, key: str, host: Host, report: Report) -> bool:
         with contextlib.suppress(OSError):

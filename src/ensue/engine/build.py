@@ -33,8 +33,8 @@ from ensue.frontends.hosts import Hosts
 from ensue.frontends.loader import Frontend, PlanLoader
 from ensue.frontends.preloaded import NothingPreloaded, Preloaded
 from ensue.frontends.python import PythonFrontend
+from ensue.observe.bundles import BundleProbe
 from ensue.observe.observer import Observer
-from ensue.observe.probe import LocalProbe
 from ensue.observe.view import Machine
 from ensue.plan.task import TaskState
 from ensue.project.context import Project
@@ -94,7 +94,8 @@ class Build:
         self.workspace = Workspace(project, listener.say)
         self.cache = Cache(project, listener.say)
         here = Machine(project.root, project.files, variables.for_tasks(os.environ), settings.ignore)
-        observer = Observer(project, LocalProbe(here, project.store, settings.trace, preloaded.untraced_because()))
+        probe = BundleProbe(here, project, preloaded.untraced_because(), preloaded.bundles().values())
+        observer = Observer(project, probe)
         limits = settings.by_mtime, settings.grace, project.history.path, settings.cache_size
         self._pool = pool = Pool(Site(project.root, project.run, settings.cache_dir, *limits), project.locks.descriptor)
         self.hosts = Hosts(observer, pool, request.source, preloaded, listener.printed)

@@ -52,5 +52,6 @@ class Reply(TypedDict, total=False):
     pickles: bool  # The task loaded the code for pickled values, so later ones probably will.
     libraries_are_usable: bool  # From a library host: a fork of it is as good as a fresh interpreter.
     drawn_from: list[str]  # From a library host: the modules whose global generator the libraries have used.
+    bundle: tuple[Any, ...]  # The engine adds this to a library host's reply: see `observe.bundles`.
     other_prelude: bool  # From such a fork: the files that ran are not those from which the prelude was found.
     unforkable: bool  # The import left something that a fork would lose, so each task must import by itself.

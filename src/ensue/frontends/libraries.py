@@ -16,6 +16,7 @@ from ensue.execute.pool import Host
 from ensue.fingerprint.digest import of_data
 from ensue.fingerprint.states import MISSING
 from ensue.frontends.preloaded import Preloaded
+from ensue.observe.bundles import bundle_of
 from ensue.observe.imports import tokens_of
 from ensue.observe.observer import Observer
 
@@ -28,7 +29,7 @@ class LibraryHosts:
 
     def __init__(self, observer: Observer, preloaded: Preloaded, surroundings: object, start: Start) -> None:
         self._observer, self._preloaded, self._surroundings, self._start = observer, preloaded, surroundings, start
-        self._started: dict[str, tuple[Host, Report]] = {}  # By this run, under their keys.
+        self._to_keep: dict[str, tuple[Host, Report]] = {}  # Those that this run has started or renewed, by key.
 
     def fork(self, source: dict[str, Any]) -> tuple[Host, Report, bytes] | None:
         """Start a host from a library host. Returns None if a fresh interpreter must be used."""
@@ -43,12 +44,13 @@ class LibraryHosts:
             return None
         texts = [step.text for step in prelude.steps]
         key = of_data((self._surroundings, bool(source["payload"]), texts))
-        found = self._started.get(key) or self._preloaded.host(key)
+        found = self._to_keep.get(key) or self._preloaded.host(key)
         if found is None or self._has_changed(found[1].trace):
             found = self._load(key, source | {"prelude": [tuple(step) for step in prelude.steps]})
         libraries, loading = found
         if not loading.reply.get("libraries_are_usable"):
             return None
+        self._renew_bundle(key, libraries, loading)
         # The libraries would have drawn from the script's seed, before the project's modules do.
         if (prelude.sources or not opening.is_all) and set(opening.seeded) & set(loading.reply["drawn_from"]):
             return None
@@ -69,10 +71,19 @@ class LibraryHosts:
         if report.reply.get("libraries_are_usable"):
             is_in_doubt = _has_left_files(trace) or trace.is_partial or self._has_changed(trace)
             report.reply["libraries_are_usable"] = not is_in_doubt
-        if key in self._started:
-            self._started[key][0].close()
-        self._started[key] = host, report._replace(stdout=printed)
-        return self._started[key]
+        if key in self._to_keep:
+            self._to_keep[key][0].close()
+        self._to_keep[key] = host, report._replace(stdout=printed)
+        return self._to_keep[key]
+
+    def _renew_bundle(self, key: str, libraries: Host, loading: Report) -> None:
+        """A bundle lapses sooner than its libraries do, as when another package is installed beside them."""
+        known = self._preloaded.bundles().get(key)
+        if known and known.holds(self._observer.project):
+            return
+        bundle = bundle_of(self._observer.view(None), tokens_of(self._observer, loading.trace, "task", "library"))
+        if bundle:
+            self._to_keep[key] = libraries, loading._replace(reply=loading.reply | {"bundle": bundle.flat()})
 
     def _has_changed(self, trace: Trace) -> bool:
         changed: list[str] = []
@@ -82,10 +93,10 @@ class LibraryHosts:
         return bool(changed)
 
     def close(self) -> None:
-        for key, (host, report) in self._started.items():
+        for key, (host, report) in self._to_keep.items():
             if "libraries_are_usable" not in report.reply or not self._preloaded.keep_host(key, host, report):
                 host.close()
-        self._started.clear()
+        self._to_keep.clear()
 
 
 def _has_left_files(trace: Trace) -> bool:

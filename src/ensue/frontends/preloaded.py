@@ -6,6 +6,7 @@ from typing import Protocol
 
 from ensue.execute.job import Report
 from ensue.execute.pool import Host
+from ensue.observe.bundles import Bundle
 from ensue.plan.stored import Plan
 from ensue.project.history import History
 
@@ -28,6 +29,9 @@ class Preloaded(Protocol):
     def keep_host(self, key: str, host: Host, report: Report) -> bool:
         """Offer a host or a library host at the end of a run. Unless it is taken, the run closes it."""
 
+    def bundles(self) -> dict[str, Bundle]:
+        """Return what the kept library hosts have observed, by their keys."""
+
     def note_import(self, seconds: float) -> None:
         """Hear how long an import of the build file took."""
 
@@ -49,6 +53,9 @@ class NothingPreloaded:
 
     def keep_host(self, key: str, host: Host, report: Report) -> bool:
         return False
+
+    def bundles(self) -> dict[str, Bundle]:
+        return {}
 
     def note_import(self, seconds: float) -> None:
         pass

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Container
 from typing import Any
 
 from ensue import observations, paths
@@ -18,10 +19,15 @@ _COMMON_FOLDERS = ("/", "/tmp", "/opt", "/usr", "/usr/local", "/home")
 _CARRY_THEIR_STATE = observations.GLOB + observations.HEAD
 
 
-def observe(view: View, tokens: Tokens, changed: list[str]) -> Observed:
-    """Return the observations. The names of what has changed since it was first touched are added to `changed`."""
+def observe(view: View, tokens: Tokens, changed: list[str], done: Container[str] = ()) -> Observed:
+    """Return the observations, but for the keys that are `done`.
+
+    The names of what has changed since it was first touched are added to `changed`.
+    """
     found: Observed = {}
     for key, token in tokens.items():
+        if key in done:
+            continue
         kind, subject = key[0], key[1:]
         if kind == FROM_PROJECT or (kind == EXAMINED and READ + subject in tokens) or key == observations.PLACE_ASKED:
             continue
