@@ -1,5 +1,7 @@
 """The engine's use of fingerprints, from the command line."""
 
+import pytest
+
 
 def test_only_the_task_that_reaches_an_edit_reruns(project):
     project.write("helpers.py", "RATE = 2\ndef scale(x): return x * RATE\n")
@@ -79,18 +81,20 @@ def test_a_generated_module_counts_as_it_is_when_the_task_runs(project):
         assert project.value("use") == n
 
 
-def test_what_a_library_takes_from_sys_modules_counts(project):
+@pytest.mark.parametrize("first", ["pass", "steps.third()"], ids=["unused module", "used module"])
+def test_what_a_library_takes_from_sys_modules_counts(project, first):
     project.write(
         "../site-packages/registry.py",
         "import sys\ndef call(module, name):\n    return getattr(sys.modules[module], name)()",
     )
-    project.write("steps.py", "def chosen():\n    return 1\n\ndef other():\n    return 7\n")
+    project.write("steps.py", "def chosen():\n    return 1\n\ndef other():\n    return 7\n\nthird = list\n")
     project.env["PYTHONPATH"] = str((project / "../site-packages").resolve())
-    project.declare("""
+    project.declare(f"""
         import registry, steps
 
         @task
         def use():
+            {first}
             return registry.call(*"steps chosen".split())
 
         use()
@@ -100,3 +104,25 @@ def test_what_a_library_takes_from_sys_modules_counts(project):
     assert project.build().rested
     project.replace("steps.py", "1", "2")
     assert project.value("use") == 2
+
+
+@pytest.mark.parametrize("call", ["jobs.find('models.rate')", "in_a_worker(jobs.find, 'models.rate')"])
+def test_what_a_library_finds_by_name_counts(project, call):
+    project.write("jobs.py", "import pkgutil\ndef find(name):\n    return pkgutil.resolve_name(name)()")
+    project.declare(f"""
+        import multiprocessing
+        import jobs, models
+
+        def in_a_worker(function, name):
+            with multiprocessing.get_context("spawn").Pool(1) as pool:
+                return pool.apply(function, [name])
+
+        @task
+        def use():
+            return {call}
+
+        use()
+    """)
+    for rate in (1, 2):
+        project.write("models.py", f"def rate():\n    return {rate}")
+        assert project.value("use") == rate

@@ -199,10 +199,13 @@ class PythonHooks:
     def watch_modules(self) -> None:
         """Note what libraries take from the project's loaded modules. Call this in the task's own process."""
 
-        def taken(frame: Any, module: str, name: str) -> None:
-            path = frame.f_code.co_filename
-            if path not in self._imported_sources and self._is_library_code(path, str(frame.f_globals.get("__name__"))):
+        def taken(frame: Any, module: str, name: str) -> bool:
+            path, asker = frame.f_code.co_filename, str(frame.f_globals.get("__name__"))
+            if self._is_library_code(path, asker):
                 self.note(f"{CODE}{module}:{name}", None)
+                return True
+            # A fingerprint has followed the project's own lookups, but not those of Ensue or of a pickler.
+            return asker == "__main__" or path in self.covered or path in self._imported_sources
 
         module_access.watch([sys.modules[name] for name in self._project_modules if name in sys.modules], taken)
 

@@ -34,6 +34,7 @@ _FUNCTIONS: dict[Chain, tuple[str, ...]] = {
     ("importlib", "entry_points"): (ANY,),
     ("runpy", "run_path"): (ANY,),
     ("runpy", "run_module"): (ANY,),
+    # A task's own process sees what these find, through `execute.module_access`. A worker that it spawns does not.
     ("pkgutil", "resolve_name"): BY_NAME,
     ("pydoc", "locate"): BY_NAME,
     ("hydra", "instantiate"): BY_NAME,
