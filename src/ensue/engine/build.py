@@ -98,7 +98,7 @@ class Build:
         observer = Observer(project, probe)
         limits = settings.by_mtime, settings.grace, project.history.path, settings.cache_size
         self._pool = pool = Pool(Site(project.root, project.run, settings.cache_dir, *limits), project.locks.descriptor)
-        self.hosts = Hosts(observer, pool, request.source, preloaded, listener.printed)
+        self.hosts = Hosts(observer, probe, pool, request.source, preloaded, listener.printed)
         here.code_digest = self.hosts.code_digest
         self.checker = Checker(observer, self.hosts)
         self.loader = PlanLoader(self._parts.frontend(self.hosts), self.checker.variables, preloaded)

@@ -141,5 +141,4 @@ def prepare() -> None:
             finalizer.atexit = False
     if "shutil" in sys.modules:
         atexit.unregister(sys.modules["shutil"].rmtree)
-    gc.collect(1)
     gc.freeze()  # A collection in a fork would copy every page.

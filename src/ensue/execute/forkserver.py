@@ -164,6 +164,7 @@ def _reply(path: str, reply: Reply, hooks: PythonHooks) -> None:
 def _finish_import(project: ImportedProject, plan_path: str, reply_path: str) -> None:
     """Write the plan if one is wanted, and say what the import observed."""
     hooks = project.hooks
+    gc.collect(1)  # No task may finalize the import's garbage. After a fork, this would cost twice as much.
     forkable = hooks.quietly(project.fork_safety.is_safe)
     reply: Reply = {"unforkable": not forkable}
     if not plan_path:
@@ -172,13 +173,16 @@ def _finish_import(project: ImportedProject, plan_path: str, reply_path: str) ->
         _reply(reply_path, reply | _write_plan(project, plan_path), hooks)
     else:
         # Fingerprinting may import modules, which no task may inherit.
-        pid = os.fork()
-        if not pid:
+        reader, writer = os.pipe()
+        if not os.fork():
             try:
                 _reply(reply_path, reply | _write_plan(project, plan_path), hooks)
+                os.write(writer, b"!")  # A large process takes long to end, and nothing needs to wait for that.
             finally:
                 os._exit(0)
-        os.waitpid(pid, 0)
+        os.close(writer)
+        os.read(reader, 1)
+        os.close(reader)
         hooks.findings()  # The fork has reported them.
 
 

@@ -57,6 +57,7 @@ class Libraries:
 
     def prepare_for_forks(self) -> None:
         import_module("ensue.fingerprint.code.fingerprinter")
+        gc.collect(1)
         self.generators.before_freezing()
         gc.freeze()  # A collection in a fork would copy every page.
 

@@ -15,12 +15,13 @@ from typing import Any, NamedTuple
 from ensue import machine
 from ensue.errors import Mistake
 from ensue.execute import environment
-from ensue.execute.job import Job, Report
+from ensue.execute.job import Job, Report, Trace
 from ensue.execute.pool import Host, Pool
 from ensue.fingerprint.digest import of_bytes, of_data
 from ensue.formats import frames
 from ensue.frontends.libraries import LibraryHosts
 from ensue.frontends.preloaded import Preloaded
+from ensue.observe.bundles import Bundle, BundleProbe
 from ensue.observe.imports import Inherited, inherited_from, tokens_of
 from ensue.observe.observer import Observer
 from ensue.plan.stored import Code, Plan
@@ -51,9 +52,16 @@ class Import:
 
 class Hosts:
     def __init__(
-        self, observer: Observer, pool: Pool, source: Source, preloaded: Preloaded, printed: Callable[[bytes], None]
+        self,
+        observer: Observer,
+        probe: BundleProbe,
+        pool: Pool,
+        source: Source,
+        preloaded: Preloaded,
+        printed: Callable[[bytes], None],
     ) -> None:
-        """`printed` hears what the build file prints."""
+        """`probe` is the observer's. `printed` hears what the build file prints."""
+        self._probe = probe
         self.observer, self.source = observer, source
         self._project, self._pool, self._preloaded, self._printed = observer.project, pool, preloaded, printed
         self._imports: dict[bool, Import] = {}  # By whether they are traced.
@@ -107,7 +115,7 @@ class Hosts:
         source, forked = {**self.job_source(), "plan": plan_path}, None
         if self._preloaded.keeps_hosts and traced:  # Only a trace shows all that the libraries rest on.
             self._libraries = self._libraries or LibraryHosts(
-                self.observer, self._preloaded, self._surroundings(), partial(self._start, traced)
+                self.observer, self._bundle, self._preloaded, self._surroundings(), partial(self._start, traced)
             )
             forked = self._libraries.fork(source)
         host, report, printed = forked or self._start(traced, source, None)
@@ -119,8 +127,13 @@ class Hosts:
             host.close()
             why = report.ending or report.exit
             return report, report.reply.get("error") or f"importing the build file failed: {why}"
+        if plan_path and not forked:
+            self._bundle(report.trace)
         self._imports[traced] = Import(host, report)
         return report, ""
+
+    def _bundle(self, trace: Trace) -> Bundle | None:
+        return self._probe.make_bundle(tokens_of(self.observer, trace, "task", "library"))
 
     def _start(self, traced: bool, source: dict[str, Any], libraries: Host | None) -> tuple[Host, Report, bytes]:
         """Return a new host, the report of its import, and what that printed."""

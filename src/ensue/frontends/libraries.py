@@ -16,7 +16,7 @@ from ensue.execute.pool import Host
 from ensue.fingerprint.digest import of_data
 from ensue.fingerprint.states import MISSING
 from ensue.frontends.preloaded import Preloaded
-from ensue.observe.bundles import bundle_of
+from ensue.observe.bundles import Bundle
 from ensue.observe.imports import tokens_of
 from ensue.observe.observer import Observer
 
@@ -27,8 +27,16 @@ Start = Callable[[dict[str, Any], Host | None], tuple[Host, Report, bytes]]
 class LibraryHosts:
     """One run's use of them. `surroundings` is all that a fresh interpreter would inherit."""
 
-    def __init__(self, observer: Observer, preloaded: Preloaded, surroundings: object, start: Start) -> None:
+    def __init__(
+        self,
+        observer: Observer,
+        bundle: Callable[[Trace], Bundle | None],
+        preloaded: Preloaded,
+        surroundings: object,
+        start: Start,
+    ) -> None:
         self._observer, self._preloaded, self._surroundings, self._start = observer, preloaded, surroundings, start
+        self._bundle = bundle
         self._to_keep: dict[str, tuple[Host, Report]] = {}  # Those that this run has started or renewed, by key.
 
     def fork(self, source: dict[str, Any]) -> tuple[Host, Report, bytes] | None:
@@ -69,7 +77,7 @@ class LibraryHosts:
         host, report, printed = self._start(source, None)
         trace = report.trace
         if report.reply.get("libraries_are_usable"):
-            is_in_doubt = _has_left_files(trace) or trace.is_partial or self._has_changed(trace)
+            is_in_doubt = _has_left_files(trace) or trace.is_partial
             report.reply["libraries_are_usable"] = not is_in_doubt
         if key in self._to_keep:
             self._to_keep[key][0].close()
@@ -81,7 +89,7 @@ class LibraryHosts:
         known = self._preloaded.bundles().get(key)
         if known and known.holds(self._observer.project):
             return
-        bundle = bundle_of(self._observer.view(None), tokens_of(self._observer, loading.trace, "task", "library"))
+        bundle = self._bundle(loading.trace)
         if bundle:
             self._to_keep[key] = libraries, loading._replace(reply=loading.reply | {"bundle": bundle.flat()})
 

@@ -53,21 +53,6 @@ def _are_unchanged(signatures: dict[str, int]) -> bool:
     return signature.of_names(list(signatures)) == list(signatures.values())
 
 
-def bundle_of(view: View, taken: Tokens) -> Bundle | None:
-    """Observe the tokens that suit a bundle, with a new view. Returns None if no signature vouches for one of them."""
-    assert view.project
-    outside = {
-        key: token
-        for key, token in taken.items()
-        if key[0] in OF_FILES + MODULE and key[1] == "/" and FROM_PROJECT + key[1:] not in taken
-    }
-    changed: list[str] = []
-    observed = tokens.observe(view, outside, changed)
-    if changed or not view.files.settle().isdisjoint(view.consulted.paths):
-        return None
-    return Bundle(outside, observed, view.consulted.paths, _settings_of(view.project))
-
-
 class BundleProbe(LocalProbe):
     """This machine, with some bundles at hand. They serve only views without a task, which hide nothing."""
 
@@ -75,6 +60,21 @@ class BundleProbe(LocalProbe):
         super().__init__(here, project.store, project.settings.trace, refusal)
         self._project = project
         self._bundles = sorted(bundles, key=lambda bundle: -len(bundle.taken))
+
+    def make_bundle(self, taken: Tokens) -> Bundle | None:
+        """Observe those tokens that suit a bundle, and use it from now on. Signatures must vouch for all of them."""
+        outside = {
+            key: token
+            for key, token in taken.items()
+            if key[0] in OF_FILES + MODULE and key[1] == "/" and FROM_PROJECT + key[1:] not in taken
+        }
+        view = View(self.machine, self._project)
+        changed: list[str] = []
+        observed = tokens.observe(view, outside, changed)
+        if changed or not view.files.settle().isdisjoint(view.consulted.paths):
+            return None
+        self._bundles.insert(0, Bundle(outside, observed, view.consulted.paths, _settings_of(self._project)))
+        return self._bundles[0]
 
     def differences(self, view: View, observed: Observed, enough: int) -> list[str]:
         for bundle in () if view.task else self._bundles:
