@@ -275,3 +275,12 @@ def test_a_console_edge_has_the_terminal_and_is_still_traced(project):
         status, shown = converse(project, [], (b"name? ", f"{name}\n".encode()), program="ensue-ninja")
         assert (status, project.read("a")) == (0, f"{name}\n{text}"), shown
     assert "no work" in ninja(project)
+
+
+def test_it_works_through_a_link_and_gives_one_version(project):
+    (project / "../ninja").symlink_to(PROGRAM)
+    project.write("build.ninja", RULE + "build a: sh\n  line = touch a\n")
+    assert call(project, "../ninja") == "[1/1] touch a\n"
+    assert call(project, "../ninja", "--version") == ninja(project, "-v", "--version")
+    assert ninja(project, "-C", ".", "-t", "recompact") == ""
+    assert "chdir to 'gone'" in ninja(project, "-C", "gone", "-t", "restat", "a", status=1)

@@ -20,4 +20,4 @@ CMake starts Ninja for each of its checks, so these modules import little. That 
 and not dataclasses or named tuples.
 """
 
-VERSION = "1.13.1"  # the release of Ninja whose behaviour this follows
+VERSION = "1.13.1"  # The release of Ninja whose behaviour this follows. scripts/ensue-ninja repeats it.
