@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import shutil
 import sqlite3
 import subprocess
@@ -10,6 +11,8 @@ from pathlib import Path
 
 import pytest
 from scratch import eventually
+
+import ensue
 
 SAMPLE = Path(__file__).with_name("format-1")  # One run in the database, and one in the journal.
 SWEEP = """
@@ -138,6 +141,17 @@ def test_a_torn_frame_loses_one_run_and_a_repeated_fold_adds_none(tried):
     for _ in range(2):
         assert [run["params"]["rate"] for run in asked(tried, "runs")] == [3, 1]
         journal.write_bytes(unfolded)
+
+
+def test_someone_who_may_not_write_sees_the_journal_too(tried, monkeypatch):
+    monkeypatch.setenv("ENSUE_CACHE_DIR", str(tried.cache))
+    monkeypatch.setattr(os, "access", lambda *_: False)  # Permissions would not stop root.
+    for rates in ([1, 2], [1, 2, 3]):  # Without a database, and with one.
+        journal = (tried / ".ensue/runs/journal").read_bytes()
+        assert [row["params"]["rate"] for row in ensue.history("train", root=tried.root)] == rates
+        assert (tried / ".ensue/runs/journal").read_bytes() == journal
+        tried.ensue("runs")
+        tried.build("rate=3")
 
 
 def test_the_bound_holds_though_nobody_asks(project):

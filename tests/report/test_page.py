@@ -203,7 +203,7 @@ def test_past_runs_can_be_sorted_plotted_and_compared(project, view, width):
     assert page.locator("#runs tbody tr").count() == page.locator("#results circle").count() == 2
     for first in ("8", "9"):
         page.get_by_role("button", name="result.loss").press("Enter")
-        assert page.locator("#results tbody td").nth(2).inner_text() == first
+        assert page.locator("#results tbody td").nth(1).inner_text() == first
     sizes = "images => Promise.all(images.map(image => image.decode().then(() => image.naturalWidth)))"
     assert page.locator("#compare img").evaluate_all(sizes) == [90, 80]
     assert "train: rate=2" in page.inner_text("#lineage")

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 from typing import Any
 
 from ensue import values
 from ensue.store.sizes import readable
+from ensue.values.stored import unpack_builtin
 
 
 def data_of(source: bytes | str, size: int) -> Any:
     """Return a stored value as JSON data, or else a few words about it. A pickle could run code, so none is loaded."""
+    if isinstance(source, bytes):
+        with contextlib.suppress(Exception):  # Most results need no check before they are loaded.
+            return as_data(unpack_builtin(source))
     if not values.is_plain(source):
         return f"<an object of {readable(size)}>"
     return as_data(load(source))

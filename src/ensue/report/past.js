@@ -76,8 +76,8 @@ function resultsView() {
     const draw = () => drawing.replaceChildren(plot(results, across.value, up.value));
     const [up, upLabel] = chooser("Plot", measures.map(name => [name, name]), draw, measures.find(name => varies(name) && !isEcho(name)));
     const [across, acrossLabel] = chooser("against", settings.map(name => [name, name]), draw, settings.find(varies));
-    content.replaceChildren(sortableTable(["task", "run", ...shown],
-      results.map(one => [one.task, one.run, ...shown.map(name => one.cells.get(name))])));
+    content.replaceChildren(sortableTable(["task", ...shown, "run"],
+      results.map(one => [one.task, ...shown.map(name => one.cells.get(name)), one.run])));
     if (measures.length && settings.length) {
       content.append(upLabel, acrossLabel, drawing);
       draw();

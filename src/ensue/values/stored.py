@@ -99,6 +99,18 @@ def parts_without_arrays(source: str | bytes) -> list[memoryview]:
     return [stored.root, *(piece for piece in stored.pieces.values() if bytes(piece[:6]) != b"\x93NUMPY")]
 
 
+def unpack_builtin(data: bytes) -> Any:
+    """Rebuild a value that has only Python's own scalars and containers, in one pass. Raises for any other."""
+
+    def refuse(*_: object) -> None:
+        raise ValueError("it is not of a built-in type")
+
+    stored = _Stored(memoryview(data).toreadonly())
+    if not stored.plain:
+        refuse()
+    return decode(bytes(stored.root), stored.piece, refuse)
+
+
 def _view(path: str) -> memoryview:
     with open(path, "rb", buffering=0) as file:
         if os.fstat(file.fileno()).st_size < _MAP_FROM or not _has_spare_descriptors(file.fileno()):
