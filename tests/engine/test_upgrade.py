@@ -58,6 +58,7 @@ def test_nothing_reruns_and_the_users_files_stay(project, tmp_path):
     def build(place, *words):
         command = [tmp_path / "venv/bin/python", "-P", "-m", "ensue", "run", "--json", *words]
         variables = {name: place.env[name] for name in ("PATH", "HOME", "ENSUE_CACHE_DIR")} | {"UNRELATED": "1"}
+        variables["LANG"] = "C.UTF-8"  # Without a locale, the release had Python's own LC_CTYPE in its keys.
         return Build(subprocess.run(command, cwd=place.root, env=variables, capture_output=True, text=True))
 
     project.write("ensuefile.py", BUILD_FILE)
