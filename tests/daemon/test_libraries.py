@@ -165,6 +165,17 @@ def test_a_library_that_a_fork_would_change_is_not_kept(edits, habit):
     assert edits.twice("import lib") == ([1, None, False], False)
 
 
+def test_a_name_that_a_later_library_patches_is_the_original(edits):
+    edits.project.write("../site/patch.py", "import lib\nlib.SEEN = 'patched'")
+    top, look = "import lib\nfrom lib import SEEN\nimport patch", LOOK.replace("lib.SEEN", "[SEEN, lib.SEEN]")
+    assert edits.twice(top, look=look) == ([[1, None, False], "patched"], False)
+
+
+def test_a_library_that_refuses_to_work_in_a_fork(edits):
+    edits.project.write("../site/lib.py", dedent(LIBRARY) + "def start():\n    assert os.getpid() == LOADED_BY")
+    assert edits.twice("import lib\nlib.start()") == ([1, None, False], False)
+
+
 def test_what_a_library_prints_or_raises_is_shown_each_time(edits):
     project = edits.project
     project.write("../site/lib.py", dedent(LIBRARY) + "print('hello from lib')")

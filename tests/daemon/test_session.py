@@ -150,3 +150,21 @@ def test_threads_forks_and_a_killed_engine(project):
     """,
     )
     assert printed == ["a", "0", "c", "d e"]
+
+
+def test_an_edit_is_seen_after_a_long_series_of_hits_on_many_files(project):
+    for number in range(700):
+        project.write(f"data/{number}", "1")
+    printed = script(
+        project,
+        """
+        @ensue.task
+        def total():
+            return sum(int(Path(f"data/{number}").read_text()) for number in range(700))
+
+        print({ensue.run(total()) for _ in range(15)})
+        Path("data/5").write_text("2")
+        print(ensue.run(total()))
+    """,
+    )
+    assert printed == ["{700}", "701"]

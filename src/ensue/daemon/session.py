@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
     from ensue.daemon.compatibility import Compatibility
     from ensue.daemon.preload import Preloader
+    from ensue.daemon.statcache import StatCache
     from ensue.frontends.preloaded import Preloaded
 
     # It takes a question, whether to be quiet, the call, how things differ from its certificate, and what is in memory.
@@ -35,6 +36,8 @@ if TYPE_CHECKING:
 
 _MOST_IDLE = 1800.0  # Seconds. A notebook may stay open for days.
 _MOST_REMEMBERED = 500
+_LOOKS_BEFORE_WATCHING = 10
+_WORTH_WATCHING = 600  # Paths.
 
 
 class _Certificates:
@@ -46,15 +49,32 @@ class _Certificates:
     def __init__(self) -> None:
         self._heads: dict[bytes, Head] = {}
         self._history = of_path(HISTORY)
+        self._statcache: StatCache | None = None
+        self._looks = 0  # Since the last run.
 
-    def find(self, call: bytes) -> Head | None:
+    def answers(self, call: bytes) -> dict[str, Any]:
+        """Return a call's results if they are remembered and still hold, and otherwise nothing."""
         if self._history != of_path(HISTORY):  # Another process may have replaced or removed a result.
             self._heads.clear()
-        return self._heads.get(call)
+        head = self._heads.get(call)
+        return head.answers if head and Check(head, self._changed(head)).idle else {}
+
+    def _changed(self, head: Head) -> list[tuple[str, str]]:
+        """Watching files takes as long as ten looks at them, so it begins only after a series of hits."""
+        from ensue.daemon.statcache import StatCache
+        from ensue.daemon.watches import Watches
+
+        self._looks += 1
+        if self._looks == _LOOKS_BEFORE_WATCHING and head.path_count > _WORTH_WATCHING:
+            self._statcache = self._statcache or StatCache(Watches(say=lambda _: None))
+            for _ in self._statcache.watch(head.folders):
+                pass
+        return self._statcache.changed(head.folders) if self._statcache else changed_in(head.folders)
 
     def after_run(self, call: bytes, is_pure: bool) -> None:
         from ensue.plan.stored import PLANS
 
+        self._looks = 0
         self._heads.pop(call, None)
         head = read_head(call) if is_pure else None
         if head is None:
@@ -82,10 +102,8 @@ class Session:
             question, quiet, umask = message
             (stderr,) = self._caller.descriptors
             call = identity(blake2s(marshal.dumps(question[:-1], 2)).digest())  # The last field changes no result.
-            remembered = self._certificates.find(call)
-            if remembered and Check(remembered, changed_in(remembered.folders)).idle:
-                check, results = None, remembered.answers
-            else:
+            check, results = None, self._certificates.answers(call)
+            if not results:
                 head = read_head(call)
                 check = Check(head) if head else None
                 results = check.head.answers if check and check.idle else {}

@@ -74,16 +74,25 @@ def _import_project(libraries: Libraries, source: Source, reply_path: str) -> Im
     except BaseException as error:
         ran = {path: digest for path, digest in source.read.items() if path in hooks.modules.sources}
         _check_prelude(ran, reply_path, hooks)
+        if libraries.is_fork and _has_passed_through_a_library(error, hooks):  # It may refuse to work in a fork.
+            _fail({"start_cold": True}, reply_path, hooks)
         _fail(failure.describe(error, hooks.site.root), reply_path, hooks)
     _check_prelude(source.read, reply_path, hooks)
     return project
+
+
+def _has_passed_through_a_library(error: BaseException, hooks: PythonHooks) -> bool:
+    from traceback import walk_tb
+
+    files = {frame.f_code.co_filename for frame, _ in walk_tb(error.__traceback__)}
+    return any(not path.startswith((paths.PACKAGE + "/", "<")) and not hooks.modules.owns(path) for path in files)
 
 
 def _check_prelude(read: dict[str, str], reply_path: str, hooks: PythonHooks) -> None:
     """A file may have been saved since the engine read it, or the engine may have taken another for the module."""
     sources = hooks.modules.sources
     if any(path not in sources or of_bytes(sources[path]) != digest for path, digest in read.items()):
-        _fail({"other_prelude": True}, reply_path, hooks)
+        _fail({"start_cold": True}, reply_path, hooks)
 
 
 def _be_host(libraries: Libraries, job: Job, reply_path: str, end: int) -> NoReturn:

@@ -6,6 +6,7 @@ import gc
 import os
 import stat
 import sys
+import warnings
 from importlib import import_module
 from importlib.machinery import FileFinder
 
@@ -26,6 +27,7 @@ class Libraries:
 
     def __init__(self, hooks: PythonHooks, source: Source) -> None:
         self.hooks = hooks
+        self.is_fork = False  # Of a library host.
         self.fork_safety = forks.ForkSafety(hooks.modules.owns)
         self.thread_counts = ThreadCounts()
         self.generators = Generators()
@@ -41,10 +43,9 @@ class Libraries:
         """Carry out a prelude. Returns whether a fork of this process then goes on as a fresh interpreter would."""
         hooks = self.hooks
         descriptors = hooks.quietly(_shared_descriptors)
-        for step in prelude:
-            # Warnings and Ensue's own hooks ask from where a call was made.
-            code = compile("\n" * (step.line - 1) + step.text, step.path, "exec", dont_inherit=True)
-            exec(code, {"__name__": step.module})
+        bound = [_carry_out(step) for step in prelude]
+        if any(_is_replaced(step, names) for step, names in zip(prelude, bound, strict=True)):
+            return False
         hooks.tell("k" + LIBRARY)
         return hooks.quietly(lambda: self._is_clean() and _shared_descriptors() == descriptors)
 
@@ -64,6 +65,7 @@ class Libraries:
     def resume(self, job: Job) -> None:
         """Make a fork like an interpreter that has just started, and has imported the libraries itself."""
         hooks = self.hooks
+        self.is_fork = True
         hooks.temporary = job.env["TMPDIR"]
         hooks.environ.move_temporary_folder(hooks.temporary)
         if "tempfile" in sys.modules:
@@ -74,6 +76,22 @@ class Libraries:
         self.generators.draw_anew()
         hooks.phase = TASK  # Every recording starts in that phase.
         hooks.enter(IMPORT)
+
+
+def _carry_out(step: PreludeStep) -> dict[str, object]:
+    """Run a step as if it stood in its module, since warnings and Ensue's hooks ask for that. Returns what it binds."""
+    code = compile("\n" * (step.line - 1) + step.text, step.path, "exec", dont_inherit=True)
+    names: dict[str, object] = {}
+    exec(code, {"__name__": step.module}, names)
+    return names
+
+
+def _is_replaced(step: PreludeStep, names: dict[str, object]) -> bool:
+    """A later library may patch an earlier one. The project's module would then get the patch, and not the original."""
+    if not step.is_import:
+        return False
+    with warnings.catch_warnings(action="ignore"):
+        return any(now is not names[name] for name, now in _carry_out(step).items())
 
 
 def _shared_descriptors() -> set[int]:

@@ -17,6 +17,7 @@ class PreludeStep(NamedTuple):
     module: str  # The project's module in which it stands, with that module's path and the line.
     path: str
     line: int
+    is_import: bool = True  # Otherwise it is a setting, which must be made only once.
 
 
 class Source(NamedTuple):
@@ -53,5 +54,5 @@ class Reply(TypedDict, total=False):
     libraries_are_usable: bool  # From a library host: a fork of it is as good as a fresh interpreter.
     drawn_from: list[str]  # From a library host: the modules whose global generator the libraries have used.
     bundle: tuple[Any, ...]  # The engine adds this to a library host's reply: see `observe.bundles`.
-    other_prelude: bool  # From such a fork: the files that ran are not those from which the prelude was found.
+    start_cold: bool  # From a fork of a library host: a fresh interpreter might have done otherwise.
     unforkable: bool  # The import left something that a fork would lose, so each task must import by itself.

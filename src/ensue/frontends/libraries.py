@@ -63,7 +63,7 @@ class LibraryHosts:
         if (prelude.sources or not opening.is_all) and set(opening.seeded) & set(loading.reply["drawn_from"]):
             return None
         host, report, printed = self._start(source | {"read": prelude.sources, "left_out": prelude.left_out}, libraries)
-        if report.reply.get("other_prelude") or not report.reply:
+        if report.reply.get("start_cold") or not report.reply:
             host.close()
             return None
         return host, report._replace(trace=_joined(loading.trace, report.trace)), loading.stdout + printed

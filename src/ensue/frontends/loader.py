@@ -117,7 +117,10 @@ class PlanLoader:
             return set()
         modules = [key[1:] for key in observed if key[0] == observations.READ and _is_own_module(key[1:])]
         others = {key: state for key, state in observed.items() if not _is_own_module(key[1:])}
-        return self._variables.counting(view, Reach(others, modules=modules), names)
+        # What is found in a set is remembered, so the libraries' files are not searched again after each edit.
+        outside = {key: others.pop(key) for key in list(others) if key[0] in observations.OF_FILES and key[1] == "/"}
+        sets = (self._project.history.intern(outside),)
+        return self._variables.counting(view, Reach(others, sets, modules=modules), names)
 
     def _make(self) -> bool:
         """Make a plan, and tell whether nothing changed meanwhile."""

@@ -81,7 +81,7 @@ class _Reader:
             elif names.is_inert(statement):
                 self._has_met_a_definition |= not isinstance(statement, ast.Expr | ast.Assign | ast.If)
             elif not self._has_met_a_definition and (text := _setting(statement, names)):
-                self.prelude.steps.append(place._replace(text=text))
+                self.prelude.steps.append(place._replace(text=text, is_import=False))
                 self.prelude.left_out.setdefault(path, []).append(index)
             else:
                 raise _End
