@@ -155,6 +155,7 @@ def test_ctrl_c_stops_a_service_and_who_waits_for_it_is_named(project):
     """)
     status, shown = converse(project, ["run", "visit"], (b"serve | listening", b"\x03"))
     assert status == 130 and "stopped    serve" in shown and shown.count("listening") == 1
+    assert "2 tasks: 1 skipped, 1 stopped" in shown and "failed" not in shown
     assert "'visit' waits until the service 'serve' has ended" in shown
 
 

@@ -6,12 +6,13 @@ import contextlib
 import os
 import sys
 import time
+from collections import Counter
 from collections.abc import Iterator
 
 from ensue.cli import escapes, github
 from ensue.engine.build import Build
 from ensue.engine.events import Listener, Progress, ServiceChange
-from ensue.engine.summary import WORKED
+from ensue.engine.summary import WORKED, Summary
 from ensue.execute import terminal
 from ensue.observe.diagnose import INTERRUPTED
 from ensue.plan.task import Task, TaskResult
@@ -45,6 +46,30 @@ def _pieces(path: str, start: int = 0) -> Iterator[bytes]:
 
 def _word(outcome: Outcome) -> str:
     return outcome.value.replace("-", " ")
+
+
+def _word_for(task: Task, result: TaskResult) -> str:
+    """People are told more than the outcome says in two cases."""
+    if result.predicted:
+        return "would be restored"
+    if task.spec.options.service and result.error == INTERRUPTED:
+        return "stopped"
+    return _word(result.outcome)
+
+
+def _counts_by_word(summary: Summary) -> Counter[str]:
+    counts = Counter({_word(outcome): count for outcome, count in summary.counts().items()})
+    words = {
+        name: _word_for(task, task.result)
+        for task in summary.decided
+        if task.result and (task.result.predicted or task.result.error)
+        for name in task.shown_as(task.has_failed)
+    }
+    for row in summary.rows() if words else ():
+        if row.name in words and row.outcome in (Outcome.WOULD_RUN, Outcome.FAILED):
+            counts[_word(row.outcome)] -= 1
+            counts[words[row.name]] += 1
+    return +counts
 
 
 class Display(Listener):
@@ -168,7 +193,7 @@ class Display(Listener):
         if running and running.shown and not failed:
             self._show_live(task, running, to_the_end=True)
             log = ""
-        head = self._head(names, result, was_executed=running is not None)
+        head = self._head(task, names, result, was_executed=running is not None)
         is_folded = self._folds and log and not failed
         if is_folded:
             self._add(f"::group::{head.replace('##[', '## [')}\n")
@@ -188,7 +213,7 @@ class Display(Listener):
             word = running.service_change.value
         elif result.error == INTERRUPTED:
             self._show_live(task, running, to_the_end=True)
-            word = "stopped"
+            word = _word_for(task, result)
         else:
             return False
         self.line(f"{self.paint(f'{word:<10}', GREEN)} {printable(task.name)}")
@@ -203,8 +228,8 @@ class Display(Listener):
         warnings = stderr_path(log_path(task.name))
         return warnings if result.outcome is Outcome.FROM_CACHE and os.path.exists(warnings) else ""
 
-    def _head(self, names: list[str], result: TaskResult, was_executed: bool) -> str:
-        word = self.paint(f"{_word(result.outcome):<10}", _COLOURS.get(result.outcome, YELLOW))
+    def _head(self, task: Task, names: list[str], result: TaskResult, was_executed: bool) -> str:
+        word = self.paint(f"{_word_for(task, result):<10}", _COLOURS.get(result.outcome, YELLOW))
         head = f"{word} {printable(', '.join(names))}"
         if was_executed:
             head += f" ({duration(result.seconds)})"
@@ -224,9 +249,9 @@ class Display(Listener):
         self.flush()
 
     def summarise(self, build: Build) -> None:
-        counts = build.summary.counts()
-        parts = [f"{counts[outcome]:,} {_word(outcome)}" for outcome in sorted(counts, key=_word)]
-        if any(outcome in counts for outcome in WORKED):
+        counts = _counts_by_word(build.summary)
+        parts = [f"{count:,} {word}" for word, count in sorted(counts.items())]
+        if any(_word(outcome) in counts for outcome in WORKED):
             parts.append(f"in {duration(build.clock())}")
         if counts:
             self.line(f"{counted(sum(counts.values()), 'task')}: {', '.join(parts)}")

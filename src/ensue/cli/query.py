@@ -103,7 +103,7 @@ def _present(task: Task, result: TaskResult, graph: Graph) -> list[str]:
         if task.final_result.outcome is Outcome.UP_TO_DATE:
             return ["  now: up-to-date"]
         return [f"  now: up-to-date, but '{result.returned}', which it returns, is not"]
-    lines = [f"  now: {result.outcome.value}, because"]
+    lines = [f"  now: {'would be restored' if result.predicted else result.outcome.value}, because"]
     lines += [f"    {reason}" for reason in (*result.reasons, result.error) if reason]
     for cause in _causes(task, graph)[:MOST_REASONS]:
         assert cause.result

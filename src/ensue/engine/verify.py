@@ -76,7 +76,12 @@ def _put_back(context: Context, task: Task, record: Record, collected: Collected
     for path, made in record.entry.outputs.items():
         if made == FOLDER:
             context.workspace.make_folder(path)
-    context.workspace.announce(remover.settle([*collected.moves, *trial_files]))
+    context.workspace.announce(remover.settle(collected.moves))
+    for move in remover.settle(trial_files):
+        if move.task:  # What the trial made goes to the trash without a notice: the user never had it.
+            context.workspace.has_trashed = True
+        else:
+            context.workspace.announce([move])
     project.history.write(task.name, record)
 
 
