@@ -27,8 +27,9 @@ def mate(project, name="mate"):
 def forge(project, change):
     """Replace the only entry in the shared cache, as anyone who may push could."""
     shared = Path(project.env["ENSUE_REMOTE"])
-    (key,) = [path.name for path in shared.glob(f"*/keys/*/{'?' * 64}")]
     forger = Machine(project.cache, shared)
+    keys = [path.name for path in shared.glob(f"*/keys/*/{'?' * 64}")]
+    (key,) = [one for one in keys if forger.store.entries(one)[0].origin.run]  # The others hold notes.
     entry = change(forger, forger.store.entries(key)[0]._replace(environment="", unread=tuple(project.env)))
     next(shared.glob(f"*/keys/*/{key}")).unlink()
     forger.remote.push(key, entry, True)

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable
+from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from ensue import observations, variables
 from ensue.engine.check import Checker, Decision
+from ensue.engine.circumstances import Notes
 from ensue.engine.waits import Steps
 from ensue.execute.job import Result
 from ensue.fingerprint import states
@@ -42,6 +44,7 @@ class Cache:
     def __init__(self, project: Project, warn: Callable[[str], None]) -> None:
         self._project, self._store, self._settings, self._warn = project, project.store, project.settings, warn
         self._remote: Remote | None = None
+        self._local_notes = Notes(self._store)
         self._is_plain: dict[str, bool] = {}
         self._has_warned = False
         self.pushes = bool(project.settings.remote and project.settings.push)
@@ -53,6 +56,10 @@ class Cache:
 
             self._remote = Remote(self._settings, self._store, self._warn)
         return self._remote
+
+    @cached_property
+    def _shared_notes(self) -> Notes:
+        return Notes(self.remote)
 
     def transfers(self) -> str:
         return self._remote.progress() if self._remote else ""
@@ -74,6 +81,11 @@ class Cache:
                     if found.entry:
                         return found
                     near_miss = near_miss or found.near_miss
+        # A task's own record tells what has changed, so only a task without one needs an explanation from the notes.
+        if not near_miss and task.name not in self._project.history.recorded:
+            near_miss = yield from self._local_notes.explain(task, decision.manifest, checker)
+            if not near_miss and self._settings.remote:
+                near_miss = yield from self._shared_notes.explain(task, decision.manifest, checker)
         return Lookup(near_miss=near_miss)
 
     def _judge(self, task: Task, decision: Decision, checker: Checker, candidate: Lookup) -> Lookup:
@@ -159,16 +171,19 @@ class Cache:
             self._is_plain[path] = is_plain(path)
         return self._is_plain[path]
 
-    def push(self, task: Task, decision: Decision, entry: Entry, checker: Checker, replace: bool) -> None:
-        """Share an entry that has just been stored."""
-        if shareable := self._shareable(task, decision.manifest, entry, checker):
+    def was_stored(self, task: Task, decision: Decision, entry: Entry, checker: Checker, replace: bool) -> None:
+        """Note the circumstances of an entry that has just been stored, and share it if pushing is on."""
+        self._local_notes.write(task, decision.manifest, checker)
+        if self.pushes and (shareable := self._shareable(task, decision.manifest, entry, checker)):
             self.remote.push(decision.key, shareable, replace)
+            self._shared_notes.write(task, decision.manifest, checker)
 
     def push_earlier(self, task: Task, decision: Decision, wanted: Entry, checker: Checker) -> None:
         """Share the stored entry of a task that this run did not execute, unless the shared cache has it."""
         entry = next((one for one in self._store.entries(decision.key) if one.origin == wanted.origin), None)
         if entry and (shareable := self._shareable(task, decision.manifest, entry, checker)):
             self.remote.push_if_absent(decision.key, shareable)
+            self._shared_notes.write(task, decision.manifest, checker)
 
     def _shareable(self, task: Task, manifest: Manifest, entry: Entry, checker: Checker) -> Entry | None:
         if entry.secrets or entry.on_kept_state:

@@ -166,7 +166,7 @@ class Manifests:
         exempt = {one.name for one in spec.variables if one.secret}.union(options.set_variables)
         if options.gpus is not None:
             exempt.add("CUDA_VISIBLE_DEVICES")
-        in_text = _mentioned(text)
+        in_text = mentioned_variables(text)
         for name in (*in_text, *self._listed(options.counted_variables, view)):
             if (
                 name in exempt
@@ -197,7 +197,7 @@ class Manifests:
         return found
 
 
-def _mentioned(text: str) -> tuple[str, ...]:
+def mentioned_variables(text: str) -> tuple[str, ...]:
     if "$" not in text:
         return ()
     from ensue.execute.shell import mentioned

@@ -337,8 +337,8 @@ class Recording:
         stored = capture.commit(record.key, entry, project.find_set)
         if capture.failure:
             self._context.cache.cannot_write(capture.failure)
-        if stored and self._context.cache.pushes:
-            self._context.cache.push(task, self._decision, stored, self._checker, replace=is_forced)
+        if stored:
+            self._context.cache.was_stored(task, self._decision, stored, self._checker, replace=is_forced)
         record = record._replace(due=due, note=capture.refusal, secret=capture.secret)
         value = record.entry.value
         if value and record.secret:

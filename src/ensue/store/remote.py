@@ -85,6 +85,11 @@ class Remote:
         lookup = self._downloads.run(lambda job: self._connected().look_up(job, key))
         return after([lookup], localise_all)
 
+    def peek(self, key: str) -> Future[list[Entry]]:
+        """Find the key's entries in one request, and download nothing that they name. They cannot be restored."""
+        lookup = self._downloads.run(lambda job: self._connected().look_up(job, key))
+        return after([lookup], lambda results: [shared.entry for shared in results[0] or []])
+
     def fetch(self, entry: Entry) -> Future[bool]:
         """Bring the entry's outputs and log into the local cache, but not its value."""
         wanted = entry.files() - entry.inline.keys()
