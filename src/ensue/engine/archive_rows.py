@@ -129,10 +129,7 @@ def _paths_of(result: TaskResult) -> str | dict[str, str] | None:
 
 def _inputs_of(record: Record) -> States:
     """Return the files that a task was given, and the project's files that it read."""
-    found: States = {}
-    for label, state in record.manifest.items():
-        if labels.is_input(label):
-            found[labels.input_in(label)[1]] = state
+    found = labels.input_states(record.manifest)
     for key, state in record.entry.observed.items():
         if key[0] == READ and key[1] != "/" and state != states.MISSING:
             found[key[1:]] = state

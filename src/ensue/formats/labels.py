@@ -59,6 +59,11 @@ def input_in(label: str) -> tuple[str, str]:
     return leaf.partition(".")[0], path[:-1]
 
 
+def input_states(manifest: dict[str, str]) -> dict[str, str]:
+    """Return the state of each input in a manifest, by its path."""
+    return {label.partition(" (")[2][:-1]: state for label, state in manifest.items() if label.startswith(_INPUT)}
+
+
 def output_paths(manifest: dict[str, str]) -> list[str]:
     """Return the outputs that a task declared when it had this manifest."""
     return [label.partition(" (")[2][:-1] for label in manifest if label.startswith(_OUTPUT)]
