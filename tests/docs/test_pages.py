@@ -19,6 +19,7 @@ ROOT = Path(__file__).parents[2]
 PAGES = [
     "README.md",
     "docs/tutorial.md",
+    "docs/everyday.md",
     "docs/reference.md",
     "docs/history.md",
     "docs/inputs.md",
