@@ -81,11 +81,14 @@ def contents_of(folder):
     return b"".join(pieces)
 
 
-@pytest.mark.parametrize("name, value", [("API_TOKEN", "hunter2hunter2"), ("DB_PASS", "abc"), ("DB", "x://u:pw@h")])
+@pytest.mark.parametrize(
+    "name, value", [("API_TOKEN", "hunter2hunter2"), ("DB_PASS", "abc"), ("DB", "x://u:pw@h"), ("PIN", "12345678")]
+)
 def test_the_digest_of_a_credential_stays_here(project, shared, name, value):
     project.declare(f"""
         sh("test -n ${name}; echo > {{to}}", to=out("build/private"))
         sh("echo $CFLAGS > {{to}}", to=out("build/public"))
+        sh("test -n {{pin}}", pin=env("PIN", secret=True))
     """)
     project.build("build/public", CFLAGS="-O1")
     project.build("build/private", **{name: value})

@@ -61,7 +61,7 @@ class Notes:
     def write(self, task: Task, manifest: Manifest, checker: Checker) -> None:
         """Note the circumstances of a result that this cache is given."""
         group = _group_of(task, manifest, checker)
-        if group in self._written or self._must_withhold(manifest):
+        if group in self._written or self._must_withhold(manifest, checker):
             return
         if group:
             self._written.add(group)
@@ -82,7 +82,7 @@ class Notes:
             return None
         group = _group_of(task, manifest, checker)
         leads = self._leads.get(group) if group else None
-        if leads == [] or self._must_withhold(manifest):
+        if leads == [] or self._must_withhold(manifest, checker):
             return None
         ours = _circumstances(manifest)
         if leads is None:
@@ -109,16 +109,18 @@ class Notes:
         entries: list[Entry] = yield self._requests[key]
         return entries
 
-    def _must_withhold(self, manifest: Manifest) -> bool:
+    def _must_withhold(self, manifest: Manifest, checker: Checker) -> bool:
         """A weak credential can be guessed from its digest, so a shared cache hears nothing of a task that has one."""
         if isinstance(self._cache, Store):
             return False
         names = [labels.variable_in(label) for label, state in manifest.items() if state != variables.UNSET]
-        return any(
-            variables.is_named_like_a_credential(name) or variables.secrets_in(name, os.environ.get(name, ""))
-            for name in names
-            if name
-        )
+        declared = {name for name, _ in checker.observer.project.graph.plan.secrets}
+        return any(name in declared or _holds_a_credential(name) for name in names if name)
+
+
+def _holds_a_credential(name: str) -> bool:
+    """Unlike the search of outputs, this also takes a very short value for one."""
+    return variables.is_named_like_a_credential(name) or bool(variables.secrets_in(name, os.environ.get(name, "")))
 
 
 def _group_of(task: Task, manifest: Manifest, checker: Checker) -> _Group | None:
