@@ -8,12 +8,9 @@ compared. The exit status is 1 if any bytes differ, or if a project's tests fail
 """
 
 import argparse
-import contextlib
-import ctypes
 import hashlib
 import os
 import re
-import resource
 import shlex
 import shutil
 import statistics
@@ -29,7 +26,6 @@ from typing import NamedTuple
 SCRIPTS = Path(sys.executable).parent
 OURS, PEER = str(SCRIPTS / "ensue-ninja"), shutil.which("ninja")
 EDGES_PER_FOLDER = 100
-PR_SET_CHILD_SUBREAPER = 36
 COMMENT = "\n/* Edit {number}. */\n"
 # Unlike a comment, this changes every object that includes the header.
 DEFINITION = '\n#ifndef BRANCH\n#define BRANCH\nstatic const char branch[] __attribute__((used)) = "b";\n#endif\n'
@@ -49,21 +45,11 @@ class Row(NamedTuple):
     target: float
 
 
-def cpu_seconds():
-    """Return the time of all descendants. Ensue does not wait for its workers, which this process adopts."""
-    ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    with contextlib.suppress(ChildProcessError):
-        while True:
-            os.wait()
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
-
-
 class Place:
     """A folder in which one tool works, with caches of its own. It is removed afterwards."""
 
-    def __init__(self, root, program, clock):
-        self.root, self.program, self._clock = root, program, clock
+    def __init__(self, root, program):
+        self.root, self.program = root, program
         self.env = {name: text for name, text in os.environ.items() if not name.startswith(("ENSUE_", "CCACHE_"))}
         self.env.pop("MAKEFLAGS", None)
         self.env.pop("PYTHONDONTWRITEBYTECODE", None)
@@ -86,9 +72,9 @@ class Place:
         return done.stdout
 
     def timed(self, folder, *argv):
-        began = self._clock()
+        began = time.perf_counter()
         self.call(folder, *argv)
-        return self._clock() - began
+        return time.perf_counter() - began
 
     def checkout(self, project, name):
         return shutil.copytree(project.source, self.root / name, symlinks=True, ignore=shutil.ignore_patterns(".git"))
@@ -156,14 +142,11 @@ def restored_share(place, project, configure):
 
 
 class Benchmark:
-    def __init__(self, scratch, clock, only_checks):
-        self._root, self._clock, self._only_checks = scratch / "work", clock, only_checks
+    def __init__(self, scratch, only_checks):
+        self._root, self._only_checks = scratch / "work", only_checks
         self.rows = []
         self.checks = []
         self.has_differences = False
-
-    def _place(self, program):
-        return Place(self._root, program, self._clock)
 
     def _compare(self, name, ours, theirs, *more):
         differing = sorted(path for path in ours.keys() | theirs.keys() if ours.get(path) != theirs.get(path))
@@ -173,11 +156,11 @@ class Benchmark:
 
     def generated(self, project):
         name = project.source.name
-        with self._place(PEER) as place:
+        with Place(self._root, PEER) as place:
             source = place.checkout(project, "first")
             peer_configure, peer_cold = place.configure(project, source), place.build(source)
             theirs, header = built_files(place, source), most_included_header(place, source)
-        with self._place(OURS) as place:
+        with Place(self._root, OURS) as place:
             source = place.checkout(project, "first")
             self.rows.append(Row(name, "Configure", place.configure(project, source), peer_configure, 2))
             self.rows.append(Row(name, "Cold build", place.build(source), peer_cold, 1.15))
@@ -192,12 +175,12 @@ class Benchmark:
     def _with_ccache(self, project, header, our_switch):
         """Return the share of edges that a second checkout restores with the advised flags."""
         name = project.source.name
-        with self._place(PEER) as place:
+        with Place(self._root, PEER) as place:
             source = place.checkout(project, "first")
             place.configure_with_ccache(project, source)
             place.build(source)
             peer_switch, peer_edit = switch_back(place, source, header), edit_comments(place, source, header)
-        with self._place(OURS) as place:
+        with Place(self._root, OURS) as place:
             source = place.checkout(project, "first")
             place.configure_with_ccache(project, source)
             place.build(source)
@@ -210,7 +193,7 @@ class Benchmark:
     def wheel(self, project, python):
         seconds, members, tests = {}, {}, ""
         for program in (PEER, OURS):
-            with self._place(program) as place:
+            with Place(self._root, program) as place:
                 source, unpacked = place.checkout(project, "first"), place.root / "unpacked"
                 # A fixed build folder, since its path may end up in the files. Each back end ignores the other's words.
                 words = ["--no-deps", "--no-build-isolation", "-w", place.root, f"-Cbuild-dir={source}/_build"]
@@ -231,7 +214,7 @@ class Benchmark:
     def idle(self, edges):
         seconds = {}
         for program in (PEER, OURS):
-            with self._place(program) as place:
+            with Place(self._root, program) as place:
                 folder = place.root / "project"
                 write_manifest(folder, edges)
                 place.call(folder, program)
@@ -243,7 +226,7 @@ class Benchmark:
     def repeated_do(self):
         """Return the time of a repeated `ensue do`, and that of its command alone."""
         command = ["cc", "-O2", "main.c", "-o", "main"]
-        with self._place(OURS) as place:
+        with Place(self._root, OURS) as place:
             folder = place.root / "project"
             folder.mkdir()
             (folder / "main.c").write_text('#include <stdio.h>\nint main(void) { puts("hello"); }\n')
@@ -272,7 +255,6 @@ def arguments():
     parser.add_argument("--python", default=sys.executable, help="one that has what the wheels need to build and test")
     parser.add_argument("--edges", type=int, default=30_000, help="of the generated manifest; 0 leaves it out")
     parser.add_argument("--check", action="store_true", help="only build, compare bytes and run the projects' tests")
-    parser.add_argument("--cpu", action="store_true", help="measure CPU time, for a busy machine")
     return parser.parse_args()
 
 
@@ -293,7 +275,7 @@ def main():
     if not PEER:
         sys.exit("ninja is not on PATH")
     with tempfile.TemporaryDirectory() as scratch:
-        benchmark = Benchmark(Path(scratch).resolve(), cpu_seconds if given.cpu else time.perf_counter, given.check)
+        benchmark = Benchmark(Path(scratch).resolve(), given.check)
         measure(benchmark, given)
         if not given.check:
             print("| Project | Work | Ensue | Ninja | Ratio | Target |\n|---|---|---|---|---|---|")

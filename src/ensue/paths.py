@@ -22,7 +22,6 @@ DO = ".ensue/do"  # What the commands of `ensue do` have printed.
 DO_HISTORY = ".ensue/do-history.1"
 NINJA_FILE = ".ensue/ninja"  # In a folder that `ensue-ninja` has built, this holds the name of Ninja's build file.
 SOURCE_LINK = ".ensue/source"  # In such a folder, this leads to the sources for which that file was generated.
-SOURCE = "//source"  # The portable name of those sources' folder.
 RUNS = ".ensue/runs"  # The journal of runs, and what belongs to it.
 RUNS_DATABASE = ".ensue/runs.sqlite"
 NO_WORK = ".ensue/no-work"  # Its time is that of the last run that did no work. It holds that run's error, if any.
@@ -170,7 +169,7 @@ class Places:
         real = real or named_folders()
         self.source = source_folder(root)
         if self.source:
-            real = {**real, SOURCE: self.source}
+            real = {**real, "//source": self.source}
         # A system Python's prefix also holds the compilers, which must not move with it.
         self._named = {name: path for name, path in real.items() if path not in ("/", "/usr", "/usr/local", root)}
         self._real = real

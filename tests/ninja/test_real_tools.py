@@ -93,3 +93,23 @@ def test_a_header_in_the_source_folder_is_the_projects_own(project):
     project.write("word.h", '#define WORD "two"\n')
     assert f"main.c.o: file {project / 'word.h'} changed\n" in ninja(project, "-C", "build", "-d", "explain")
     assert call(project, "build/app") == "two\n"
+
+
+@needs("cmake", "cc")
+def test_a_header_that_is_generated_among_the_sources_is_made_first(project):
+    project.write("main.c", MAIN)
+    lists = """
+        set(HERE ${CMAKE_SOURCE_DIR})
+        add_custom_command(OUTPUT ${HERE}/word.h COMMAND cp ${HERE}/word.in ${HERE}/word.h DEPENDS word.in)
+        add_custom_target(header DEPENDS word.h)
+        add_executable(app main.c)
+    """
+    project.write("word.in", '#define WORD "one"\n')
+    cmake(project, lists)
+    ninja(project, "-C", "build", "header")
+    assert "without depending on it" in build(project)
+    for word in ("two", "one"):
+        project.write("word.in", f'#define WORD "{word}"\n')
+        said = build(project)
+        assert call(project, "build/app") == f"{word}\n" and counts(build(project)) == (0, 0)
+    assert counts(said) == (0, 3)

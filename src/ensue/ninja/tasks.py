@@ -19,6 +19,7 @@ from ensue.observe import place
 from ensue.spec import Command, Options, Output, TaskSpec, Traits
 
 _PLACE = "the build folder"
+_SOURCES = "the way to the source folder"
 _BY_SHELL = "/bin/sh -c {command}"
 # A compiler or ccache, and then words in which the shell finds nothing but quotes and escapes.
 _PLAIN_COMMAND = re.compile(
@@ -47,6 +48,7 @@ class Translator:
         """To the other edges, the outputs of the `generators` are sources."""
         self._manifest, self._generators, self._style = manifest, generators, style
         self._folders = Folders()
+        self._sources = self._folders.local(self._folders.source) if self._folders.source else ""
         self._phony: dict[Edge, _Behind] = {}
         made = [self._folders.local(path) for path, edge in manifest.producers.items() if not edge.is_phony]
         self._above_outputs = {folder for path in made for folder in paths.parents(path)}
@@ -135,6 +137,8 @@ class Translator:
                 transient.append(self._folders.local(edge.depfile))
         portable = [self._folders.portable(argument) for argument in arguments.values()]
         fixed = {labels.COMMAND: of_data((text, portable, transient))[:32]}
+        if self._sources:
+            fixed[_SOURCES] = self._sources
         if place.text_asks(edge.command):
             fixed[_PLACE] = of_data(self._folders.root)[:32]
         tree: dict[str, Any] = dict(arguments)

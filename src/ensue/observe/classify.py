@@ -113,6 +113,8 @@ class _Sorter:
         self._own = {*self._declared, *start.kept}  # The paths that are the task's doing, and so not its inputs.
         self._tool_folders: set[str] = set()
         self._marked = MarkedFolders()
+        source = view.machine.places.source
+        self._sources = (source + "/",) if source else ()  # How the paths of a Ninja build's sources start.
         self._written_in_outside = {os.path.dirname(path) for path in self._trace.written if path[0] == "/"}
 
     def sorted(self) -> SortedFiles:
@@ -288,7 +290,7 @@ class _Sorter:
         special = (*self._own, *given, *found.state)
         outside_is_plain = not self._project.graph.producers.has_absolute_paths and all(p[0] != "/" for p in special)
         for key, token in self._tokens.items():
-            if outside_is_plain and key[1] == "/" and not key.startswith(paths.SOURCE, 1):
+            if outside_is_plain and key[1] == "/" and not key.startswith(self._sources, 1):
                 found.outside[key] = token
             elif key[0] in observations.OF_PATHS or key[0] == observations.FROM_PROJECT:
                 self._sort_path(key, token)
@@ -307,7 +309,8 @@ class _Sorter:
             token = tuple(entry for entry in token if paths.child(path, entry.rstrip("/")) not in self._own)
         is_declared_elsewhere = kind == READ and path in self._project.graph.producers.files
         # The sources of a Ninja build differ from task to task and are edited often, so they suit no shared set.
-        is_outside = path[0] == "/" and not is_declared_elsewhere and not path.startswith(paths.SOURCE)
+        is_source = kind in observations.OF_FILES and path.startswith(self._sources)
+        is_outside = path[0] == "/" and not is_declared_elsewhere and not is_source
         (found.outside if is_outside else found.in_project)[key] = token
 
     def _is_own_doing(self, kind: str, path: str, token: Any) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Container
+from functools import lru_cache
 from typing import Any
 
 from ensue import observations, paths
@@ -17,6 +18,7 @@ Tokens = dict[str, Any]  # By the key of an observation: a signature, a state, o
 
 _COMMON_FOLDERS = ("/", "/tmp", "/opt", "/usr", "/usr/local", "/home")
 _CARRY_THEIR_STATE = observations.GLOB + observations.HEAD
+_relative = lru_cache(maxsize=4096)(os.path.relpath)
 
 
 def observe(view: View, tokens: Tokens, changed: list[str], done: Container[str] = ()) -> Observed:
@@ -31,16 +33,19 @@ def observe(view: View, tokens: Tokens, changed: list[str], done: Container[str]
         kind, subject = key[0], key[1:]
         if kind == FROM_PROJECT or (kind == EXAMINED and READ + subject in tokens) or key == observations.PLACE_ASKED:
             continue
+        is_outside = kind in OF_PATHS and subject[0] == "/"
+        spellings = _spellings(view, key, FROM_PROJECT + subject in tokens) if is_outside else [key]
         if kind in OF_FILES:
-            if _file_has_changed(view, kind, subject, token):
-                changed.append(subject)
+            # The files are remembered under each spelling, and what is recorded must not be an older look.
+            for spelling in spellings:
+                if _file_has_changed(view, kind, view.machine.places.local(spelling[1:]), token):
+                    changed.append(subject)
         elif kind in (LISTED, MODULE):
             view.files.listing(observations.path_in(key), again=True)
         elif kind == PROGRAM:
-            key = _program_key(view, subject, token, tokens, changed)
-        is_outside = kind in OF_PATHS and subject[0] == "/"
+            spellings = [_program_key(view, subject, token, tokens, changed)]
         state = ""
-        for spelling in _spellings(view, key, FROM_PROJECT + subject in tokens) if is_outside else (key,):
+        for spelling in spellings:
             state = found[spelling] = kinds.state_now(view, spelling)
         if kind == LISTED and kinds.FOLDER_LISTED.state_of(view, subject, token) != state:
             changed.append(f"the list of files in {subject}")
@@ -65,8 +70,12 @@ def _file_has_changed(view: View, kind: str, path: str, token: Any) -> bool:
 def _spellings(view: View, key: str, from_project: bool) -> list[str]:
     """A file beside the project may have been found from the project's path; then another checkout has its own."""
     kind, path, root = key[0], key[1:], view.machine.root
+    source = view.machine.places.source
+    if source and kind in OF_FILES and path.startswith(source + "/"):  # The key says where that folder lies.
+        folder, _, name = path.rpartition("/")
+        return [f"{kind}{_relative(folder, root)}/{name}"]
     portable = view.machine.places.portable(path)
-    is_beside = _lies_beside(path, root) or _lies_beside(path, view.machine.places.source)
+    is_beside = _lies_beside(path, root) or _lies_beside(path, source)
     if portable.startswith(("//env", "//python")) or not (from_project or is_beside):
         return [kind + portable]
     relative = kind + os.path.relpath(path, root)
