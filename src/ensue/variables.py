@@ -127,17 +127,22 @@ def is_named_like_a_credential(name: str) -> bool:
     return upper.endswith(_CREDENTIAL_ENDINGS) or not _CREDENTIAL_WORDS.isdisjoint(upper.split("_"))
 
 
-def secrets_in(name: str, value: str) -> list[str]:
+def secrets_in(name: str, value: str, shortest: int = SHORTEST_SECRET) -> list[str]:
     """Return the secrets that a variable holds: its whole value, or the passwords of the URLs in it."""
     found = passwords_in(value)
     is_path = value.startswith(("/", "~/")) and os.path.lexists(os.path.expanduser(value))
     if is_path or name.upper().endswith(_ABOUT_A_CREDENTIAL):
         return found
-    if is_named_like_a_credential(name) and len(value) >= SHORTEST_SECRET:
+    if is_named_like_a_credential(name) and len(value) >= shortest:
         return [value, *found]
     if name.upper().endswith("_KEY") and len(value) >= _SHORTEST_KEY:
         return [value, *found]
     return found
+
+
+def holds_a_credential(name: str) -> bool:
+    """Not even its digest may leave this machine. A value that is too short to search for is the easiest to guess."""
+    return bool(name and secrets_in(name, os.environ.get(name, ""), shortest=1))
 
 
 def passwords_in(text: str) -> list[str]:

@@ -98,6 +98,12 @@ def test_the_digest_of_a_credential_stays_here(project, shared, name, value):
     assert f"variable {name} changed" in project.clone("second").build("-n", **{name: "other"}).why("build/private")
 
 
+def test_a_result_that_rests_on_a_short_credential_is_not_pushed(project, shared):
+    project.declare('sh("test -n $DB_PASSWORD; echo > {to}", to=out("build/private"))')
+    assert project.build(DB_PASSWORD="1234").ran == ["build/private"]
+    assert not list(shared.glob("*/keys/*/*"))
+
+
 def test_tasks_without_variables_share_a_note_and_extra_lookups_are_bounded(project, shared):
     count = MOST_SHARED_LOOKUPS + 10
     project.declare(f"for n in range({count}): sh('echo > {{to}}', to=out(f'build/{{n}}'))")

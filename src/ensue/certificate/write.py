@@ -51,6 +51,9 @@ class Untouched(Mapping[str, list[str]]):
     def __getitem__(self, name: str) -> list[str]:
         return self._shown.get(name, [name])
 
+    def __contains__(self, name: object) -> bool:
+        return name in self._names
+
     def __iter__(self) -> Iterator[str]:
         return iter(self._names)
 

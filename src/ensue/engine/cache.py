@@ -40,6 +40,10 @@ def secret_states(task: Task) -> dict[str, str]:
     }
 
 
+def _rests_on_a_credential(manifest: Manifest) -> bool:
+    return any(variables.holds_a_credential(labels.variable_in(label)) for label in manifest)
+
+
 class Cache:
     def __init__(self, project: Project, warn: Callable[[str], None]) -> None:
         self._project, self._store, self._settings, self._warn = project, project.store, project.settings, warn
@@ -73,7 +77,8 @@ class Cache:
         """Look for an entry whose observations hold, in the local cache and then in the shared one."""
         keys = [decision.key, *filter(None, [checker.manifests.released_key(decision.manifest)])]
         near_miss = None
-        for is_shared in (False, True) if self._settings.remote else (False,):
+        may_ask = self._settings.remote and not _rests_on_a_credential(decision.manifest)
+        for is_shared in (False, True) if may_ask else (False,):
             for key in keys:
                 entries = (yield self.remote.entries(key)) if is_shared else self._store.entries(key)
                 for entry in entries:
@@ -191,11 +196,10 @@ class Cache:
         if entry.environment:
             view = checker.observer.view(task)
             entry = checker.variables.resolved(view, entry, checker.reach(task, entry, manifest))
-        # Even the digest of a credential must not leave this machine, since a weak one can be guessed from it.
-        names = [labels.variable_in(label) for label in manifest]
+        names = []
         for observed in (entry.observed, *map(self._project.find_set, entry.sets)):
             names += [key[1:] for key in observed or () if key[0] == observations.VARIABLE]
-        return None if any(variables.secrets_in(name, os.environ.get(name, "")) for name in names if name) else entry
+        return None if _rests_on_a_credential(manifest) or any(map(variables.holds_a_credential, names)) else entry
 
     def close(self, wait: bool) -> None:
         if self._remote:

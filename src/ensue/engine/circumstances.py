@@ -13,7 +13,6 @@ Nothing is ever restored because of a note.
 from __future__ import annotations
 
 import contextlib
-import os
 from typing import TYPE_CHECKING, NamedTuple
 
 from ensue import observations, variables
@@ -115,12 +114,7 @@ class Notes:
             return False
         names = [labels.variable_in(label) for label, state in manifest.items() if state != variables.UNSET]
         declared = {name for name, _ in checker.observer.project.graph.plan.secrets}
-        return any(name in declared or _holds_a_credential(name) for name in names if name)
-
-
-def _holds_a_credential(name: str) -> bool:
-    """Unlike the search of outputs, this also takes a very short value for one."""
-    return variables.is_named_like_a_credential(name) or bool(variables.secrets_in(name, os.environ.get(name, "")))
+        return any(name in declared or variables.holds_a_credential(name) for name in names if name)
 
 
 def _group_of(task: Task, manifest: Manifest, checker: Checker) -> _Group | None:

@@ -27,15 +27,18 @@ class _LazyFile:
         self._path = path
         self._descriptor: int | None = None
         self.used = False
+        self.failure = ""
 
     def write(self, data: bytes) -> None:
         if not data or not self._path:
             return
-        with contextlib.suppress(OSError):  # A full disk must not block the task.
+        try:
             if self._descriptor is None:
                 self._descriptor = frames.create(self._path)
                 self.used = True
             frames.write_all(self._descriptor, data)
+        except OSError as error:  # A full disk must not block the task.
+            self.failure = error.strerror or str(error)
 
     def close(self) -> None:
         if self._descriptor is not None:
@@ -61,6 +64,11 @@ class Log:
     @property
     def used(self) -> bool:
         return self._both.used
+
+    @property
+    def failure(self) -> str:
+        """The system's words, if some of it could not be written."""
+        return self._both.failure
 
     def write(self, data: bytes, is_stderr: bool = False, last: bool = False) -> None:
         if is_stderr not in self._maskers:

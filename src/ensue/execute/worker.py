@@ -112,6 +112,8 @@ class Worker:
         status = os.waitstatus_to_exitcode(status)
         ending, logged = supervisor.ending, log.used
         report = Report(status, seconds, ending, reply, stdout, logged, trace, interventions, (), job.number, started)
+        if status and log.failure:  # The cause of its failure may have been in the part that is lost.
+            reply.setdefault("error", f"{report.exit}, and its output could not be kept: {log.failure}")
         if job.capture and not status and not report.ending and not self._inbox.is_orphaned:
             with contextlib.suppress(OSError):  # The engine tries again, and says what is wrong.
                 report = report._replace(captured=tuple(self._capture(job, report)))
