@@ -116,6 +116,11 @@ def test_a_caller_with_other_limits_does_its_own_work(resident):
     assert served(resident) == 0
 
 
+def test_a_caller_with_a_jobservers_descriptors_does_its_own_work(resident):
+    resident.ensue("run", MAKEFLAGS="-j2 --jobserver-auth=3,4")
+    assert served(resident) == 0
+
+
 @pytest.mark.parametrize("trace", ["1", "0"])
 def test_the_import_is_kept_until_what_it_saw_changes(resident, trace):
     resident.env["ENSUE_TRACE"] = trace

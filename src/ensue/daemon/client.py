@@ -46,6 +46,12 @@ def in_task() -> bool:
     return "_ensue_hook" in sys.modules
 
 
+def _has_makes_descriptors() -> bool:
+    """Before version 4.4, Make hands its jobserver on as descriptors, which mean something only in this process."""
+    flags = os.environ.get("MAKEFLAGS", "")
+    return "--jobserver-" in flags and "--jobserver-auth=fifo:" not in flags
+
+
 def peer(channel: Channel) -> tuple[int, int]:
     """Return the process and the user at the other end, on the kernel's word."""
     from _socket import SO_PEERCRED, SOL_SOCKET
@@ -88,7 +94,7 @@ def ask(channel: Channel, argv: list[str], root: str) -> Any:
 
 def call(argv: list[str], root: str) -> int | None:
     """Have the daemon carry out a command. None means that it has not, and that the caller must."""
-    if in_task() or not (channel := connect(root)):
+    if in_task() or _has_makes_descriptors() or not (channel := connect(root)):
         return None
     try:
         if not (answer := ask(channel, argv, root)):

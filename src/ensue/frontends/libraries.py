@@ -11,6 +11,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from ensue import paths
 from ensue.execute.job import Report, Trace
 from ensue.execute.pool import Host
 from ensue.fingerprint.digest import of_data
@@ -53,7 +54,7 @@ class LibraryHosts:
         texts = [step.text for step in prelude.steps]
         key = of_data((self._surroundings, bool(source["payload"]), texts))
         found = self._to_keep.get(key) or self._preloaded.host(key)
-        if found is None or self._has_changed(found[1].trace):
+        if found is None or self._is_outdated(found[1]):
             found = self._load(key, source | {"prelude": [tuple(step) for step in prelude.steps]})
         libraries, loading = found
         if not loading.reply.get("libraries_are_usable"):
@@ -93,12 +94,14 @@ class LibraryHosts:
         if bundle:
             self._to_keep[key] = libraries, loading._replace(reply=loading.reply | {"bundle": bundle.flat()})
 
-    def _has_changed(self, trace: Trace) -> bool:
+    def _is_outdated(self, loading: Report) -> bool:
+        taken = tokens_of(self._observer, loading.trace, *loading.trace.phases)
         changed: list[str] = []
-        self._observer.probe.observe(
-            self._observer.view(None), tokens_of(self._observer, trace, *trace.phases), changed
-        )
-        return bool(changed)
+        self._observer.probe.observe(self._observer.view(None), taken, changed)
+        if loading.reply.get("libraries_are_usable"):
+            return bool(changed)
+        # A library that imports the project's code goes on doing so after an edit, and trying costs a whole import.
+        return any(not (paths.inside(path) and path.endswith(".py") and os.path.exists(path)) for path in changed)
 
     def close(self) -> None:
         for key, (host, report) in self._to_keep.items():
