@@ -53,7 +53,7 @@ def test_a_generators_depfile_counts(project):
 
 def test_a_generator_that_failed_runs_again(project):
     generated(project)
-    project.replace("build.ninja", "echo >> ../count;", "test -e ../fixed &&")
+    project.replace("build.ninja", "echo >> ../count;", "touch build.ninja; test -e ../fixed &&")
     ninja(project)
     project.replace("template", "echo WORD", "echo new WORD")
     for _ in range(2):
@@ -70,6 +70,15 @@ def test_what_leads_to_the_build_file_is_built_first(project):
         project.write("source", word)
         ninja(project)
         assert project.read("a") == f"{word}\n" and ninja(project) == IDLE
+
+
+def test_what_a_generator_that_always_runs_writes_counts_in_the_same_call(project):
+    generator = "build build.ninja: sh | FORCE\n  line = cmp -s ../word word || cp ../word word\n  generator = 1\n"
+    project.write("build.ninja", RULE + generator + "build FORCE: phony\nbuild a: sh\n  line = cp word a\n")
+    for word in ("one", "two", "three"):
+        project.write("../word", word)
+        ninja(project, "a")
+        assert project.read("a") == word
 
 
 def test_a_chore_runs_every_time_even_if_its_output_exists(project):

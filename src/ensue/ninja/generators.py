@@ -19,9 +19,10 @@ from ensue.ninja.buildfile import BuildFile
 from ensue.ninja.errors import NinjaError
 from ensue.ninja.manifest import Edge
 from ensue.ninja.runner import Runner
-from ensue.ninja.stamps import Signatures, Stamp
+from ensue.ninja.stamps import NEVER_CURRENT, Signatures, Stamp
 from ensue.observe.view import Consulted
 from ensue.plan.task import Task, TaskResult
+from ensue.records import Outcome
 
 
 def update(build_file: BuildFile, runner: Runner) -> bool:
@@ -34,13 +35,15 @@ def update(build_file: BuildFile, runner: Runner) -> bool:
         traced, has_run = last.traced, False
         if not all(map(os.path.exists, declared)):  # It runs every time, as does CMake's check of its globs.
             direct.build([edge], runner.options, runner.status)
-            has_run = True
+            has_run, runner.worked[name] = True, Outcome.EXECUTED
         else:
             is_due = _is_due(edge, _inputs(edge, declared), last)
             if is_due or not stamps.hold(traced):
+                if not is_dry_run:  # If it fails, what it leaves may look new. The next call must ask the engine.
+                    stamps.write(build_file.path, known | {name: Stamp(last.outputs, last.inputs, NEVER_CURRENT)})
                 has_run, traced = _update_as_task(build_file, name, runner, is_due)
         if not all(map(os.path.exists, declared + edge.all_outputs())):
-            traced = stamps.NEVER_CURRENT
+            traced = NEVER_CURRENT
         current[name] = Stamp(stamps.sign(edge.all_outputs()), stamps.sign(_inputs(edge, declared)), traced)
     if not is_dry_run:
         stamps.write(build_file.path, current)
@@ -102,4 +105,4 @@ def _update_as_task(build_file: BuildFile, name: str, runner: Runner, is_due: bo
                 traced[path] = signature.UNKNOWN
     if observer.probe.untraced_because():
         return True, {}
-    return name in listener.worked, stamps.NEVER_CURRENT if basis.stays_due else traced
+    return name in listener.worked, NEVER_CURRENT if basis.stays_due else traced
