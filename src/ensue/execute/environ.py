@@ -18,6 +18,7 @@ class EnvironWatcher:
         """`owns` tells whether a source file is the project's."""
         self.caller, self._note, self._owns = caller, note, owns
         self.assigned: dict[str, str | None] = {}  # What code has set or deleted, which is no longer the caller's.
+        self._tasks_own: dict[str, str] = {}  # What Ensue or the task's options have set.
         self._coerced = variables.coerced_locale(caller)  # A script that is run by hand sees this too.
         self._copying: object = None
         self._plain: Any = type(os.environ)
@@ -64,7 +65,7 @@ class EnvironWatcher:
 
     def _look_up(self, name: str) -> bool:
         """Note a lookup, and return whether it counts."""
-        if name in self.assigned or (variables.never_counts(name) and name != "PWD"):
+        if name in self.assigned or name in self._tasks_own or (variables.never_counts(name) and name != "PWD"):
             return False
         asker = self._asker()
         if asker is None:
@@ -92,15 +93,15 @@ class EnvironWatcher:
         if "TMPDIR" not in self.assigned:
             self._plain.__setitem__(os.environ, "TMPDIR", path)
 
-    def enter_task(self, env: dict[str, str], caller: dict[str, str]) -> None:
-        """Give this fork its task's variables. What the build file set as it was imported stays."""
+    def use(self, env: dict[str, str], caller: dict[str, str]) -> None:
+        """Take on a task's variables, in place of those of any earlier one. What the build file set as it was imported stays."""
         self.caller = caller
         own = {name: value for name, value in env.items() if caller.get(name) != value}
         for name in ("PYTHONPATH", "PWD"):
             own.pop(name, None)
-        self.assigned = {**self.assigned, **own}
+        self._tasks_own = own
         env = env | self._coerced
-        wanted = {os.fsencode(k): os.fsencode(v) for k, v in {**env, **self.assigned}.items() if v is not None}
+        wanted = {os.fsencode(k): os.fsencode(v) for k, v in (env | self.assigned | own).items() if v is not None}
         data = os.environb._data  # type: ignore[attr-defined]
         for key in data.keys() - wanted.keys():
             self._plain.__delitem__(os.environb, key)

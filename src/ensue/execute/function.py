@@ -128,8 +128,11 @@ def _call(project: ImportedProject, job: Job, reply_path: str) -> Reply:
     task = task_of(job.action)
     unpickled = hooks.note_unpickled()
     hooks.is_calling = True
-    arguments = {name: build(node, lambda leaf: received(job, leaf)) for name, node in job.tree.items()}
-    arguments |= {name: Changes(*lists) for name, lists in job.changes.items()}
+    arguments, plain = {}, project.plain_arguments
+    for name, node in job.tree.items():
+        arguments[name] = plain[name] if name in plain else build(node, lambda leaf: received(job, leaf))
+    for name, lists in job.changes.items():
+        arguments[name] = Changes(*lists)
     known = len(current.handles)
     hooks.watch_modules()
     result = _invoke(task, arguments, job)

@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING, Any
 
 from ensue import paths, values
 from ensue.execute import child_processes
-from ensue.execute.job import Job
+from ensue.execute.job import Job, received
 from ensue.execute.libraries import Libraries
 from ensue.execute.messages import Source
 from ensue.execute.python_hooks import CODE, LIBRARY
 from ensue.execute.shutdown import Shutdown
 from ensue.fingerprint.digest import of_data
 from ensue.graph import freeze, generators
+from ensue.graph.arguments import build
 from ensue.graph.context import current
 from ensue.graph.handle import Handle
 
@@ -31,8 +32,9 @@ class ImportedProject:
 
     def __init__(self, libraries: Libraries, source: Source) -> None:
         self.hooks = hooks = libraries.hooks
-        self._prepared_for: dict[str, str] | None = None
+        self._prepared_for: object = None
         self._notes = ""
+        self.plain_arguments: dict[str, Any] = {}  # Those of the next job that no code of the project's is needed for.
         self.fork_safety, self.thread_counts = libraries.fork_safety, libraries.thread_counts
         self._generators = libraries.generators
         hooks.modules.left_out = dict(source.left_out)
@@ -90,12 +92,17 @@ class ImportedProject:
             self._note_calls(generators.TORCH, "initial_seed")
 
     def prepare(self, job: Job) -> None:
-        """Do what is the same for all jobs with these variables."""
-        if job.env != self._prepared_for:
-            self._prepared_for = job.env
+        """Do before the fork all that can be. A fork copies each page that it touches, which is most of its cost."""
+        if (job.env, job.caller) != self._prepared_for:
+            self._prepared_for = job.env, job.caller
             self._notes = f"{job.env.get('TMPDIR', self.hooks.temporary)}/ensue-notes"
             child_processes.announce(self._inheritance, self._notes)
             self.thread_counts.prepare(job.env, self.hooks.quietly)
+            self.hooks.environ.use(job.env, job.caller)
+        self.hooks.expect_task(job)
+        self.plain_arguments = {
+            name: build(node, functools.partial(received, job)) for name, node in job.tree.items() if _is_plain(node)
+        }
 
     def enter_task(self, job: Job) -> None:
         """Turn this process, which is a fork unless it imported for this job alone, into the job's."""
@@ -127,6 +134,10 @@ class ImportedProject:
         if self.hooks.is_calling:
             for module in modules:
                 self.hooks.note(f"{CODE}{module}:<seed>", None)
+
+
+def _is_plain(node: Any) -> bool:
+    return type(node) is not tuple or node[0] == "path"
 
 
 def _forget_jax_traces() -> None:

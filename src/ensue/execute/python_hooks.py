@@ -274,11 +274,12 @@ class PythonHooks:
             setattr(inspect, name, muted(getattr(inspect, name), lambda _: True))
         inspect.getsourcelines = counted  # type: ignore[assignment]
 
-    def enter_task(self, job: Job, children_notes: str) -> None:
-        self.enter(TASK)
+    def expect_task(self, job: Job) -> None:
         self._imported_sources = frozenset(self.modules.sources)
         self.covered = {os.path.join(self.site.root, path): digest for path, digest in job.covered.items()}
-        self.environ.enter_task(job.env, job.caller)
+
+    def enter_task(self, job: Job, children_notes: str) -> None:
+        self.enter(TASK)
         current.running, current.cache_dir, current.secrets = True, self.site.cache_dir, job.secrets
         self.children_notes, self._task_pid = children_notes, os.getpid()
 
