@@ -1,7 +1,5 @@
 """Why a task ran, or must run. A reason becomes text only to be shown, and no code reads that text."""
 
-from __future__ import annotations
-
 from enum import Enum
 from typing import NamedTuple
 

@@ -4,8 +4,6 @@ Data that comes once for each path stays in plain dicts of strings, which are qu
 `fingerprint.states` explains the values, and `observations` the keys.
 """
 
-from __future__ import annotations
-
 from enum import Enum
 from typing import NamedTuple, NewType
 

@@ -1,7 +1,5 @@
 """The bytes that a secret becomes when a tool escapes or encodes it."""
 
-from __future__ import annotations
-
 import os
 from functools import lru_cache
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Settings: `ensue.toml` or `[tool.ensue]` of `pyproject.toml`, overridden by ENSUE_* variables, and those by flags."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple

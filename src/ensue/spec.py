@@ -1,7 +1,5 @@
 """A declared task, as data. Frontends make these, and the engine needs nothing else to know what a task is."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 from ensue.records import Manifest

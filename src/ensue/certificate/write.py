@@ -3,8 +3,6 @@
 A *user* of a path or a variable is a task of the plan, a shared set, the plan itself, or all added tasks together.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 

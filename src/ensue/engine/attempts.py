@@ -1,7 +1,5 @@
 """Executes a task that is due, and says whether it must start again."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Why a task is due. Runs, dry runs, `why` and `--watch` all ask here, and nothing here changes anything."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from ensue import variables

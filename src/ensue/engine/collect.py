@@ -1,7 +1,5 @@
 """Reads what one execution left in the project: sorts its files, and captures its outputs and its value."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import os

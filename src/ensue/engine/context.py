@@ -1,7 +1,5 @@
 """What the stages of one task's update are given."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from ensue.engine.cache import Cache

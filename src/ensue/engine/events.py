@@ -1,7 +1,5 @@
 """What is asked of the engine, and what it says back."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from enum import Enum
 from typing import NamedTuple, Protocol

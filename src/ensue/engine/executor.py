@@ -1,7 +1,5 @@
 """Where a task's process runs."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable
 from typing import NamedTuple, Protocol

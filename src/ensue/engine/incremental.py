@@ -1,7 +1,5 @@
 """When a task may go on from what it made before: `Changes`, and output folders that resume."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from ensue import paths

@@ -1,7 +1,5 @@
 """Turns one execution into a record in history and an entry in the cache."""
 
-from __future__ import annotations
-
 import os
 import time
 from collections.abc import Collection

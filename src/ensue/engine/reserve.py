@@ -1,7 +1,5 @@
 """What a task must have before its process starts: its arguments, its state, room, and the locks between runs."""
 
-from __future__ import annotations
-
 import os
 from collections import Counter
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Reservations: which cores, memory, GPUs and named pools the running tasks have taken."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping
 from typing import NamedTuple, Protocol

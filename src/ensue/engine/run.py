@@ -1,7 +1,5 @@
 """Gets the project ready for one execution of a task, and writes the job that a worker is given."""
 
-from __future__ import annotations
-
 import os
 from typing import NamedTuple
 

@@ -4,8 +4,6 @@ Such a tool skips work, and so does not read all that its result rests on. A run
 the earlier ones. If one of those has changed and the tool does not look at it again, it has missed the change.
 """
 
-from __future__ import annotations
-
 import os
 from collections.abc import Collection, Iterable
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """The account of a run: one row for each task, under the names by which users know it."""
 
-from __future__ import annotations
-
 from collections import Counter
 from typing import Any, NamedTuple
 

@@ -3,8 +3,6 @@
 Whenever a task must wait, its steps yield what for, and the scheduler resumes them.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from typing import NamedTuple
 

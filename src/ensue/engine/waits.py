@@ -1,7 +1,5 @@
 """What a task's steps can wait for. Steps are a generator: they yield one of these, and the scheduler resumes them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Generator
 from typing import Any, NamedTuple, Protocol, TypeVar
 

@@ -94,7 +94,7 @@ class EnvironWatcher:
             self._plain.__setitem__(os.environ, "TMPDIR", path)
 
     def use(self, env: dict[str, str], caller: dict[str, str]) -> None:
-        """Take on a task's variables, in place of those of any earlier one. What the build file set as it was imported stays."""
+        """Take on a task's variables, and drop an earlier one's. What the build file set as it was imported stays."""
         self.caller = caller
         own = {name: value for name, value in env.items() if caller.get(name) != value}
         for name in ("PYTHONPATH", "PWD"):

@@ -1,7 +1,5 @@
 """Decides whether the process that imported the build file can be forked for each task, and prepares it for that."""
 
-from __future__ import annotations
-
 import atexit
 import fcntl
 import functools

@@ -1,7 +1,5 @@
 """What a worker is asked, and what it answers."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
@@ -118,7 +116,7 @@ class Report(NamedTuple):
         return (*self[:6], tuple(self.trace), tuple(self.interventions), *self[8:])
 
     @staticmethod
-    def from_flat(flat: tuple[Any, ...]) -> Report:
+    def from_flat(flat: tuple[Any, ...]) -> "Report":
         return Report._make((*flat[:6], Trace(*flat[6]), Interventions(*flat[7]), *flat[8:]))
 
     @property

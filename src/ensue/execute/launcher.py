@@ -3,8 +3,6 @@
 A launcher carries the seccomp filter, which is too costly to install for each task.
 """
 
-from __future__ import annotations
-
 import _signal as signal  # type: ignore[import-not-found]
 import contextlib
 import errno

@@ -1,7 +1,5 @@
 """Makes and keeps one worker's launchers: one for each way of starting a task that it has met."""
 
-from __future__ import annotations
-
 import _signal as signal  # type: ignore[import-not-found]
 import contextlib
 import os

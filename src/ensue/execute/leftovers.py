@@ -3,8 +3,6 @@
 Some are finishing its work, such as the `xz` of `tee >(xz > file)`. Others would stay for ever, such as a server.
 """
 
-from __future__ import annotations
-
 import contextlib
 import os
 import stat as modes

@@ -1,7 +1,5 @@
 """What a Python process of Ensue's is told to import, and what it replies. Both travel as dicts of builtins."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypedDict
 

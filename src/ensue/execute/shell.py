@@ -5,8 +5,6 @@ other value is assigned to a shell variable at the very start of the script, whe
 placeholder becomes a reference to that variable. bash never parses what a reference expands to.
 """
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Callable

@@ -3,8 +3,6 @@
 Safety does not rest on this: see `shell`. Where the scanner is wrong, a value gets too many quotes or too few.
 """
 
-from __future__ import annotations
-
 import re
 from typing import Literal, NamedTuple
 

@@ -3,8 +3,6 @@
 The engine never imports the build file itself, so a run that needs no function pays nothing for its libraries.
 """
 
-from __future__ import annotations
-
 import contextlib
 import os
 import time

@@ -1,7 +1,5 @@
 """Loads the stored plan if all that it rests on is unchanged, and otherwise has the frontend make a new one."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import sys

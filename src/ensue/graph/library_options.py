@@ -1,7 +1,5 @@
 """The global options of common libraries that change results. Those that a script has set hold in its tasks too."""
 
-from __future__ import annotations
-
 import importlib
 import sys
 from collections.abc import Callable, Mapping

@@ -1,7 +1,5 @@
 """Parameters of a build file: `param`, the conversion of given values to its default's type, and files of values."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeVar

@@ -4,8 +4,6 @@ That is its handles and their feed, its parameters, its seeds, and what it has s
 libraries.
 """
 
-from __future__ import annotations
-
 import contextlib
 import importlib
 import io

@@ -5,8 +5,6 @@ that the script has set, and no others: one that an earlier import computed may 
 are recorded when its import ends, and compared at each `ensue.run`.
 """
 
-from __future__ import annotations
-
 import os
 import sys
 import warnings

@@ -1,7 +1,5 @@
 """Sorts the files in a trace: what the task read, what it made, and what it changed of other people's."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Collection, Mapping
 from enum import Enum, auto

@@ -1,7 +1,5 @@
 """What functions inherit from the import of the build file, since each is a fork of the process that imported it."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from ensue import observations

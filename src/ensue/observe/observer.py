@@ -1,7 +1,5 @@
 """Checks observations on one machine. A set that many tasks share is judged only once."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 from ensue import observations

@@ -1,7 +1,5 @@
 """Whether a difference in the caller's variables matters to a task. docs/inputs.md gives the rules."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable, Mapping
 from functools import cached_property

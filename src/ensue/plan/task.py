@@ -1,7 +1,5 @@
 """A task in the graph of one run, and what came of it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from enum import Enum
 from typing import NamedTuple
@@ -67,7 +65,7 @@ class Task:
         spec: TaskSpec,
         needs: tuple[str, ...],
         users: list[str],
-        parent: Task | None = None,
+        parent: "Task | None" = None,
         reload: Callable[[str], TaskSpec] | None = None,
     ) -> None:
         self.name, self.needs, self.users = spec.name, needs, users

@@ -1,7 +1,5 @@
 """How tasks fit together: who makes which path, and what must come first. Mistakes in that are named here."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 

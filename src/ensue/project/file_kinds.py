@@ -1,7 +1,5 @@
 """Which kind of file a path is, and so what Ensue may do with it. docs/files.md gives the rules to users."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable
 from enum import Enum

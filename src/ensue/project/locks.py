@@ -3,8 +3,6 @@
 On Linux they belong to the open file, which workers share. So a killed run's locks last until its tasks are gone too.
 """
 
-from __future__ import annotations
-
 import fcntl
 import os
 import struct

@@ -5,8 +5,6 @@ person may have written goes to .ensue/rescued for good, and is on the disk befo
 Only `remove_derived` deletes such a file without asking the cache, and `remove_records` only Ensue's own files.
 """
 
-from __future__ import annotations
-
 import contextlib
 import errno
 import os

@@ -3,8 +3,6 @@
 A task's record cannot say that, since a restore changes the record and leaves the state as it is.
 """
 
-from __future__ import annotations
-
 import os
 from collections.abc import Collection
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Where a task's own bytes go when no cache holds them: .ensue/trash/TASK/RUN/PATH."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import time

@@ -3,8 +3,6 @@
 A worker captures what it can as soon as its task ends, and the engine goes on from there.
 """
 
-from __future__ import annotations
-
 import contextlib
 import os
 import stat as modes

@@ -4,8 +4,6 @@ The file `usage` holds an estimate of the cache's size, so that a run with nothi
 never reports what it added, so a count is also due once a day.
 """
 
-from __future__ import annotations
-
 import contextlib
 import os
 import time

@@ -1,7 +1,5 @@
 """A call in terms of this machine's own paths, and how each kind reaches the recorder."""
 
-from __future__ import annotations
-
 import os
 from typing import NamedTuple
 

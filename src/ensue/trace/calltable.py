@@ -15,8 +15,6 @@ Calls on a descriptor, such as read, ftruncate, mmap and ioctl, need no entry, b
 are those that work through a descriptor that was opened only for reading: getdents, fchmod, fchown and their like.
 """
 
-from __future__ import annotations
-
 import os
 from typing import Literal, NamedTuple
 

@@ -1,7 +1,5 @@
 """Turns the registers of a stopped system call into a request, by reading the memory that they point to."""
 
-from __future__ import annotations
-
 import ctypes
 import errno
 import os

@@ -1,7 +1,5 @@
 """A process's table of mounts, as /proc/PID/mountinfo gives it."""
 
-from __future__ import annotations
-
 import os
 import re
 from functools import lru_cache

@@ -1,7 +1,5 @@
 """Finds out whether tracing works here, by tracing a child that examines one path."""
 
-from __future__ import annotations
-
 import contextlib
 import ctypes
 import os

@@ -4,8 +4,6 @@ A path is first followed, link by link, inside /proc/PID/root. The mount table o
 and the place in it, and the tracer's own table tells where that place is on the host. docs/tracing.md has the cases.
 """
 
-from __future__ import annotations
-
 import os
 import re
 import stat as modes

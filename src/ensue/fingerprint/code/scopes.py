@@ -1,7 +1,5 @@
 """The project's modules: those that are loaded, and those that a task will import late."""
 
-from __future__ import annotations
-
 import ast
 import sys
 from collections.abc import Sequence
