@@ -39,6 +39,8 @@ def test_moves_and_links_name_the_first_source(bench):
 
 
 def test_the_hook_hears_each_use_once_and_may_remove_the_file(bench, monkeypatch):
+    is_watchful = True
+
     def before_use(self, path, how):
         with open(heard, "a") as file:
             print(how, path, file=file)

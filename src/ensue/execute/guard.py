@@ -53,6 +53,7 @@ class Guard:
         self.removed: list[str] = []  # The old by-products that it has taken away.
         self._met: dict[str, str] = {}
         self._marked = MarkedFolders()
+        self.is_watchful = bool(job.leftovers or site.supplied)
 
     @cached_property
     def _aliases(self) -> Aliases:

@@ -111,6 +111,10 @@ class Files:
     def state(self, path: str) -> str:
         return self.look(path)[1]
 
+    def was_seen_with(self, path: str, signed: object) -> bool:
+        """Tell whether this run knows the state that goes with this signature of a path."""
+        return path in self.seen and self.seen[path][0] == signed and path not in self._racy
+
     def fresh(self, path: str) -> tuple[int, str]:
         """Look at the disk again."""
         found = self.seen[path] = self._read(path)

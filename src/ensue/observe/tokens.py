@@ -38,7 +38,10 @@ def observe(view: View, tokens: Tokens, changed: list[str], done: Container[str]
         if kind in OF_FILES:
             # The files are remembered under each spelling, and what is recorded must not be an older look.
             for spelling in spellings:
-                if _file_has_changed(view, kind, view.machine.places.local(spelling[1:]), token):
+                path = view.machine.places.local(spelling[1:])
+                if is_outside and view.files.was_seen_with(path, token):  # The worker has checked it as the task ended.
+                    continue
+                if _file_has_changed(view, kind, path, token):
                     changed.append(subject)
         elif kind in (LISTED, MODULE):
             view.files.listing(observations.path_in(key), again=True)

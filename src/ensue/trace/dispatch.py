@@ -32,6 +32,7 @@ class Dispatcher:
         self.may_block = False  # The task serves a file system itself, so `translate` may have to wait for the task.
         self._seen = recorder.observations
         self._cwd: str | None = cwd  # the folder of every process, until one of them changes its own
+        self._seen.start_in(cwd)
         self._reader = reader
         self._affinity = affinity
 
@@ -51,6 +52,9 @@ class Dispatcher:
                     self._seen.met[raw] = None
                 return
             if raw in self._seen.repeated:
+                return
+            notes = self._seen.nearby.get(raw)
+            if notes and self._cwd and pid not in self.recorder.muted and self._seen.repeat(raw, notes):
                 return
         try:
             request = decode(self._reader, pid, registers, path)
@@ -106,6 +110,7 @@ class Dispatcher:
             # From now on a relative path means what the folder of its own process makes it mean.
             self._cwd = None
             self._seen.repeated.clear()
+            self._seen.nearby = {}
         elif action == "cores":
             self._affinity.release()
         elif action == "debug":

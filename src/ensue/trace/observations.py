@@ -41,6 +41,8 @@ class Hooks(Protocol):
     def first_read(self, key: str) -> None:
         """Called with the key of each project file's first read."""
 
+    is_watchful: bool  # It must hear of every use, and not only of reads of files that are there.
+
 
 class Memory:
     """What stays true of files outside the project from one task to the next, as long as a `stat` says so."""
@@ -51,12 +53,15 @@ class Memory:
         # The same notes by raw system call. These are assumed at first touch, and checked only when the task ends.
         self.familiar: dict[RawCall, Notes] = {}
         self.merged: dict[tuple[RawCall, ...], dict[str, Any]] = {}  # the tokens of whole series of familiar calls
+        # The notes of the calls that go through the project, by the task's folder. These are checked at each touch.
+        self.nearby: dict[str, dict[RawCall, Notes]] = {}
         self.interpreters: dict[int, str | None] = {}  # by the program's signature
 
     def clear(self) -> None:
         self.notes.clear()
         self.familiar.clear()
         self.merged.clear()
+        self.nearby.clear()
 
 
 class Observations:
@@ -71,9 +76,11 @@ class Observations:
         self.written: dict[str, Any] = {}  # path -> its token before the first change
         self.read_back: set[str] = set()  # opened for reading after the first change
         self.unread: set[str] = set()  # appended to, with earlier bytes that the task has not read so far
-        if len(memory.notes) + len(memory.familiar) > _MOST_REMEMBERED:
+        if len(memory.notes) + len(memory.familiar) + sum(map(len, memory.nearby.values())) > _MOST_REMEMBERED:
             memory.clear()
         self.familiar = memory.familiar
+        self.nearby: dict[RawCall, Notes] = {}
+        self._is_whole = True  # The last notes say all that the path's meaning rests on.
         self.met: dict[RawCall, None] = {}  # the familiar calls that the task has made
         self.repeated: set[RawCall] = set()  # its other calls that can say nothing new
         self._memory, self._search = memory, search
@@ -83,6 +90,30 @@ class Observations:
         self._touched: set[str] = set()  # paths whose signature the task changes without changing their state
         self._call: RawCall | None = None  # the call that is being recorded, if it need not be recorded again
         self._call_is_absolute = False
+
+    def start_in(self, cwd: str) -> None:
+        if not self.hooks.is_watchful:
+            self.nearby = self._memory.nearby.setdefault(cwd, {})
+
+    def repeat(self, call: RawCall, notes: Notes) -> bool:
+        """Take the notes that an earlier task's call gave, if they still hold.
+
+        A compiler looks for each header in each of the project's folders, and this spares resolving those paths again.
+        """
+        for key, token in notes:
+            local = key[1:]
+            if local in self.written or local in self._touched:
+                return False
+            if token == signature.ABSENT:
+                if os.access(local, os.F_OK, follow_symlinks=False):
+                    return False
+            elif token is not None and signature.of_path(local) != token:
+                return False
+            elif key[0] == "r" and local[0] != "/" and self.hooks.before_use(local, "read"):
+                return False
+        self._keep(notes)
+        self.repeated.add(call)
+        return True
 
     def begin_call(self, pid: int, call: RawCall | None, absolute: bool) -> None:
         self.resolver.pid = pid
@@ -101,7 +132,7 @@ class Observations:
         folder, _, name = path.rpartition("/")
         on_path = folder in self._search.folders
         process_links = self.resolver.process_links
-        if path.startswith(self._inside):
+        if is_nearby := path.startswith(self._inside):
             notes, lasting = self._notes(look), False
         else:
             notes, lasting = self._remembered(look)
@@ -111,6 +142,8 @@ class Observations:
             self._done.add(look)
         if lasting and self._call and self._call_is_absolute and not on_path:
             self.familiar[self._call] = notes
+        elif is_nearby and self._call and self._is_whole and not on_path:
+            self.nearby[self._call] = notes
         if on_path and follow and self.phase == "task":
             self._search.looked(folder, name, notes)
             # PATH may name a folder of the project, whose files are read like any others.
@@ -180,16 +213,21 @@ class Observations:
         kind, path, follow = look
         trail = self.trail(path, follow, "read" if kind == "r" else "examine")
         notes: Notes = []
+        self._is_whole = True
         for stop in trail:
             real, stat = stop
-            # The project and the folders above it are there wherever it lies.
-            local = None if self._inside.startswith(real + "/") else self.scope.local(real)
+            if self._inside.startswith(real + "/"):  # The project and the folders above it are there wherever it lies.
+                continue
+            local = self.scope.local(real)
             if not local:
+                self._is_whole = False
                 continue
             if local[0] == "/" and "/../" in path and path.startswith(self._inside):
                 notes.append(("e" + local, None))  # It was reached from the project, so it moves with it.
             is_the_file = stop is trail[-1] and not (stat and modes.S_ISDIR(stat.st_mode))
-            notes.append(((kind if is_the_file else "s") + local, self._token(local, stat)))
+            token = self._token(local, stat)
+            self._is_whole &= type(token) is int
+            notes.append(((kind if is_the_file else "s") + local, token))
         return notes
 
     def _token(self, local: str, stat: os.stat_result | None) -> int | str:
