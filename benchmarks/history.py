@@ -2,14 +2,12 @@
 
 Usage: python benchmarks/history.py [overhead] [questions]
 
-One copy of each project keeps history and another does not. They take turns, and swap places in every round. A figure
-is the whole command's median, in wall time and in the CPU time of the command and its children. A daemon's
-CPU time is not seen.
+What history adds is less than a machine's noise, so it is timed inside the run: all that is spent importing and calling
+its code, over the rest of the whole command's wall time. Each figure is a median.
 """
 
 import json
 import os
-import resource
 import shutil
 import statistics
 import sys
@@ -36,6 +34,31 @@ def draw(scores, to):
 scores = [train(Path("src/000000"), fold, param("rate", 0.5)) for fold in range(param("folds", 1))]
 draw(scores[0], out("build/figure"))
 """
+# Runs Ensue's command line, and writes the seconds that history has taken to a file. A daemon that it starts does too.
+TIMING = """
+import contextlib, time
+from ensue.cli import commands, start
+
+def dispatch(*arguments, plain=commands.dispatch):
+    from ensue.engine.build import Build
+
+    @contextlib.contextmanager
+    def timed(*arguments, plain=Build._on_record):
+        began = time.perf_counter()
+        with plain(*arguments):
+            paused = time.perf_counter()
+            yield
+            resumed = time.perf_counter()
+        seconds = paused - began + time.perf_counter() - resumed
+        with open("../seconds", "w") as file:
+            file.write(str(seconds))
+
+    Build._on_record, commands.dispatch = timed, plain
+    return plain(*arguments)
+
+commands.dispatch = dispatch
+start.main()
+"""
 
 
 def contest_for(scratch, shape, *arguments):
@@ -44,65 +67,42 @@ def contest_for(scratch, shape, *arguments):
     return contest
 
 
-def cpu_so_far():
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
-
-
-def timed(contest, command=None):
-    """Return the wall time and the CPU time of one command."""
-    before = cpu_so_far()
-    wall = contest.call("ensue", command)
-    return wall, cpu_so_far() - before
-
-
-def medians(times):
-    return [statistics.median(column) for column in zip(*times, strict=True)]
-
-
-class Pair:
-    """A project with history, and the same without."""
-
-    def __init__(self, scratch, shape, *arguments):
-        self.on, self.off = (contest_for(scratch, shape, *arguments) for _ in range(2))
-        self.off.env["ENSUE_HISTORY_RUNS"] = "0"
-
-    def row(self, work, before, rounds):
-        times = {self.on: [], self.off: []}
-        for number in range(rounds):
-            for contest in (self.on, self.off) if number % 2 else (self.off, self.on):
-                contest.edits += 1
-                if before:
-                    before(contest, "ensue")
-                times[contest].append(timed(contest))
-        (wall_on, cpu_on), (wall_off, cpu_off) = medians(times[self.on]), medians(times[self.off])
-        added = f"{wall_on / wall_off - 1:+.1%} | {cpu_on / cpu_off - 1:+.1%}"
-        print(f"| {work} | {rounds} | {wall_off:.3f} | {wall_on:.3f} | {added} |", flush=True)
-
-    def daemon(self, verb):
-        for contest in (self.on, self.off):
-            contest.daemon(verb)
+def share_row(work, contest, before, rounds):
+    times = []
+    for _ in range(rounds):
+        contest.edits += 1
+        if before:
+            before(contest, "ensue")
+        (contest.top / "seconds").write_text("0")
+        whole = contest.call("ensue", [sys.executable, "-c", TIMING, "run", "-j2"])
+        added = float((contest.top / "seconds").read_text())
+        times.append((whole - added, added))
+    rest, added = map(statistics.median, zip(*times, strict=True))
+    print(f"| {work} | {rest:.3f} | {added * 1000:.1f} | {added / rest:.1%} |", flush=True)
 
 
 def overhead(scratch):
-    print("| Work | Rounds | Without history, s | With, s | Added, wall | Added, CPU |\n|---|---|---|---|---|---|")
-    pair = Pair(scratch, shapes.copies, 10_000)
-    pair.row("10,000 small commands, from cold", engine.cold, 1)
-    pair.row("… nothing changed", None, 21)
-    pair.row("… one source edited", engine.edit, 41)
-    pair.row("… outputs deleted", engine.delete, 3)
-    pair.row("… every source touched", engine.touch, 3)
-    pair.daemon("start")
+    print("| Work | The rest of the run, s | History, ms | Added |\n|---|---|---|---|")
+    contest = contest_for(scratch, shapes.copies, 10_000)
+    share_row("10,000 small commands, from cold", contest, engine.cold, 1)
+    share_row("… nothing changed", contest, None, 5)
+    share_row("… one source edited", contest, engine.edit, 15)
+    share_row("… outputs deleted", contest, engine.delete, 3)
+    share_row("… every source touched", contest, engine.touch, 3)
+    contest.call("ensue", [sys.executable, "-c", TIMING, "daemon", "start"])
     try:
-        pair.row("… with the daemon, one source edited", engine.edit, 31)
+        share_row("… with the daemon, one source edited", contest, engine.edit, 15)
     finally:
-        pair.daemon("stop")
-    pair = Pair(scratch, shapes.functions, 1000)
-    pair.row("1,000 small functions, from cold", engine.cold, 3)
-    pair.row("… one source edited", engine.edit, 21)
-    Pair(scratch, shapes.chain, 500).row("A chain of 500 commands, from cold", engine.cold, 3)
-    Pair(scratch, shapes.fan_in, 2000).row("One command with 2,000 inputs, from cold", engine.cold, 7)
-    Pair(scratch, shapes.folder, 10_000).row("One command on a folder of 10,000 files, from cold", engine.cold, 3)
+        contest.daemon("stop")
+    contest = contest_for(scratch, shapes.functions, 1000)
+    share_row("1,000 small functions, from cold", contest, engine.cold, 1)
+    share_row("… one source edited", contest, engine.edit, 15)
+    for work, shape, count in [
+        ("A chain of 500 commands", shapes.chain, 500),
+        ("One command with 2,000 inputs", shapes.fan_in, 2000),
+        ("One command on a folder of 10,000 files", shapes.folder, 10_000),
+    ]:
+        share_row(f"{work}, from cold", contest_for(scratch, shape, count), engine.cold, 3)
     print()
 
 
@@ -157,7 +157,7 @@ def long_history(scratch, runs, tasks):
 def questions(scratch):
     sizes = [(10_000, 3), (10_000, 100)]
     heads = [f"{runs:,} runs, {runs * tasks:,} rows" for runs, tasks in sizes]
-    print(f"| Question | {' | '.join(f'{head}: wall, s | CPU, s' for head in heads)} |\n|---|---|---|---|---|")
+    print(f"| Question | {' | '.join(f'{head}, s' for head in heads)} |\n|---|---|---|")
     contests = [long_history(scratch, *size) for size in sizes]
     for words in [
         "runs",
@@ -171,8 +171,8 @@ def questions(scratch):
         "get train --run last~9999",
         "why build/figure rate=0.75",
     ]:
-        cells = [medians([timed(contest, [ENSUE, *words.split()]) for _ in range(3)]) for contest in contests]
-        print(f"| `{words}` | {' | '.join(f'{wall:.2f} | {cpu:.2f}' for wall, cpu in cells)} |", flush=True)
+        cells = [statistics.median(one.call("ensue", [ENSUE, *words.split()]) for _ in range(3)) for one in contests]
+        print(f"| `{words}` | {' | '.join(f'{seconds:.2f}' for seconds in cells)} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,11 @@
 """What the recorder says of how a task used its files."""
 
+import subprocess
+
+import pytest
+
 from ensue.execute.guard import Guard
+from ensue.fingerprint.files import wait_out
 
 
 def test_appending_is_no_read(bench):
@@ -38,9 +43,23 @@ def test_moves_and_links_name_the_first_source(bench):
     assert {"bash", "mv", "ln"} == report.trace.programs
 
 
-def test_the_hook_hears_each_use_once_and_may_remove_the_file(bench, monkeypatch):
-    is_watchful = True
+@pytest.mark.parametrize("change", ["", "mkdir a; echo > a/x.h", "echo 2 > b/x.h", "mv b c; ln -s c b", "rm b/x.h"])
+def test_a_worker_that_has_met_the_same_calls_reports_what_a_new_one_does(bench, change):
+    def tokens():
+        return {key: token for key, token in bench.run(command).trace.phases["task"].items() if key[1] != "/"}
 
+    command = "cat a/x.h b/x.h b/../top || true"
+    bench.write("b/x.h")
+    wait_out(bench.write("top").stat())
+    assert tokens() == tokens()
+    subprocess.run(change + "\ntouch mark", shell=True, cwd=bench.root, check=True)
+    wait_out((bench.root / "mark").stat())
+    experienced = tokens()
+    bench.close()
+    assert experienced == tokens()
+
+
+def test_the_hook_hears_each_use_once_and_may_remove_the_file(bench, monkeypatch):
     def before_use(self, path, how):
         with open(heard, "a") as file:
             print(how, path, file=file)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import marshal
 import os
+import sys
 import time
 from collections.abc import Iterable, Iterator
 
@@ -28,8 +29,8 @@ from ensue.records import Outcome
 _LARGEST_SOURCE = 1 << 20
 # A run folds the journal if that takes no more than this share of its time, at these measured costs.
 _SHARE_FOR_FOLDING, _SECONDS_TO_START, _BYTES_PER_SECOND = 0.02, 0.02, 10e6
-# Past either of these, any run folds it. They bound the wait of the first question that follows.
-_MOST_RUNS_UNFOLDED, _LARGEST_JOURNAL = 500, 16 << 20
+# Past either of these, a process of its own folds it. They bound the wait of the first question that follows.
+_MOST_RUNS_UNFOLDED, _LARGEST_JOURNAL = 500, 4 << 20
 
 
 class Archiver:
@@ -69,18 +70,21 @@ class Archiver:
             if summary.has_worked or context.request.mode is Mode.ACCEPT:
                 counts = {outcome.value: count for outcome, count in summary.counts().items()}
                 ended = self._run._replace(status=status, seconds=round(seconds, 3), counts=counts)
-            is_to_fold = False
+            is_to_fold = is_full = False
             if ended or killed:
                 self._secrets = printed_forms([*context.secrets.common(), *self._secrets])
                 with Journal(self._project.root) as opened:
                     self._append(opened, summary, killed, ended)
                     is_to_fold = self._is_to_fold(opened, seconds)
+                    is_full = opened.head.count > _MOST_RUNS_UNFOLDED or opened.size > _LARGEST_JOURNAL
             for run in (self._run, *killed):
                 journal.remove_note(run)
             if is_to_fold:
                 from ensue.provenance.folding import fold
 
                 fold(self._project.root, context.listener.say)
+            elif is_full:
+                _fold_in_the_background(self._project.root)
         except (EnsueError, OSError) as error:  # If the note stays, a later run records what this one made.
             context.listener.say(f"this run may not be on record: {error}")
         finally:
@@ -137,10 +141,18 @@ class Archiver:
             journal.keep_text(digest, os.fsencode(masked(os.fsdecode(text), self._secrets)))
 
     def _is_to_fold(self, opened: Journal, seconds: float) -> bool:
-        most_runs = min(_MOST_RUNS_UNFOLDED, self._project.settings.history_runs // 10)
-        if opened.head.count > most_runs or opened.size > _LARGEST_JOURNAL:
+        if opened.head.count > self._project.settings.history_runs // 10:  # The setting's bound holds at all times.
             return True
         return _SECONDS_TO_START + opened.size / _BYTES_PER_SECOND <= _SHARE_FOR_FOLDING * seconds
+
+
+def _fold_in_the_background(root: str) -> None:
+    """Nothing waits for it. If it fails, the next question folds the journal, and says what is wrong."""
+    code = "import sys; from ensue.provenance.folding import fold; fold(sys.argv[1], print)"
+    silent = [(os.POSIX_SPAWN_OPEN, number, os.devnull, os.O_RDWR, 0) for number in (0, 1, 2)]
+    os.posix_spawn(
+        sys.executable, [sys.executable, "-P", "-c", code, root], os.environ, file_actions=silent, setsid=True
+    )
 
 
 def _keep(text: bytes) -> str:

@@ -169,11 +169,11 @@ class Worker:
 
 def _recheck(seen: dict[str, Any]) -> bool:
     """Spoil the tokens of files outside the project that changed, so that the engine may trust the rest at a glance."""
-    keys = [key for key, token in seen.items() if type(token) is int and key[1] == "/"]
-    now = signature.of_names([key[1:] for key in keys])
-    spoilt = {key: signature.UNKNOWN for key, signed in zip(keys, now, strict=True) if signed != seen[key]}
-    seen.update(spoilt)
-    return not spoilt
+    is_unchanged = True
+    for key, token in seen.items():
+        if type(token) is int and key[1] == "/" and not signature.holds(key[1:], token):
+            seen[key], is_unchanged = signature.UNKNOWN, False
+    return is_unchanged
 
 
 def _take(path: str) -> dict[str, Any]:

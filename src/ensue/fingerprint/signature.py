@@ -34,6 +34,12 @@ def of_path(path: str) -> int:
     return of_names([path])[0]
 
 
+def holds(path: str, signed: int) -> bool:
+    if signed == ABSENT:  # Most paths that programs try are missing, and this is quicker than an exception.
+        return not os.access(path, os.F_OK, follow_symlinks=False)
+    return of_names([path])[0] == signed
+
+
 def boot() -> bytes:
     """Return what identifies this boot of the machine. A power cut can lose a file's bytes and keep its times."""
     try:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import marshal
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from ensue.errors import Mistake
 from ensue.formats import codec
@@ -28,7 +28,7 @@ class Graph:
         self.added_secrets: list[tuple[str, str]] = []  # As `Plan.secrets`, for the tasks that others have added.
         self._blobs: dict[str, bytes] = {}
         self._upstream: tuple[str, set[str]] = ("", set())  # The answer for the task that was last asked about.
-        self._reload = lambda name: plan.task(name)[0]
+        self._reload = lru_cache(maxsize=64)(lambda name: plan.task(name)[0])
         self.temporary: dict[str, str] = {}  # The task that makes each temporary output.
         self.temporary_in: dict[str, list[str]] = {}  # Their names by folder.
         self._add_temporary(plan.temporary)

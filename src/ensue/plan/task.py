@@ -58,7 +58,7 @@ class TaskResult(NamedTuple):
 class Task:
     """A node of the graph. Its spec is decoded again if a very large run has dropped it to save memory."""
 
-    __slots__ = ("_reload", "_spec", "depth", "name", "needs", "parent", "result", "source", "state", "users")
+    __slots__ = ("_reload", "_spec", "depth", "name", "needs", "parent", "result", "source", "state", "traits", "users")
 
     def __init__(
         self,
@@ -70,7 +70,7 @@ class Task:
     ) -> None:
         self.name, self.needs, self.users = spec.name, needs, users
         self._spec: TaskSpec | None = spec
-        self._reload = reload
+        self._reload, self.traits = reload, spec.traits
         self.parent = parent.name if parent else ""  # The task that added it to the graph.
         self.depth: int = parent.depth + 1 if parent else 0
         self.state = TaskState.UNWANTED
@@ -79,14 +79,17 @@ class Task:
 
     @property
     def spec(self) -> TaskSpec:
-        if self._spec is None:
-            assert self._reload
-            self._spec = self._reload(self.name)
-        return self._spec
+        if self._spec is not None:
+            return self._spec
+        assert self._reload
+        spec = self._reload(self.name)
+        if self.state is not TaskState.DONE:  # The account of a run asks for each again, and must not keep them all.
+            self._spec = spec
+        return spec
 
     def replace_spec(self, spec: TaskSpec) -> None:
         """Make it differ from the plan, for this run."""
-        self._spec, self._reload = spec, None
+        self._spec, self._reload, self.traits = spec, None, spec.traits
 
     def drop_spec(self) -> None:
         if self._reload:
@@ -108,7 +111,7 @@ class Task:
 
     def shown_as(self, failed: bool) -> list[str]:
         """Return the names under which it is reported."""
-        traits = self.spec.traits
+        traits = self.traits
         own = [] if traits.hidden and not failed else [self.name]
         if traits.reports:
             own += [name for name in traits.reports if name != self.name]

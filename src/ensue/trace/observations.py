@@ -104,12 +104,10 @@ class Observations:
             local = key[1:]
             if local in self.written or local in self._touched:
                 return False
-            if token == signature.ABSENT:
-                if os.access(local, os.F_OK, follow_symlinks=False):
-                    return False
-            elif token is not None and signature.of_path(local) != token:
+            if token is not None and not signature.holds(local, token):
                 return False
-            elif key[0] == "r" and local[0] != "/" and self.hooks.before_use(local, "read"):
+            is_read = key[0] == "r" and local[0] != "/" and token != signature.ABSENT
+            if is_read and self.hooks.before_use(local, "read"):
                 return False
         self._keep(notes)
         self.repeated.add(call)
