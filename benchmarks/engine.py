@@ -109,6 +109,14 @@ def touch(contest, tool):
         path.touch()
 
 
+def comment_in(header):
+    def comment(contest, tool):
+        with open(contest.roots[tool] / header, "a") as file:
+            file.write(f"/* Edit {contest.edits}. */\n")
+
+    return comment
+
+
 def row(work, times, peer="", target="", peers_name=""):
     theirs = f"{peers_name or NAMES[peer]} {times[peer]:.3f}" if peer else ""
     if "make" in times:
@@ -176,10 +184,6 @@ def functions(scratch):
 def compilers(scratch):
     for project in (c_projects.BROTLI, c_projects.LUA):
 
-        def comment(contest, tool, header=project.header):
-            with open(contest.roots[tool] / header, "a") as file:
-                file.write(f"/* Edit {contest.edits}. */\n")
-
         def undo(contest, tool, header=project.header):
             path = contest.roots[tool] / header
             text = path.read_text()
@@ -191,7 +195,13 @@ def compilers(scratch):
         row(f"{project.title}, from cold", contest.time(cold, 3), "ninja", 1.1)
         contest = Contest(scratch, c_projects.compiled, project, "ccache cc")
         contest.time(None, 1)
-        row("… with ccache, a comment added to a header", contest.time(comment, 5), "ninja", 1.3, WITH_CCACHE)
+        row(
+            "… with ccache, a comment added to a header",
+            contest.time(comment_in(project.header), 5),
+            "ninja",
+            1.3,
+            WITH_CCACHE,
+        )
         row("… a header edit undone", contest.time(undo, 1), "ninja", 0.5, WITH_CCACHE)
         contest = Contest(scratch, c_projects.scripted, project, tools=("ensue", "by hand"))
         row("… one script that compiles all in turn", contest.time(cold, 3), "by hand", 1.4)

@@ -6,6 +6,7 @@ import os
 import shutil
 import sqlite3
 import subprocess
+import sys
 import zlib
 from pathlib import Path
 
@@ -152,6 +153,18 @@ def test_someone_who_may_not_write_sees_the_journal_too(tried, monkeypatch):
         assert (tried / ".ensue/runs/journal").read_bytes() == journal
         tried.ensue("runs")
         tried.build("rate=3")
+
+
+def test_a_full_journal_is_folded_in_the_background(project):
+    def runs_in_the_database():
+        with contextlib.suppress(sqlite3.Error), database(project) as connection:
+            return connection.execute("SELECT count(*) FROM runs").fetchone()[0]
+
+    project.declare(SWEEP)
+    code = "from ensue.engine import archive; archive._LARGEST_JOURNAL = 0; from ensue.cli import start; start.main()"
+    subprocess.run([sys.executable, "-c", code, "run"], cwd=project.root, env=project.env, check=True)
+    eventually(lambda: (project / ".ensue/runs.sqlite").exists() and runs_in_the_database() == 1)
+    assert len(asked(project, "runs")) == 1
 
 
 def test_the_bound_holds_though_nobody_asks(project):

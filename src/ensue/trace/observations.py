@@ -106,6 +106,9 @@ class Observations:
                 return False
             if token is not None and not signature.holds(local, token):
                 return False
+            real = local if local[0] == "/" else self._inside + local
+            if not self.resolver.is_real(real.rpartition("/")[0]):
+                return False
             is_read = key[0] == "r" and local[0] != "/" and token != signature.ABSENT
             if is_read and self.hooks.before_use(local, "read"):
                 return False

@@ -61,6 +61,10 @@ class Resolver:
             trail += self.trail(target if target[0] == "/" else f"{folder}/{target}", True, links + 1)
         return trail
 
+    def is_real(self, folder: str) -> bool:
+        """Tell whether an absolute path passes no link."""
+        return len(self._folders.get(folder) or self._folder_trail(folder, 0)) == 1
+
     def _folder_trail(self, folder: str, links: int) -> list[Stop]:
         before = self.process_links
         trail = self.trail(folder, True, links)
