@@ -264,10 +264,10 @@ def test_an_import_for_a_stored_plan_is_not_the_work_of_a_task(project, view):
     """)
     project.build()
     project.write("in", "2")
-    seconds = project.build().tasks["read"]["seconds"]
+    project.build()
     page = view()
     assert figure(page, "loading the build file").endswith(" s")
-    assert page.evaluate("tasks[0].seconds") <= seconds - 1
+    assert page.evaluate("tasks[0].started") >= 1  # The import alone takes that long.
 
 
 def test_wide_tables_long_dicts_and_large_files_can_be_read(project, view):

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
     Folder = tuple[str, str, bytes]  # Its path, its names joined by NUL, and their packed signatures.
 
-_FORMAT = 3
+_FORMAT = 4
 _WORTH_A_FORK = 3000
 _SHARES = 64
 # They change how a run is done, never what it leaves.

@@ -38,6 +38,7 @@ class Tail(NamedTuple):
     path_users: list[bytes] = []
     variable_users: dict[str, list[str]] = {}
     pushed: bool = False  # The shared cache was offered all its results.
+    sets: set[str] = set()  # The shared sets whose paths and variables are listed.
 
 
 class Untouched(Mapping[str, list[str]]):
@@ -171,6 +172,8 @@ class Certifier:
     ) -> None:
         """Certify the tasks decided in this run, with those that the last certificate still covers."""
         project = observer.project
+        # One set may rest on thousands of paths. If none of them has changed, their rows stay as they are.
+        self._sets = {one for one in self._sets if one not in self._old.sets or _SET + one in self._suspects}
         for digest in list(self._sets):
             if not observer.still_holds(digest):
                 return
@@ -239,5 +242,6 @@ class Certifier:
             feeders=list({*kept.feeders, *roots, *(needed & covered)}),
             shown=shown | self._shown,
             followers=followers,
+            sets=old.sets | self._sets,
             variable_users={name: row[1:] for name, row in self._variables.items()},
         )
