@@ -1,6 +1,7 @@
 """A tool that keeps state skips work, and leaves in its output folder what it has stopped making."""
 
 import importlib.util
+import os
 
 import pytest
 
@@ -94,3 +95,13 @@ def test_sphinx_stays_incremental_until_a_page_loses_its_picture(project):
     project.replace("docs/index.rst", ".. image:: logo.svg", "")
     project.build()
     assert not (project / "build/html/_images").exists()
+
+
+def test_a_backdated_edit_that_only_one_step_reads_is_not_missed(project):
+    project.write("Makefile", "work/copy: source\n\tmkdir -p work; cp source $@\n")
+    project.declare('sh("make; cat source work/copy > {to}", work=state("work"), to=out("both"))')
+    before = project.write("source", "old ").stat()
+    project.build()
+    os.utime(project.write("source", "new "), ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert "dated before its last run" in project.build().stderr
+    assert project.read("both") == "new new "

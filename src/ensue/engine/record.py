@@ -284,6 +284,7 @@ class Recording:
             observed=seen.own | dict.fromkeys([READ + path for path in seen.changed], UNKNOWN),
             outputs=record.entry.outputs,
             from_empty=not record.entry.on_kept_state,
+            ended=signature.tick(),
         )
         state.end(context, task, start, collected.files, run, has_succeeded)
         if objection:

@@ -4,6 +4,7 @@ Such a tool skips work, and so does not read all that its result rests on. A run
 the earlier ones. If one of those has changed and the tool does not look at it again, it has missed the change.
 """
 
+import contextlib
 import os
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
@@ -211,9 +212,22 @@ def objection(context: Context, task: Task, start: StateStart, files: SortedFile
         was_seen = _has_seen(seen, key) or any(run.observed.get(key) == now for run in others)
         if not was_seen and _must_be_seen_again(key, start.last.observed[key]):
             return f"its tool did not notice that {observations.path_in(key) or key[1:]} has changed"
+    if files.used_old_state and (path := _backdated(context.project, start.changed, start.last.ended)):
+        return f"{path} has changed but is dated before its last run, which a tool that goes by times would miss"
     for key, state in start.last.observed.items() if start.has_other_settings else ():
         if key[0] == READ and key[1] != "/" and states.is_file(state) and key not in seen:
             return f"its tool did not read {key[1:]} again, though its command or variables have changed"
+    return ""
+
+
+def _backdated(project: Project, changed: Observed, last_ended: int) -> str:
+    """Return a changed file that looks older than the state. That one step has read it says nothing of the others."""
+    places = paths.Places(project.root)
+    for key, now in changed.items():
+        if key[0] == READ and states.is_file(now):
+            with contextlib.suppress(OSError):
+                if os.stat(path := places.local(key[1:])).st_mtime_ns < last_ended:
+                    return path
     return ""
 
 
