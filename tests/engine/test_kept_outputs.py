@@ -105,3 +105,16 @@ def test_a_backdated_edit_that_only_one_step_reads_is_not_missed(project):
     os.utime(project.write("source", "new "), ns=(before.st_atime_ns, before.st_mtime_ns))
     assert "dated before its last run" in project.build().stderr
     assert project.read("both") == "new new "
+
+
+def test_an_edit_that_a_failed_try_did_not_reach_keeps_the_state(project):
+    project.write("Makefile", "all: work/a work/b work/c\nwork/%: %\n\tmkdir -p work; grep ok $< && cp $< $@\n")
+    project.declare('sh("make; cat work/* > {to}", work=state("work"), to=out("joined")).options(cpus=1)')
+    for name in "abc":
+        project.write(name, "ok")
+    project.build()
+    project.write("b", "ok again")
+    project.write("a", "broken")
+    project.build(status=1)
+    project.write("a", "ok again")
+    assert "work/c" not in project.build().stderr

@@ -306,7 +306,7 @@ def end(
         run = run._replace(observed={**inherited(start), **run.observed})
     elif last:  # What it did not get to must still be checked next time.
         run = run._replace(observed={**last.observed, **run.observed})
-        run = run._replace(manifest=last.manifest, environment=last.environment)
+        run = run._replace(manifest=last.manifest, environment=last.environment, ended=last.ended)
     for path in files.state:
         log = start.logs.get(path) or _log_of_new_state(context.project, path)
         is_known = log.is_known or path not in files.used_old_state

@@ -25,7 +25,7 @@ class StateRun(NamedTuple):
     observed: Observed  # All that its runs have observed, each as the tool last saw it.
     outputs: States
     from_empty: bool
-    ended: int = 0  # In nanoseconds, by the clock of file times.
+    ended: int = 0  # Of its last success, in nanoseconds by the clock of file times.
 
 
 class StateLog(NamedTuple):
