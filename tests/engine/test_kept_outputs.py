@@ -114,7 +114,7 @@ def test_an_edit_that_a_failed_try_did_not_reach_keeps_the_state(project):
         project.write(name, "ok")
     project.build()
     project.write("b", "ok again")
-    project.write("a", "broken")
+    project.write("a", "wrong")
     project.build(status=1)
     project.write("a", "ok again")
     assert "work/c" not in project.build().stderr

@@ -352,3 +352,11 @@ def test_an_output_may_turn_from_a_file_into_a_folder_and_back(project):
         project.build()
         assert project.build().rested
     assert (project.read("build/x"), project.rescued()) == ("made\n", [])
+
+
+def test_clean_removes_only_the_folders_that_were_made_for_outputs(project):
+    (project / "mine").mkdir()
+    project.declare('sh("touch {a} {b}", a=out("mine/deep/a"), b=out("build/deep/b"))')
+    project.build()
+    project.ensue("clean")
+    assert os.listdir(project / "mine") == [] and not (project / "build").exists()

@@ -49,7 +49,8 @@ def clean(build: Build, only_orphans: bool) -> int:
         there = [path for path in made if os.path.lexists(path) and not os.path.isdir(path)]
         _clean_task(build, name, forget=only_orphans)
         removed += sum(not os.path.lexists(path) for path in there)
-        folders.update(one for path in made for one in (path, *paths.parents(path)))
+        above = {folder for path in made for folder in paths.parents(path)}
+        folders.update(made, above & build.workspace.made_folders.paths)
         project.locks.release_all(held)
     for folder in sorted(filter(paths.inside, folders), reverse=True):
         build.workspace.remover.remove_folder(folder)

@@ -17,6 +17,7 @@ from ensue.project import trash
 from ensue.project.context import Project
 from ensue.project.file_kinds import SIDE_FILES, FileKind, LoneSideFiles, MarkedFolders
 from ensue.project.locks import log_path, stderr_path
+from ensue.project.made_folders import MadeFolders
 from ensue.project.removal import Claim, Move, Remover
 from ensue.records import Entry, States, Unfinished
 
@@ -28,6 +29,7 @@ class Workspace:
         self._project, self._files, self._say = project, project.files, say
         self.remover = Remover(project.store, project.files, project.run, self._is_a_tasks_folder)
         self.has_trashed = False
+        self.made_folders = MadeFolders()
         self._staged = 0
         self._lone_side_files = LoneSideFiles()
 
@@ -122,6 +124,7 @@ class Workspace:
             self.make_way(folder)
             with contextlib.suppress(FileExistsError):
                 os.mkdir(folder)
+                self.made_folders.add(folder)
             self._files.forget(folder)
         elif self._is_a_tasks_folder(folder):
             os.chmod(folder, os.stat(folder).st_mode | 0o700)
