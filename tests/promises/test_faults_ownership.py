@@ -360,3 +360,18 @@ def test_clean_removes_only_the_folders_that_were_made_for_outputs(project):
     project.build()
     project.ensue("clean")
     assert os.listdir(project / "mine") == [] and not (project / "build").exists()
+
+
+def test_orphans_are_known_behind_a_task_that_always_runs(project):
+    project.write("names", "a b")
+    project.declare("""
+        @task
+        def each(names):
+            return [sh("touch {o}", o=out(f"build/{name}")) for name in names.split()]
+        each(sh("cat names").options(always=True))
+    """)
+    project.build()
+    project.write("names", "a")
+    project.build()
+    project.ensue("clean", "--orphans")
+    assert os.listdir(project / "build") == ["a"]

@@ -14,6 +14,7 @@ from ensue.project import trash
 def orphans(build: Build) -> list[str]:
     """Return the tasks that history knows and the graph no longer has. The build must be a dry one."""
     project, history = build.project, build.project.history
+    build.request = build.request._replace(as_if_just_run=True)  # Or nothing after an `always` task would be known.
     build.perform(list(project.graph.plan.tasks))
     graph, former_names = project.graph, restore.FormerNames(project)
     parents = {history.last_parent(name) for name in history.recorded}
