@@ -1,5 +1,7 @@
 """What a script sets up before `ensue.run` holds in its tasks, and counts for them."""
 
+from importlib.util import find_spec
+
 import pytest
 
 CONFIG = """
@@ -184,6 +186,9 @@ def test_a_scripts_functions_and_classes_reach_workers_and_pickles(project):
 
 
 def test_the_options_of_libraries_hold_in_a_task(project):
+    for name in ("jax", "matplotlib", "sklearn"):
+        if not find_spec(name):
+            pytest.skip(f"{name} is not installed")
     printed = project.script("""
         import ensue, jax, matplotlib, numpy, pandas, sklearn
 
