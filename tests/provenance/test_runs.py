@@ -65,6 +65,14 @@ def test_idle_runs_and_restores_add_no_result(tried):
     assert "no run 'last~3'" in tried.error("diff", "last~3")
 
 
+def test_a_run_that_restores_a_deleted_output_still_gives_it(tried):
+    text = tried.read("build/figure")
+    (tried / "build/figure").unlink()
+    assert tried.build("rate=2").restored == ["build/figure"]
+    tried.ensue("get", "build/figure", "--run", "last", "-o", "old")
+    assert tried.read("old/build/figure") == text
+
+
 def test_the_table_shows_what_varies_once(project):
     project.declare("""
         @task

@@ -117,7 +117,7 @@ class Archiver:
             opened.append(ending, scope if ended.status == "ok" else "")
 
     def _ending(self, run: Run, results: dict[str, TaskResult], is_whole: bool) -> Ending:
-        rows = Rows(self._project, run.id, self._secrets)
+        rows = Rows(self._project, run.id, self._secrets, is_whole)
         batches = rows.encoded(results)
         self._keep_sources(_unkept_sources(journal.sources_among(rows.inputs)))
         return Ending(run, batches, is_whole, self._project.settings.history_runs)

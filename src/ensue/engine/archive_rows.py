@@ -25,7 +25,8 @@ _LONGEST_TEXT = 2000
 
 
 class Rows:
-    def __init__(self, project: Project, run: str, secrets: list[str]) -> None:
+    def __init__(self, project: Project, run: str, secrets: list[str], is_whole: bool) -> None:
+        self._is_whole = is_whole
         self._history, self._graph, self._run, self._secrets = project.history, project.graph, run, secrets
         self._packed: dict[str, Any] = {}  # The arguments that are stored values, as data, by digest.
         self.inputs: States = {}  # Those of all the rows so far.
@@ -42,6 +43,8 @@ class Rows:
         return batches
 
     def _row(self, name: str, result: TaskResult) -> TaskRow:
+        if result.is_as_before and not self._is_whole and not result.returned:
+            return TaskRow(name, result.outcome.value, "", is_as_before=True)
         task, origin = self._graph[name], result.origin
         final = task.source.result if result.returned else result
         if not result.is_usable or not origin:

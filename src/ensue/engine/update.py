@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from ensue.engine import restore, state, temporary, verify, waits
 from ensue.engine.attempts import Attempts, Runner, Updated, result_of
+from ensue.engine.cache import Lookup
 from ensue.engine.check import Checker, Decision
 from ensue.engine.context import Context
 from ensue.engine.events import Dependencies, Mode
@@ -16,7 +17,6 @@ from ensue.engine.reserve import Reserver
 from ensue.engine.waits import Steps
 from ensue.errors import EnsueError
 from ensue.fingerprint.states import MISSING
-from ensue.observe.view import Consulted
 from ensue.plan.task import Task, TaskResult
 from ensue.reasons import Reason, Why
 from ensue.records import Key, Outcome, Record
@@ -211,7 +211,7 @@ class Updater:
                 finally:
                     self._project.locks.release_all(held)
                 if restored:
-                    return self._restored(task, decision, restored, found.consulted, checker, found.is_shared)
+                    return self._restored(task, decision, restored, record, found, checker)
             elif found.near_miss and not record:
                 decision = decision._replace(reasons=[*decision.reasons, found.near_miss])
         if record and record.entry.origin.seconds > EXPENSIVE and all(one.outside for one in decision.reasons):
@@ -242,16 +242,17 @@ class Updater:
         return Updated(result, checker.decide(task, decision, record).consulted)
 
     def _restored(
-        self, task: Task, decision: Decision, record: Record, consulted: Consulted, checker: Checker, was_shared: bool
+        self, task: Task, decision: Decision, record: Record, last: Record | None, found: Lookup, checker: Checker
     ) -> Updated:
         view = checker.observer.view(task)
         for path in record.entry.outputs:
             view.look(path)
         view.consulted.add(decision.given)
-        view.consulted.add(consulted)
+        view.consulted.add(found.consulted)
         for one in self._hears:
             one.wrote(record.entry.outputs)
-        if self._context.cache.pushes and not was_shared:
+        if self._context.cache.pushes and not found.is_shared:
             self._context.cache.push_earlier(task, decision, record.entry, checker)
         result = result_of(task, record, Outcome.FROM_CACHE, decision.reasons)
-        return Updated(result._replace(logged=bool(record.entry.log)), view.consulted)
+        is_as_before = bool(last and not last.due and (last.key, last.entry.origin) == (record.key, result.origin))
+        return Updated(result._replace(logged=bool(record.entry.log), is_as_before=is_as_before), view.consulted)

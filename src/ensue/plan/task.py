@@ -46,6 +46,7 @@ class TaskResult(NamedTuple):
     mistake: bool = False  # The error is a mistake of the caller's.
     excused: bool = False  # It failed, but is optional. Its value is None.
     logged: bool = False  # It printed something, in this run or in the one that was restored.
+    is_as_before: bool = False  # The cache has brought back the very result that it last had here.
     span: tuple[float, float] | None = None  # For a task in a lane: its monotonic start, and its seconds.
     started: float = 0.0  # Seconds into the run.
     seconds: float = 0.0

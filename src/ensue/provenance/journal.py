@@ -50,7 +50,7 @@ class Run(NamedTuple):
 
 
 class TaskRow(NamedTuple):
-    """What came of one task. Without an origin, it has no result."""
+    """What came of one task. Without an origin, it has no result of its own."""
 
     name: str
     outcome: str
@@ -63,6 +63,7 @@ class TaskRow(NamedTuple):
     outputs: States = {}
     hidden: bool = False
     details: tuple[Any, ...] = ()  # The fields of `Details`.
+    is_as_before: bool = False  # It has the result that it had in the run before, which is not repeated here.
 
 
 class Head:
@@ -85,7 +86,7 @@ class Ending:
 
     def rows(self) -> Iterator[TaskRow]:
         for batch in self.batches:
-            yield from map(TaskRow._make, marshal.loads(batch))
+            yield from (TaskRow(*row) for row in marshal.loads(batch))
 
 
 class Journal:

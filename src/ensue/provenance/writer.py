@@ -75,6 +75,8 @@ class Writer:
         task = os.fsencode(row.name)
         query = "SELECT run, result FROM outcomes WHERE task = ? ORDER BY run DESC LIMIT 1"
         since, current = self._execute(query, (task,)).fetchone() or (None, None)
+        if row.is_as_before:
+            result = current
         if since == run or (current == result and row.outcome == Outcome.UP_TO_DATE.value):
             return
         if since is not None:
