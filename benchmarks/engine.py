@@ -231,7 +231,7 @@ def large(scratch):
     whole = contest.call("ensue", [sys.executable, "-S", "-c", PEAK, *COMMANDS["ensue"]])
     peak = int(contest.said) / 1024
     os.sync()
-    bare = contest.call("ensue", ["sh", "-c", "head -c 2048M /dev/zero > ../bare"])
+    bare = contest.call("ensue", ["bash", "-c", "head -c 2048M <(yes) > ../bare"])
     os.sync()
     copy = contest.call("ensue", ["cp", "build/large", "../copy"])
     note(

@@ -1,4 +1,4 @@
-"""Time the least that each kind of work can cost in Ensue's design, beside the same peers as `engine.py`.
+"""Time some rows of `engine.py` with part of Ensue's work taken out, beside the same peers.
 
 Usage: python benchmarks/floors.py
 """

@@ -136,5 +136,5 @@ total(make())
 
 def large_output(root, megabytes):
     root.mkdir(parents=True)
-    command = f"head -c {megabytes}M /dev/zero"
+    command = f"head -c {megabytes}M <(yes)"  # Zeros would be stored as a hole.
     (root / "ensuefile.py").write_text(f'{IMPORTS}sh("{command} > {{b}}", b=out("build/large"))\n')
