@@ -137,14 +137,15 @@ def test_the_log_of_a_service_outlasts_the_runs_of_watch(project):
         assert "running    serve" in next_run()
         assert project.ensue("log", "serve").stdout == "serving one\n"
         project.write("page", "and two")
-        assert "restarted  serve" in next_run()
+        shown_by_the_run = next_run()  # A quick service has printed its line by the end of the run.
+        assert "restarted  serve" in shown_by_the_run
         assert following.stdout.readline() == "serving and two\n"
     finally:
         watching.send_signal(signal.SIGINT)
-        shown = watching.stderr.read()
+        shown_later = watching.stderr.read()
         watching.communicate(timeout=60)
     assert following.communicate(timeout=60) == ("", "")
-    assert shown.count("serve | serving and two") == 1
+    assert (shown_by_the_run + shown_later).count("serve | serving and two") == 1
     assert project.ensue("log", "serve").stdout == "serving and two\n"
 
 
