@@ -22,23 +22,6 @@ tracer.Tracer.on_notification = on_notification
 from ensue.cli.start import main
 main()
 """
-# Two processes that each fork once for every other source, with the modules that any host has loaded.
-FORKS = f"""
-import gc, os, ensue.execute.forkserver
-from pathlib import Path
-{shapes.SHOUT}
-os.mkdir("build")
-names = sorted(os.listdir("src"))
-gc.freeze()
-other = os.fork()
-for name in names[bool(other)::2]:
-    if not (pid := os.fork()):
-        shout(f"src/{{name}}", f"build/{{name}}")
-        os._exit(0)
-    os.waitpid(pid, 0)
-if other:
-    os.waitpid(other, 0)
-"""
 # One process that reads, checks and writes each output, and keeps no record.
 COPIES = """
 import os, blake3
@@ -63,9 +46,6 @@ def main(scratch):
     row("4,000 small commands from cold, with a tracer that reads nothing", times, "ninja", 1.5)
     in_place_of_ensue(COPIES)
     row("… their outputs copied by a bare loop", times | contest.time(engine.delete, 3, ["ensue"]), "ninja", 0.2)
-    in_place_of_ensue(FORKS)
-    contest = Contest(scratch, shapes.functions, 1000, tools=("ensue", "doit"))
-    row("1,000 small functions, each in a bare fork", contest.time(cold, 3), "doit", 3.0)
     in_place_of_ensue(BLIND, "run", "-j2", "--force")
     contest = Contest(scratch, c_projects.compiled, c_projects.LUA)
     row("Lua from cold, with a tracer that reads nothing", contest.time(cold, 3), "ninja", 1.1)
