@@ -8,6 +8,7 @@ import sys
 from ensue import settings
 from ensue.daemon import client
 from ensue.errors import EnsueError
+from ensue.execute.spare import Spare
 from ensue.frontends.preloaded import NothingPreloaded
 from ensue.text import duration
 
@@ -17,11 +18,17 @@ _SIGNS_OF_CI = """CI CONTINUOUS_INTEGRATION GITHUB_ACTIONS GITLAB_CI CIRCLECI TR
 
 
 class Autostart(NothingPreloaded):
-    """Hears how long a command's imports took."""
+    """What a call has without a daemon: at most a spare worker. It hears how long the imports took."""
 
-    def __init__(self, root: str) -> None:
-        self._root, self._here = root, os.getcwd()
+    def __init__(self, root: str, spare: Spare | None) -> None:
+        self._root, self._here, self._spare = root, os.getcwd(), spare
         self._seconds = 0.0
+
+    def spare(self) -> Spare | None:
+        return self._spare
+
+    def untraced_because(self) -> str | None:
+        return self._spare.untraced_because() if self._spare else None
 
     def note_import(self, seconds: float) -> None:
         self._seconds = max(self._seconds, seconds)

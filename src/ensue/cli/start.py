@@ -12,6 +12,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import NoReturn
 
+    from ensue.certificate.check import Check
+
 
 def main() -> NoReturn:
     variables.undo_locale_coercion()
@@ -26,7 +28,7 @@ def answer(argv: list[str]) -> int:
     if argv == ["--version"]:
         print(f"ensue {__version__}")
         return 0
-    here, check = os.getcwd(), None
+    here, call, check = os.getcwd(), None, None
     root = None if argv[:1] == ["do"] else paths.find_top(here)
     if root:
         if _suits_the_daemon(argv) and (status := client.call(argv, root)) is not None:
@@ -45,10 +47,25 @@ def answer(argv: list[str]) -> int:
 
     if not root or not _suits_the_daemon(argv):
         return dispatch(argv, check)
-    from ensue.cli.autostart import Autostart
+    return _without_a_daemon(argv, root, check, is_a_plain_run=bool(call))
 
-    autostart = Autostart(root)
+
+def _without_a_daemon(argv: list[str], root: str, check: Check | None, is_a_plain_run: bool) -> int:
+    import gc
+
+    if is_a_plain_run:
+        gc.disable()  # What the imports make lives to the end.
+    from ensue import machine
+    from ensue.cli.autostart import Autostart
+    from ensue.cli.commands import dispatch
+    from ensue.execute.spare import Spare
+
+    # By now the modules that the engine and a worker have in common are loaded.
+    spare = Spare() if is_a_plain_run and machine.cores() > 1 else None
+    autostart = Autostart(root, spare)
     status = dispatch(argv, check, autostart)
+    if spare:
+        spare.close()
     if status != 130:  # Whoever has pressed Ctrl-C wants the prompt back.
         autostart.start_if_worthwhile()
     return status

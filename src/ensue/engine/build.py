@@ -97,7 +97,8 @@ class Build:
         probe = BundleProbe(here, project, preloaded.untraced_because(), preloaded.bundles().values())
         observer = Observer(project, probe)
         limits = settings.by_mtime, settings.grace, project.history.path, settings.cache_size
-        self._pool = pool = Pool(Site(project.root, project.run, settings.cache_dir, *limits), project.locks.descriptor)
+        site = Site(project.root, project.run, settings.cache_dir, *limits)
+        self._pool = pool = Pool(site, project.locks.descriptor, preloaded.spare())
         self.hosts = Hosts(observer, probe, pool, request.source, preloaded, listener.printed)
         here.code_digest = self.hosts.code_digest
         self.checker = Checker(observer, self.hosts)
@@ -171,13 +172,14 @@ class Build:
 
     def open(self, call: bytes = b"", check: Check | None = None) -> Build:
         """Load or make the plan. With `call`, a certificate is kept; `check` is how things differ from the last."""
-        if check and self.request.mode is Mode.RUN and self.project.settings.trace and not self._parts.remote:
-            self._pool.expect_work()
         # A certificate lists this machine's files, and cannot see a worker's.
         if not self._parts.remote and not self.checker.observer.probe.is_nested():
             self._certifier = Certifier(call, check)
         self.checker.variables.varying = self._certifier.varying
         self.loader.load(self._certifier.vouched_plan)
+        is_traced_here = self.request.mode is Mode.RUN and self.project.settings.trace and not self._parts.remote
+        if check and is_traced_here and not self.project.graph.plan.has_functions:
+            self._pool.expect_work()
         if not self._certifier.narrow(self.checker.observer, pushes=self.cache.pushes):
             if self.loader.consulted is None and not self.loader.is_current():
                 self.loader.load()

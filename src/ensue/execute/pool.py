@@ -14,6 +14,7 @@ from importlib import import_module
 
 from ensue.execute import channel as channels
 from ensue.execute.job import HANDED_BACK, WORKER_FAILED, Job, Order, Report, Site
+from ensue.execute.spare import Spare
 
 _WORKER = "ensue.execute.worker"
 _STALLED_SECONDS = 0.05  # The jobs behind one that has run so long are recalled, for other workers to take.
@@ -22,28 +23,42 @@ _QUICKEST_JOB = 0.0005  # Seconds.
 _LARGEST_QUEUED = 4096 if sys.platform == "linux" else 0
 
 
+def _fork_worker(site: Site, locks: int, host_end: int | None, seat: int, early: bool) -> tuple[int, channels.Channel]:
+    if not early:
+        import_module(_WORKER)  # A run that executes nothing does not pay for the tracer.
+    channel, theirs = channels.pair()
+    gc.freeze()  # A collection in the fork would copy every page, and close descriptors that it has reused.
+    pid = os.fork()
+    if not pid:
+        try:
+            import_module(_WORKER).become(site, theirs, host_end, locks, seat, early)
+        finally:
+            os._exit(1)
+    theirs.close()
+    return pid, channel
+
+
 class Slot:
     """One worker process."""
 
-    def __init__(self, site: Site, locks: int, host_end: int | None = None, seat: int = 0, early: bool = False) -> None:
+    def __init__(
+        self,
+        site: Site,
+        locks: int,
+        host_end: int | None = None,
+        seat: int = 0,
+        early: bool = False,
+        spare: Spare | None = None,
+    ) -> None:
         """An `early` one imports its code and sets up the tracer by itself, while the engine is still deciding."""
-        if not early:
-            import_module(_WORKER)  # A run that executes nothing does not pay for the tracer.
-        self.channel, theirs = channels.pair()
+        how = site, locks, host_end, os.getpid() + seat, early
+        self.pid, self.channel = (spare and spare.assign(*how)) or _fork_worker(*how)
         self._hosts: dict[bool, Host] = {}  # Those that the worker knows, by whether they are traced.
         self._env: dict[str, str] | None = None
         self._caller: dict[str, str] | None = None
         self.pending: dict[int, Pending] = {}  # For a pool: the jobs that are out, by their numbers, in order.
         self.lane = 0
         self.last_heard = 0.0
-        gc.freeze()  # A collection in the fork would copy every page, and close descriptors that it has reused.
-        self.pid = os.fork()
-        if not self.pid:
-            try:
-                import_module(_WORKER).become(site, theirs, host_end, locks, os.getppid() + seat, early)
-            finally:
-                os._exit(1)
-        theirs.close()
 
     def knows_another_host(self, job: Job, host: Host | None) -> bool:
         return host is not None and self._hosts.get(job.traced, host) is not host
@@ -90,11 +105,11 @@ class Host:
         self.channel, self.lifeline, self.slot = channel, lifeline, slot
 
     @staticmethod
-    def start(site: Site, job: Job, libraries: Host | None = None) -> Host:
+    def start(site: Site, job: Job, libraries: Host | None = None, spare: Spare | None = None) -> Host:
         """Begin the import, in a fork of `libraries` if that is given. The slot's next report is about it."""
         channel, theirs = channels.pair()
         os.set_inheritable(theirs.fileno(), True)
-        slot = Slot(site._replace(jobserver=()), 0, theirs.fileno())  # It may outlive the run.
+        slot = Slot(site._replace(jobserver=()), 0, theirs.fileno(), spare=spare)  # It may outlive the run.
         theirs.close()
         slot.send(job, libraries)
         return Host(channel, slot.channel, slot)
@@ -131,8 +146,8 @@ class Pending:
 class Pool:
     """Runs jobs on this machine. Reports arrive from inside `wait`, which is also where the engine sleeps."""
 
-    def __init__(self, site: Site, locks: int) -> None:
-        self.site, self._locks = site, locks
+    def __init__(self, site: Site, locks: int, spare: Spare | None = None) -> None:
+        self.site, self._locks, self.spare = site, locks, spare
         self._idle: list[Slot] = []
         self._dismissed: list[Slot] = []
         self._busy: dict[int, Slot] = {}  # By descriptor.
@@ -148,12 +163,12 @@ class Pool:
     def expect_work(self) -> None:
         """Start a worker now, on another core, for traced commands that will probably follow."""
         if not self._idle and not self._busy:
-            self._idle.append(Slot(self.site, self._locks, early=True))
+            self._idle.append(Slot(self.site, self._locks, early=True, spare=self.spare))
 
     def _idle_slot(self, job: Job, host: Host | None) -> Slot:
         while self._idle and self._idle[-1].knows_another_host(job, host):  # The build file was imported anew.
             self._idle.pop().close()
-        return self._idle.pop() if self._idle else Slot(self.site, self._locks, seat=len(self._busy))
+        return self._idle.pop() if self._idle else Slot(self.site, self._locks, seat=len(self._busy), spare=self.spare)
 
     def _slot_of(self, lane: int) -> Slot | None:
         for slot in self._busy.values():

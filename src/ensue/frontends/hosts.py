@@ -139,7 +139,7 @@ class Hosts:
         log = project.scratch("import")
         job = Job("host", "", None, environment.base(caller), traced, log, caller=caller, source=source)
         job = job._replace(ignore=list(project.settings.ignore), spin=len(self._pool) + 1 < machine.cores())
-        host = Host.start(self._pool.site, job, libraries)
+        host = Host.start(self._pool.site, job, libraries, self._pool.spare)
         assert host.slot
         report, printed = host.slot.report(), b""
         if report.logged:

@@ -6,6 +6,7 @@ from typing import Protocol
 
 from ensue.execute.job import Report
 from ensue.execute.pool import Host
+from ensue.execute.spare import Spare
 from ensue.observe.bundles import Bundle
 from ensue.plan.stored import Plan
 from ensue.project.history import History
@@ -22,6 +23,9 @@ class Preloaded(Protocol):
 
     def untraced_because(self) -> str | None:
         """Return why this machine cannot trace, nothing if it can, and None if that is not known yet."""
+
+    def spare(self) -> Spare | None:
+        """Return a worker that has been started ahead of the run."""
 
     def host(self, key: str) -> tuple[Host, Report] | None:
         """Return a live host that was kept under this key, with the report of its import."""
@@ -46,6 +50,9 @@ class NothingPreloaded:
         return None
 
     def untraced_because(self) -> str | None:
+        return None
+
+    def spare(self) -> Spare | None:
         return None
 
     def host(self, key: str) -> tuple[Host, Report] | None:
