@@ -4,7 +4,8 @@ from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
 # "code" fingerprints some functions, "show" describes a result, and "host" imports the build file and stays.
-JobKind = Literal["command", "function", "code", "show", "host"]
+# "ahead" has no report. It has the process for the next job forked from a host, while the engine is still deciding.
+JobKind = Literal["command", "function", "code", "show", "host", "ahead"]
 # A task's result on its way to another: ("path", one), ("paths", by leaf), ("data", bytes) or ("file", of the value).
 Result = tuple[str, Any]
 _DEEPEST = 100  # As for arguments.
@@ -27,6 +28,7 @@ class Site(NamedTuple):
     supplied: str = ""  # On a cluster's worker: the folder whose files are fetched as a task asks for them.
     scratch: str = ""  # For a worker that outlives the run: where its files go, in place of the project's folder.
     jobserver: tuple[int, ...] = ()  # The engine's descriptors that commands inherit.
+    hosts_notify: bool = False  # A host may be traced by notifications: see `frontends.hosts`.
 
 
 class Job(NamedTuple):

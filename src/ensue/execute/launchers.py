@@ -8,6 +8,7 @@ from typing import NamedTuple
 from ensue.execute import channel as channels
 from ensue.execute import launcher
 from ensue.execute.channel import Channel
+from ensue.execute.job import Site
 from ensue.execute.launcher import Launcher
 from ensue.execute.output import Streams
 from ensue.trace import probe, seccomp, syscalls
@@ -22,14 +23,13 @@ class Kind(NamedTuple):
 class Launchers:
     """`host_end` is given only to the worker that starts a host, whose launcher hands it on."""
 
-    def __init__(
-        self, streams: Streams, hosts: dict[bool, Channel], host_end: int | None, jobserver: tuple[int, ...]
-    ) -> None:
+    def __init__(self, streams: Streams, hosts: dict[bool, Channel], host_end: int | None, site: Site) -> None:
         self._hosts = hosts  # by whether they are traced
         self.made: dict[Kind, Launcher] = {}
         self._streams = streams
         self._host_end = host_end
-        self._jobserver = jobserver
+        self._jobserver = site.jobserver
+        self._may_notify = host_end is None or site.hosts_notify
 
     def make(self, kind: Kind) -> Launcher:
         filters = self._filters(kind) if kind.traced else (b"", b"")
@@ -48,12 +48,11 @@ class Launchers:
     def _filters(self, kind: Kind) -> tuple[bytes, bytes]:
         """Return the filter that notifies, and the one that stops for ptrace if the first is empty or refused.
 
-        A host must use ptrace. All functions are its forks, and a filter's notifications go to a single listener, but
-        each fork needs its own worker's. A fork can add a filter that notifies, which then goes before the host's.
+        A fork of a host adds a filter that notifies its own worker, which then goes before the host's filter.
         """
         fstat_offset = probe.support().fstat_offset
         notifying = stopping = b""
-        if probe.notifications_help() and self._host_end is None:
+        if probe.notifications_help() and self._may_notify:
             notifying = seccomp.program(True, fstat_offset, readlink=not kind.hides_readlink)
         if not kind.forked:
             stopping = seccomp.program(False, fstat_offset, readlink=not kind.hides_readlink)

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypedDict
 
-PING = (
-    "ping"  # A host that gets this, in place of a worker's process id, sends it back on the descriptor that came too.
-)
+# A host that gets this, in place of a worker's process id, sends it back on the descriptor that came too.
+PING = "ping"
+FORK_AHEAD = "fork ahead"  # A launcher that gets this as a request forks the process for its next one.
 
 
 class PreludeStep(NamedTuple):
@@ -53,4 +53,7 @@ class Reply(TypedDict, total=False):
     drawn_from: list[str]  # From a library host: the modules whose global generator the libraries have used.
     bundle: tuple[Any, ...]  # The engine adds this to a library host's reply: see `observe.bundles`.
     start_cold: bool  # From a fork of a library host: a fresh interpreter might have done otherwise.
+    will_be_forked: bool  # From a host or a library host that can be used.
+    has_fork_handlers: bool  # With that: the project's code runs in it at each fork.
+    needs_ptrace: bool  # Its worker adds this if it was traced by notifications, and cannot be forked because of that.
     unforkable: bool  # The import left something that a fork would lose, so each task must import by itself.

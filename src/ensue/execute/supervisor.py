@@ -20,6 +20,7 @@ from ensue.execute.job import Job, Site
 from ensue.execute.launcher import NOT_STARTED, Launcher
 from ensue.execute.launchers import Kind, Launchers
 from ensue.execute.leftovers import Leftovers
+from ensue.execute.messages import FORK_AHEAD
 from ensue.execute.output import Capture, Log, Streams
 from ensue.trace import probe, syscalls
 from ensue.trace.affinity import PINNED_SECONDS
@@ -40,10 +41,11 @@ class Supervisor:
         self.ending = ""  # why Ensue ended the task, if it did
         self._inbox, self._grace, self._seat = inbox, site.grace, seat
         self._streams = Streams()
-        self._launchers = Launchers(self._streams, inbox.hosts, host_end, site.jobserver)
+        self._launchers = Launchers(self._streams, inbox.hosts, host_end, site)
         self._tracer: Tracer | None = None
         self._compilers, self._epoch = Compilers(), ""
         self._group = 0  # the process group of an untraced task
+        self._forked_ahead_by: Launcher | None = None
         self._merged = False
         self._terminal: int | None = None
         self._outputs: list[str] = []
@@ -60,6 +62,41 @@ class Supervisor:
     def expect_a_command(self) -> None:
         if not probe.support().refusal:
             self._launcher(Kind(forked=False, traced=True))
+
+    def expect_a_fork(self) -> None:
+        """Have the process for the next job forked from the traced host now."""
+        try:
+            launcher, tracer = self._launcher(Kind(forked=True, traced=True)), self._tracer
+            assert tracer
+            if launcher.listener is not None:  # With ptrace stops, the process must inherit its core.
+                self._forked_ahead_by = launcher
+                tracer.expect_fork(launcher.pid)
+                launcher.start(FORK_AHEAD, merged=False, terminal=None)
+                self._serve(lambda: tracer.has_forked or tracer.done)
+        except OSError as error:  # The job, if one comes, meets it again and reports it.
+            self.give_up(str(error))
+
+    def _settle_fork_ahead(self, launcher: Launcher, tracer: Tracer) -> None:
+        """Kill the process that was forked ahead, unless it is this launcher's."""
+        forked_by, self._forked_ahead_by = self._forked_ahead_by, None
+        tracer.on_events(tracer.events)  # It may have been killed while it waited.
+        if forked_by is not launcher:
+            tracer.signal(signal.SIGKILL)
+            self._serve(lambda: not tracer.live)
+
+    def release_host(self, needs_tracer: bool) -> bool:
+        """Close the listener of a host that is ready, since a fork can have no listener while it inherits one.
+
+        The host can then name no file any more. Returns False if it needs to, or has left a process that may.
+        """
+        for kind, launcher in self._launchers.made.items():
+            if self._tracer and launcher.listener is not None:
+                if needs_tracer or self._tracer.has_other_processes():
+                    return False
+                self._unwatch(launcher.listener)
+                os.close(launcher.listener)
+                self._launchers.made[kind] = launcher._replace(listener=None)
+        return True
 
     def begin(self, job: Job, log: Log, spill_path: str) -> None:
         """`spill_path` is where a command's standard output goes if that is its result, and is large."""
@@ -169,6 +206,8 @@ class Supervisor:
     def _run_traced(self, launcher: Launcher, request: Any, recorder: Recorder, cwd: str, spin: bool) -> int:
         tracer = self._tracer
         assert tracer
+        if self._forked_ahead_by:
+            self._settle_fork_ahead(launcher, tracer)
         tracer.begin(launcher.pid, recorder, cwd)
         if launcher.listener is None:
             tracer.expect_stops(self._seat, spin)

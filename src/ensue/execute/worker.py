@@ -54,7 +54,13 @@ class Worker:
             if early:
                 self._supervisor.expect_a_command()
             while job := self._inbox.next_job():
+                if job.kind == "ahead":
+                    self._supervisor.expect_a_fork()
+                    continue
                 report = self._run(job)
+                if job.kind == "host" and report.reply.get("will_be_forked"):
+                    if not self._supervisor.release_host(report.reply["has_fork_handlers"]):
+                        report.reply["needs_ptrace"] = True
                 self._inbox.answer(report)
                 if report.status or report.ending or "error" in report.reply:  # The run may be about to halt.
                     self._inbox.hand_back()

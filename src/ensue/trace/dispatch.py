@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from operator import itemgetter
 
-from ensue.trace import access
+from ensue.trace import access, syscalls
 from ensue.trace.access import Access
 from ensue.trace.affinity import Affinity
 from ensue.trace.calltable import AT_FDCWD, CALLS
@@ -27,7 +27,7 @@ class Dispatcher:
 
     def __init__(self, recorder: Recorder, cwd: str, reader: Reader, affinity: Affinity) -> None:
         self.recorder = recorder
-        self.ready = 0  # the thread that has marked its process as ready, once one has
+        self.for_tracer: dict[int, str] = {}  # by thread: the marker that the tracer is to act on at its next stop
         self.namespaces: Namespaces | None = None  # set once a process may see other mounts than the tracer
         self.may_block = False  # The task serves a file system itself, so `translate` may have to wait for the task.
         self._seen = recorder.observations
@@ -103,8 +103,9 @@ class Dispatcher:
         """Take in all of a request but its paths, and return whether those count."""
         recorder, action = self.recorder, request.action
         if request.name and request.name.text.startswith(MARKER):
-            if recorder.mark(pid, request.name.text.removeprefix(MARKER)):
-                self.ready = pid
+            if recorder.mark(pid, text := request.name.text.removeprefix(MARKER)):
+                self.for_tracer[pid] = text
+                syscalls.interrupt(pid)
             return False
         if action == "chdir" and self._cwd:
             # From now on a relative path means what the folder of its own process makes it mean.

@@ -21,6 +21,7 @@ __all__ = ["MARKER", "Hooks", "Memory", "Recorder", "Use", "source_of"]
 
 # A process speaks to its recorder by examining a path that starts so. See `Recorder.mark`.
 MARKER = "/\x01ensue/"
+READY, ENDED = "r", "e"
 
 
 class Recorder:
@@ -136,14 +137,15 @@ class Recorder:
                 self.observations.seen[key] = self._memory.files.listing(local, again=True)[1]
 
     def mark(self, pid: int, text: str) -> bool:
-        """Take a message from inside an interpreter. Returns whether it says that the process is ready.
+        """Take a message from inside an interpreter. Returns whether it is one for the tracer, as the last two are.
 
         q, u             what this thread does until `u` does not count
         m FOLDER \\n NAME  the import system seeks a module there; implies q
         s                the folders that this process has listed so far were listed by Python's start-up
         b PHASE          what follows belongs to that phase of importing the build file
         k PHASE          so do the searches for modules since the last `k`
-        r                ready
+        r                this process is a host, and is ready
+        e                this process has succeeded, and holds nothing that another could wait for
         """
         word, rest = text[:1], text[1:]
         if word in ("q", "m"):
@@ -162,7 +164,7 @@ class Recorder:
         elif word == "k":
             self.phases.setdefault(rest, {}).update(self._sought)
             self._sought.clear()
-        return word == "r"
+        return word in (READY, ENDED)
 
     def _drop_listings_of(self, pid: int) -> None:
         for key in [key for key, listers in self._listers.items() if listers == {pid}]:

@@ -17,6 +17,7 @@ PTRACE_GETREGS = 12
 PTRACE_SETOPTIONS = 0x4200
 PTRACE_GETEVENTMSG = 0x4201
 PTRACE_SEIZE = 0x4206
+PTRACE_INTERRUPT = 0x4207
 PTRACE_LISTEN = 0x4208
 PTRACE_GET_SYSCALL_INFO = 0x420E
 
@@ -42,6 +43,11 @@ def seize(pid: int) -> None:
     """Become the tracer of a process and of all that it starts."""
     if libc.ptrace(PTRACE_SEIZE, pid, None, TRACE_CHILDREN | TRACE_SECCOMP | KILL_ON_EXIT):
         raise OSError(ctypes.get_errno(), "ptrace is refused")
+
+
+def interrupt(pid: int) -> None:
+    """Have a traced thread stop before it runs any more of its own code."""
+    libc.ptrace(PTRACE_INTERRUPT, pid, None, None)
 
 
 def allow_tracer(pid: int) -> None:

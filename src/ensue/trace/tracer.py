@@ -24,7 +24,7 @@ from ensue.trace.background import Background
 from ensue.trace.calltable import ARCH, CALLS
 from ensue.trace.decode import Reader, Registers
 from ensue.trace.dispatch import Dispatcher
-from ensue.trace.recorder import MARKER, Recorder
+from ensue.trace.recorder import ENDED, MARKER, READY, Recorder
 from ensue.trace.syscalls import PTRACE_CONT, libc
 
 _EVENT_FORK, _EVENT_CLONE, _EVENT_STOP = 1, 3, 128
@@ -64,6 +64,7 @@ class Tracer:
         self._expects_stops = False
         self._spins = 0
         self._ended: dict[int, int] = {}  # Threads may be reported as ended before they are reported as born.
+        self._counted_as_gone: set[int] = set()  # Their ends are still to be reported, perhaps during the next task.
         self._answered: dict[int, Registers] = {}  # each thread's last notification
         self._reader = Reader()
         self._notification = bytearray(_EMPTY_NOTIFICATION)
@@ -71,8 +72,18 @@ class Tracer:
         signal.signal(signal.SIGALRM, lambda *_: None)  # It only ends a wait: see `_serve_burst`.
 
     def begin(self, launcher: int, recorder: Recorder, cwd: str) -> None:
-        """Take the process that the launcher starts next for a task."""
-        self.dispatcher = Dispatcher(recorder, cwd, self._reader, self.affinity)
+        """Take for a task the process that the launcher has forked ahead, or else the one that it starts next."""
+        ahead = self._root if self.has_forked else 0
+        self.expect_fork(launcher)
+        self.dispatcher, self._root = Dispatcher(recorder, cwd, self._reader, self.affinity), ahead
+
+    @property
+    def has_forked(self) -> bool:
+        """Whether the process that `expect_fork` waits for is there."""
+        return self._root in self.live
+
+    def expect_fork(self, launcher: int) -> None:
+        """Follow the process that the launcher starts next, but record nothing of it until `begin`."""
         self.status, self.done = None, False
         self._launcher, self._root = launcher, 0
         self._ended.clear()
@@ -94,6 +105,10 @@ class Tracer:
         self._reader.forget_all()
         self.affinity.end()
         self.background.stop()
+
+    def has_other_processes(self) -> bool:
+        """Tell whether anything but the task's first process is alive."""
+        return not self.live <= threads_of(self._root)
 
     def signal(self, number: int) -> None:
         for pid in list(self.live):
@@ -175,9 +190,27 @@ class Tracer:
                 return
             else:
                 dispatcher.handle(pid, registers)
-            if dispatcher.ready:
-                self._on_ready(pid)
+            if dispatcher.for_tracer:
+                self._on_marker(pid)
         libc.ptrace(PTRACE_CONT, pid, None, None)
+
+    def _on_marker(self, pid: int) -> None:
+        """Act on what a stopped thread has said, if it has said anything."""
+        word = self.dispatcher.for_tracer.pop(pid, "") if self.dispatcher else ""
+        if word == READY:
+            self._on_ready(pid)
+        elif word == ENDED:
+            self._end_early(pid)
+
+    def _end_early(self, pid: int) -> None:
+        """Count a process as gone now. The kernel takes milliseconds to free the memory of a large one."""
+        threads = threads_of(pid) if len(self.live) > 1 else {pid}
+        if len(threads) > 1:  # The others must do nothing more.
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+        for thread in threads:
+            self._on_exit(thread, 0)
+        self._counted_as_gone |= threads
 
     def _on_ready(self, pid: int) -> None:
         """A host has finished its import. Its later children must be free for the tracers of other workers to take."""
@@ -191,8 +224,6 @@ class Tracer:
 
             def finish() -> None:
                 dispatcher.apply(pid, translation)
-                if dispatcher.ready and dispatcher is self.dispatcher:
-                    self._on_ready(pid)
                 resume()
 
             return finish
@@ -204,6 +235,7 @@ class Tracer:
             self._on_birth(pid, event)
         elif event == _EVENT_STOP:  # This is a new thread, or one that job control has stopped and that must stay so.
             self.affinity.born(pid)
+            self._on_marker(pid)
             libc.ptrace(PTRACE_CONT if number == signal.SIGTRAP else syscalls.PTRACE_LISTEN, pid, None, None)
         else:
             if self.notified:
@@ -245,7 +277,10 @@ class Tracer:
         self.affinity.died(pid)
         self._answered.pop(pid, None)
         self._reader.forget(pid)
-        self._ended[pid] = status
+        if pid in self._counted_as_gone:
+            self._counted_as_gone.remove(pid)
+        else:
+            self._ended[pid] = status
         if pid == self._root and self.status is None:
             self.status = status
         self._check_done()
@@ -262,6 +297,13 @@ def _reply(listener: int, ident: int) -> None:
         ioctl(listener, _NOTIF_SEND, _REPLY(ident, _GO_AHEAD))
     except OSError:
         pass  # The thread was killed meanwhile.
+
+
+def threads_of(pid: int) -> set[int]:
+    try:
+        return set(map(int, os.listdir(f"/proc/{pid}/task")))
+    except OSError:
+        return {pid}
 
 
 def _exists(pid: int) -> bool:
