@@ -278,6 +278,25 @@ def test_a_hit_never_leaves_another_runs_bytes_outside_the_project(project):
     assert project.build().restored == ["copy"]
 
 
+@pytest.mark.parametrize(
+    "write", ["cp source PLACE", "cp source PLACE; cat PLACE", "ln -s source PLACE", "mkdir PLACE"]
+)
+def test_what_a_task_wrote_outside_the_project_is_made_again_once_it_is_gone(project, write):
+    sent = project.root.parent / "sent"
+    project.write("source", "a")
+    project.declare(f"sh('{write.replace('PLACE', str(sent))}; cp source {{o}}', o=out('copy'))")
+    for _ in range(2):
+        assert project.build().ran == ["copy"] and project.build().rested
+        (os.rmdir if write.startswith("mkdir") else os.unlink)(sent)
+
+
+def test_another_checkout_gets_its_own_file_beside_the_project(project):
+    project.declare("sh('echo hello > ../sent; touch {o}', o=out('build/o'))")
+    project.build()
+    other = project.clone("far/away")
+    assert other.build().ran == ["build/o"] and other.read("../sent") == "hello\n"
+
+
 def test_a_file_outside_the_project_counts(project):
     library = project.write("../elsewhere/library", "1")
     project.declare(f'sh("cat {library} > {{o}}", o=out("build/o"))')

@@ -71,6 +71,9 @@ class Checker:
             claim = self._project.ownership.upstream_claim(path, task) if before else None
             if before and (claim is None or claim.state != before):
                 found.append(Reason(Why.CHANGED, f"file {path}"))
+        for path in map(view.machine.places.local, entry.left_outside):
+            if view.look(path) == MISSING:  # It is not stored, so only the task can make it again.
+                found.append(Reason(Why.OUTPUT_MISSING, path))
         if not entry.environment and not entry.unread and self._ran_in_a_container(entry):
             found.append(Reason(Why.NOT_ON_RECORD))
         if found:
@@ -153,8 +156,8 @@ class Checker:
                     return path
             elif is_users and (now != state or path in probed):
                 return path
-        for path, state in entry.left_outside.items():  # A hit would leave there what some other run has written.
-            if files.fresh(path)[1] not in (state, MISSING):
+        for portable, state in entry.left_outside.items():  # A hit would leave there what some other run has written.
+            if files.fresh(path := self.observer.probe.machine.places.local(portable))[1] != state:
                 return path
         return ""
 

@@ -193,7 +193,7 @@ class Recording:
             logs=tuple(path for path in files.logs if path not in collected.unnamable),
             state=tuple(sorted(files.state.difference(task.spec.options.state))),
             amended=files.amended,
-            left_outside={path: one for path, one in files.left_outside.items() if path not in collected.unnamable},
+            left_outside={} if collected.unnamable else files.left_outside,
             temporary=temporary.declared_by(task),
             commit=project.commit,
             on_kept_state=state.kept_state(self._context, task, prepared.state, files) if files.state else "",
@@ -369,7 +369,7 @@ class Recording:
     def _note_basis(self, record: Record, consulted: Consulted) -> None:
         """Add the rest of what a check of the new record would consult."""
         view, entry = self._observer.view(self._task), record.entry
-        for path in entry.outputs:
+        for path in (*entry.outputs, *map(view.machine.places.local, entry.left_outside)):
             view.look(path)
         if self._prepared.continuation.observed or self._prepared.state.last:
             self._observer.probe.differences(view, entry.observed, len(entry.observed))

@@ -11,7 +11,7 @@ from ensue.fingerprint import signature, states
 from ensue.fingerprint.files import listing_path
 from ensue.fingerprint.states import FOLDER, MISSING
 from ensue.observations import EXAMINED, LISTED, MODULE, READ
-from ensue.observe.tokens import Tokens
+from ensue.observe.tokens import Tokens, spellings_of
 from ensue.observe.view import View, side_file_state
 from ensue.project.aliases import Aliases
 from ensue.project.file_kinds import (
@@ -265,9 +265,11 @@ class _Sorter:
             self._count_as_left(path, self._files.state(path))
         else:
             self._own.add(path)
-            is_scratch_or_log = path in self._trace.read_back or path in self._trace.appended
-            if not is_scratch_or_log and states.is_file(state := self._files.state(path)):
-                found.left_outside[path] = state
+            state = self._files.state(path)
+            is_made = state == FOLDER or states.is_file(state) or states.is_link(state)
+            if is_made and path not in self._trace.appended:
+                for key in spellings_of(self._view, READ + path, observations.FROM_PROJECT + path in self._tokens):
+                    found.left_outside[key[1:]] = state
 
     def _share_folders(self) -> None:
         """A folder that some task made belongs to all that write in it, or its rerun would leave it to the user."""

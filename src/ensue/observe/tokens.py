@@ -34,7 +34,7 @@ def observe(view: View, tokens: Tokens, changed: list[str], done: Container[str]
         if kind == FROM_PROJECT or (kind == EXAMINED and READ + subject in tokens) or key == observations.PLACE_ASKED:
             continue
         is_outside = kind in OF_PATHS and subject[0] == "/"
-        spellings = _spellings(view, key, FROM_PROJECT + subject in tokens) if is_outside else [key]
+        spellings = spellings_of(view, key, FROM_PROJECT + subject in tokens) if is_outside else [key]
         if kind in OF_FILES:
             # The files are remembered under each spelling, and what is recorded must not be an older look.
             for spelling in spellings:
@@ -70,7 +70,7 @@ def _file_has_changed(view: View, kind: str, path: str, token: Any) -> bool:
     return state != FOLDER or path not in view.project.graph.producers.above or not view.task
 
 
-def _spellings(view: View, key: str, from_project: bool) -> list[str]:
+def spellings_of(view: View, key: str, from_project: bool) -> list[str]:
     """A file beside the project may have been found from the project's path; then another checkout has its own."""
     kind, path, root = key[0], key[1:], view.machine.root
     source = view.machine.places.source
