@@ -78,6 +78,8 @@ class Entry(NamedTuple):
     stderr: str = ""  # The digest of what it printed to standard error.
     commit: str = ""  # The Git commit that was checked out at its origin.
     left_outside: States = {}  # The undeclared files outside the project that it only wrote. They are not stored.
+    # If it has `place` only as a precaution: the paths that have yet to be sought in its compressed parts.
+    unsought_places: tuple[str, ...] = ()
 
     def files(self) -> set[str]:
         """Return the digests of all the files that are stored with it."""

@@ -1,6 +1,7 @@
 """The bytes that a secret becomes when a tool escapes or encodes it."""
 
 import os
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -35,6 +36,14 @@ class Forms(NamedTuple):
             between = rb"[\r\n]{0,2}" if form in self.wrapped else b""
             choices.append(between.join(re.escape(bytes([byte])) for byte in form))
         return b"|".join(choices)
+
+
+def with_seams(pieces: Iterable[bytes], reach: int) -> Iterator[tuple[bytes, bytes]]:
+    """Yield each piece after its seam: the bytes around its start, for a form that begins in an earlier piece."""
+    tail = b""
+    for data in pieces:
+        yield tail + data[:reach] if tail else b"", data
+        tail = (tail + data[-reach:])[-reach:]
 
 
 def without_line_breaks(data: bytes) -> bytes:

@@ -31,6 +31,7 @@ def test_a_file_or_a_result_that_names_the_workers_folder_fails_and_is_not_store
     remote.declare("""
         sh("realpath . > {dst}", dst=out("build/where"))
         sh("realpath . > undeclared; touch {dst}", dst=out("build/beside"))
+        sh("realpath . . | gzip > {dst}", dst=out("build/packed"))
 
         @task
         def result():
@@ -41,8 +42,9 @@ def test_a_file_or_a_result_that_names_the_workers_folder_fails_and_is_not_store
     failed = remote.build("-k", status=1)
     for name, what in (("build/where", "build/where"), ("build/beside", "undeclared"), ("result", "its result")):
         assert f"{what} contains the path of a worker's copy" in failed.why(name)
+    assert "build/packed contains the path" in failed.why("build/packed")
     assert not [path for path in remote.cache.glob("v1/keys/*/*")]
-    assert len(remote.build(ENSUE_CLUSTER="").ran) == 3
+    assert len(remote.build(ENSUE_CLUSTER="").ran) == 4
     assert remote.read("build/where") == remote.read("undeclared") == f"{remote.root}\n"
 
 

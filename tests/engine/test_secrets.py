@@ -7,6 +7,7 @@ import io
 import json
 import lzma
 import random
+import shutil
 import tarfile
 import tracemalloc
 import zipfile
@@ -86,6 +87,7 @@ CONTAINERS = {
     "gzip in a plain zip": lambda text: in_zip(gzip.compress(text.encode() * 9), zipfile.ZIP_STORED),
     "zip in tar.xz": lambda text: lzma.compress(in_tar(in_zip(text * 9)), preset=0),
     "gzip after a false start": lambda text: in_tar(FALSE_START + gzip.compress(text.encode() * 9) + NOISE),
+    "PDF": lambda text: b"%PDF-1.5\nstream\nxyz endstream stream\r\n" + zlib.compress(padded(text)),
     "npz": lambda text: written(lambda file: np.savez_compressed(file, a=np.array([text]))),
     "Parquet": lambda text: written(lambda file: parquet.write_table(table(text)[0], file)),
     "nested Parquet": lambda text: written(lambda file: parquet.write_table(table(text)[1], file, compression="zstd")),
@@ -180,7 +182,8 @@ def test_a_file_that_cannot_be_searched_is_stored_only_if_its_task_had_no_secret
     project.env["MY_TOKEN"] = TOKEN
     project.build()
     assert project.build().rested
-    assert project.clone("other").build().restored == ["build/plain"]
+    shutil.rmtree(project / "build")
+    assert project.build().restored == ["build/plain"]
 
 
 def test_the_trash_keeps_no_encoded_secret_and_hides_a_packed_one(project):

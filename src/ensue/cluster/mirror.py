@@ -18,8 +18,10 @@ from ensue.fingerprint import signature, states
 from ensue.fingerprint.files import CHUNK
 from ensue.fingerprint.states import FOLDER, MISSING, SPECIAL, UNKNOWN, UNREADABLE
 from ensue.formats import frames
+from ensue.store import packed_place
 from ensue.store.local import Store
 from ensue.store.scanner import Scanner
+from ensue.store.unpacking import Finding
 
 
 class _Placed(NamedTuple):
@@ -163,7 +165,8 @@ class Mirror:
             file.seek(placed.size if placed and only_appended else 0)
             digest = self._store.put(scanner.scanned(iter(lambda: file.read(CHUNK), b"")))
         state = states.of_file(digest, stat.st_mode)
-        return Change(before, state, mode, stat.st_mtime_ns, only_appended, scanner.found_root)
+        names_the_mirror = scanner.found_root or packed_place.in_file(real, [self.base]) is Finding.FOUND
+        return Change(before, state, mode, stat.st_mtime_ns, only_appended, names_the_mirror)
 
     def tidy(self, changed: list[str]) -> None:
         """Remove what a job has left. It comes back in, if it is needed, as any other file."""

@@ -16,9 +16,11 @@ from ensue.execute.job import Interventions, Report
 from ensue.fingerprint import files
 from ensue.fingerprint.states import UNKNOWN
 from ensue.records import Value
+from ensue.store import packed_place
 from ensue.store.capture import Captured
 from ensue.store.local import Store
 from ensue.store.scanner import Scanner
+from ensue.store.unpacking import Finding
 
 
 class Packer:
@@ -78,8 +80,9 @@ class Packer:
                     f"its result names {os.path.relpath(path)} by its full path on the worker, which means nothing "
                     "elsewhere; return a path that is relative to the project"
                 )
-        digest, scanner.found_root = "", False
-        scanner.unpack_value(value.data or report.reply["file"])
+        digest, stored = "", value.data or report.reply["file"]
+        scanner.found_root = packed_place.in_value(stored, [mirror.base]) is Finding.FOUND
+        scanner.unpack_value(stored)
         if value.data is not None:
             scanner.scan(value.data)
         else:

@@ -102,12 +102,21 @@ class Cache:
         if not why and (misfits := checker.misfits(task, view, entry, decision, candidate.key)):
             why = str(misfits[0])
             if misfits[0].kind is Why.PROJECT_MOVED:
+                if entry.unsought_places and not candidate.is_shared:
+                    entry = self._searched(candidate.key, entry)
+                if not entry.place:
+                    return self._judge(task, decision, checker, candidate._replace(entry=entry))
                 return Lookup(near_miss=Reason(Why.MADE_ELSEWHERE, entry.place))
         if not why and (path := checker.obstacle(task, entry)):
             why = f"it makes {path}, which is now yours or another task's"
         if not why and not candidate.is_shared and not self._is_complete(entry):
             why = "some of its files are no longer in the cache"
         return Lookup(near_miss=Reason(Why.NEAR_MISS, why)) if why else candidate._replace(consulted=view.consulted)
+
+    def _searched(self, key: Key, entry: Entry) -> Entry:
+        from ensue.store import packed_place
+
+        return packed_place.searched(self._store, key, entry)
 
     def _distrust(self, task: Task, entry: Entry) -> str:
         from ensue.store import trust
@@ -179,20 +188,23 @@ class Cache:
     def was_stored(self, task: Task, decision: Decision, entry: Entry, checker: Checker, replace: bool) -> None:
         """Note the circumstances of an entry that has just been stored, and share it if pushing is on."""
         self._local_notes.write(task, decision.manifest, checker)
-        if self.pushes and (shareable := self._shareable(task, decision.manifest, entry, checker)):
+        if self.pushes and (shareable := self._shareable(task, decision, entry, checker)):
             self.remote.push(decision.key, shareable, replace)
             self._shared_notes.write(task, decision.manifest, checker)
 
     def push_earlier(self, task: Task, decision: Decision, wanted: Entry, checker: Checker) -> None:
         """Share the stored entry of a task that this run did not execute, unless the shared cache has it."""
         entry = next((one for one in self._store.entries(decision.key) if one.origin == wanted.origin), None)
-        if entry and (shareable := self._shareable(task, decision.manifest, entry, checker)):
+        if entry and (shareable := self._shareable(task, decision, entry, checker)):
             self.remote.push_if_absent(decision.key, shareable)
             self._shared_notes.write(task, decision.manifest, checker)
 
-    def _shareable(self, task: Task, manifest: Manifest, entry: Entry, checker: Checker) -> Entry | None:
+    def _shareable(self, task: Task, decision: Decision, entry: Entry, checker: Checker) -> Entry | None:
+        manifest = decision.manifest
         if entry.secrets or entry.on_kept_state:
             return None
+        if entry.unsought_places:
+            entry = self._searched(decision.key, entry)
         if entry.environment:
             view = checker.observer.view(task)
             entry = checker.variables.resolved(view, entry, checker.reach(task, entry, manifest))

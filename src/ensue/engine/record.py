@@ -30,6 +30,7 @@ from ensue.project.state_log import StateRun
 from ensue.reasons import Reason, Why
 from ensue.records import Entry, Observed, Origin, Outcome, Record, Spans, States, Unfinished
 from ensue.spec import Command
+from ensue.store.scanner import places_of
 
 
 class Conclusion(NamedTuple):
@@ -185,7 +186,8 @@ class Recording:
             outputs=capture.outputs,
             value=capture.value,
             origin=origin_now(project, execution.host, execution.report.seconds),
-            place=self._observer.probe.machine.place if depends_on_place else "",
+            place=self._observer.probe.machine.place if depends_on_place or capture.packed else "",
+            unsought_places=places_of(project.root) if capture.packed and not depends_on_place else (),
             modes=capture.modes,
             environment=self._checker.variables.digest,
             secrets=secret_states(task) if task.spec.variables else {},

@@ -115,7 +115,9 @@ def accept(context: Context, task: Task, decision: Decision, checker: Checker) -
             found.update(view.tree(output.path))
     outputs = {path: state for path in sorted(found) if (state := project.files.fresh(path)[1]) != MISSING}
     entry = old or Entry({}, (), {}, None, origin_now(project, "", 0.0))
-    entry = _as_observed_now(checker, view, entry)._replace(outputs=outputs, place="", amended={}, left_outside={})
+    entry = _as_observed_now(checker, view, entry)._replace(
+        outputs=outputs, place="", unsought_places=(), amended={}, left_outside={}
+    )
     precious = [
         path
         for path, state in outputs.items()

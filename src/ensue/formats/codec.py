@@ -17,7 +17,7 @@ from ensue.spec import Command, Function, Options, Output, TaskSpec, Traits, Var
 # An entry's later fields travel as one observation. No variable has this name, so the first release, which may share
 # the cache, finds that the observation does not hold and has a miss.
 _MORE = "v="
-_LISTS = {"u": "unread", "p": "probed", "l": "logs", "s": "state", "t": "temporary"}
+_LISTS = {"u": "unread", "p": "probed", "l": "logs", "s": "state", "t": "temporary", "z": "unsought_places"}
 _TEXTS = {"e": "environment", "r": "stderr", "o": "on_kept_state", "c": "commit"}
 _TABLES = {"k": "secrets", "a": "amended", "w": "left_outside"}
 _FIRST_LATER_FIELD = Entry._fields.index("environment")

@@ -34,6 +34,7 @@ class Captured(NamedTuple):
     refusal: str = ""
     placed: bool = False
     secret: bool = False
+    packed: bool = False
     failure: str = ""
     added: int = 0  # How many bytes the worker has added to the cache.
 
@@ -66,16 +67,22 @@ class Capture:
         self.times: dict[str, int] = {}
         store.added += so_far.added
         scanner.found_root, scanner.found_secret = so_far.placed, so_far.secret
+        scanner.found_packed = so_far.packed
 
     def so_far(self) -> Captured:
         value = self.value and tuple(self.value)
-        flags = self._refusal, self.placed, self.secret, self.failure
+        flags = self._refusal, self.placed, self.secret, self.packed, self.failure
         return Captured(self._known, self.inline, value, self.log, self.stderr, *flags)
 
     @property
     def placed(self) -> bool:
         """Whether the result contains the project's path."""
         return self._scanner.found_root
+
+    @property
+    def packed(self) -> bool:
+        """Whether the result may hold something compressed, in which that path has not been sought."""
+        return self._scanner.found_packed
 
     @property
     def secret(self) -> bool:
@@ -162,6 +169,7 @@ class Capture:
         if stat.st_size <= INLINE and len(self.inline) < _MOST_INLINE:
             data = b"".join(chunks(path))
             scanner.scan(data)
+            scanner.scan_head(path, data)
             digest = of_bytes(data)
             if not self.secret:
                 self.inline[digest] = data
@@ -170,12 +178,12 @@ class Capture:
             self.refuse(f"{path} is too large for the cache")
         if not self.refusal:
             try:
-                return self._store.put(self._until_a_secret(scanner.scanned(chunks(path))))
+                return self._store.put(self._until_a_secret(scanner.scanned_file(path)))
             except _HoldsSecret:
                 pass
             except OSError as error:
                 self._cannot_store(error)
-        return digest_of(scanner.scanned(chunks(path)))
+        return digest_of(scanner.scanned_file(path))
 
     def _until_a_secret(self, pieces: Iterable[bytes]) -> Iterator[bytes]:
         """Stop before the piece that completes a secret, so that it never reaches the cache's disk."""
@@ -190,7 +198,7 @@ class Capture:
 
         packed = values.pack(os.fsdecode(text.removesuffix(b"\n")))
         data = b"".join(packed.chunks)
-        self._scanner.scan(data)
+        self._scanner.scan_value(data)
         if not self._scanner.unpack_bytes(text):
             self._settle_unreadable("what it printed")
         self.value = Value(packed.digest, of_bytes(data), len(data), data, plain=True)
@@ -204,7 +212,8 @@ class Capture:
             return None
         self.value = value
         if value.data is not None:
-            return self._scanner.scan(value.data)
+            return self._scanner.scan_value(value.data)
+        self._scanner.found_packed = True  # Finding out would take several more passes.
         for _ in self._scanner.scanned(chunks(file)):
             pass
         if self.secret:  # It lives in memory, and only for this run.
@@ -237,13 +246,13 @@ class Capture:
 
     def add_logs(self, log: str, stderr: str) -> None:
         """Take what the task printed. The project's path in a log does not tie the result to it."""
-        placed = self.placed
+        placed, packed = self.placed, self.packed
         if not self.refusal and not self.log:
             with contextlib.suppress(FileNotFoundError):
                 self._scanner.unpack_file(log)
                 self.log = self._add_file(log, os.stat(log))
                 self.stderr = self._add_file(stderr, os.stat(stderr))
-        self._scanner.found_root = placed
+        self._scanner.found_root, self._scanner.found_packed = placed, packed
 
     def commit(self, key: Key, entry: Entry, find_set: Callable[[str], Observed | None]) -> Entry | None:
         """Record the entry in the cache, unless it is refused. Returns it as it was stored."""

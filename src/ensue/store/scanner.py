@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from ensue import paths
 from ensue.fingerprint.files import chunks
 from ensue.records import Spans
-from ensue.secret_forms import forms_of
+from ensue.secret_forms import forms_of, with_seams
 from ensue.store import signs
 
 TYPE_CHECKING = False
@@ -18,14 +18,23 @@ if TYPE_CHECKING:
     from ensue.store.unpacking import Finding
 
 
+def places_of(root: str) -> tuple[str, ...]:
+    """Return the folders whose paths tie a result to the project's place."""
+    source = paths.source_folder(root)
+    return (root, source) if source else (root,)
+
+
 class Scanner:
-    """`scan` and `scanned` search bytes as they are. The `unpack_` methods search what is compressed in them."""
+    """The `scan` methods search bytes as they are. The `unpack_` methods search what is compressed for secrets.
+
+    The search for the project's path in what is compressed is left to `packed_place`.
+    """
 
     def __init__(self, root: str, secrets: list[str]) -> None:
-        self._places = [os.fsencode(folder) for folder in (root, paths.source_folder(root)) if folder]
+        self._places = [os.fsencode(folder) for folder in places_of(root)]
         self.secrets = secrets
         self._forms = forms_of(tuple(secrets))
-        self.found_root = self.found_secret = False
+        self.found_root = self.found_secret = self.found_packed = False
 
     def scan(self, data: bytes) -> None:
         for place in self._places:
@@ -35,13 +44,23 @@ class Scanner:
             self.found_secret = True
 
     def scanned(self, pieces: Iterable[bytes]) -> Iterator[bytes]:
-        tail, overlap = b"", max(self._forms.reach, *map(len, self._places))
-        for data in pieces:
-            if tail:
-                self.scan(tail + data[:overlap])
+        for seam, data in with_seams(pieces, max(self._forms.reach, *map(len, self._places))):
+            self.scan(seam)
             self.scan(data)
-            tail = data[-overlap:]
             yield data
+
+    def scanned_file(self, path: str) -> Iterator[bytes]:
+        for number, data in enumerate(self.scanned(chunks(path))):
+            if number == 0:
+                self.scan_head(path, data)
+            yield data
+
+    def scan_head(self, path: str, head: bytes) -> None:
+        self.found_packed = self.found_packed or signs.is_packed_file(path, head)
+
+    def scan_value(self, data: bytes) -> None:
+        self.scan(data)
+        self.found_packed = self.found_packed or signs.are_inside(data)
 
     def scan_file(self, path: str) -> bool:
         """Search a file in both ways, and tell whether all of it could be read."""
@@ -52,26 +71,19 @@ class Scanner:
 
     def unpack_file(self, path: str) -> bool:
         """Tell whether all that is packed in a file could be read."""
-        if not self.secrets or self.found_secret:
-            return True
-        with open(path, "rb", buffering=0) as file:
-            head, size = file.read(signs.HEAD), os.fstat(file.fileno()).st_size
-        if not signs.is_packed(head):
+        if not self.secrets or self.found_secret or not _is_packed(path):
             return True
         from ensue.store import unpacking
 
-        return self._note(unpacking.search_file(path, head, size, self._forms))
+        return self._note(unpacking.search_file(path, self._forms))
 
     def unpack_value(self, stored: str | bytes) -> bool:
         """Do the same for a value, given its file or its bytes."""
-        if not self.secrets or self.found_secret:
-            return True
-        if isinstance(stored, bytes) and not any(sign in stored for sign in signs.INSIDE_ARCHIVES):
+        if not self.secrets or self.found_secret or (isinstance(stored, bytes) and not signs.are_inside(stored)):
             return True
         from ensue.store import unpacking
-        from ensue.values.stored import parts_without_arrays
 
-        return self._note(unpacking.search_parts(parts_without_arrays(stored), self._forms))
+        return self._note(unpacking.search_value(stored, self._forms))
 
     def unpack_bytes(self, data: bytes) -> bool:
         """Do the same for what a command has printed."""
@@ -82,7 +94,7 @@ class Scanner:
         return self._note(unpacking.search_parts([memoryview(data)], self._forms))
 
     def _note(self, finding: Finding) -> bool:
-        self.found_secret |= finding is finding.SECRET
+        self.found_secret |= finding is finding.FOUND
         return finding is not finding.UNREADABLE
 
     def spans_in(self, path: str) -> Spans:
@@ -91,17 +103,15 @@ class Scanner:
 
         with contextlib.suppress(OSError, ValueError), open(path, "rb") as file:  # An empty file cannot be mapped.
             with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-                found = [(0, 0)] if signs.is_packed(data[: signs.HEAD]) else []
-                for form in self._forms_in(path):
+                found = [(0, 0)] if _is_packed(path) else []
+                windows = (window for piece in with_seams(chunks(path), self._forms.reach) for window in piece)
+                for form in {form for window in windows for form in self._forms.found_in(window)}:
                     matches = re.finditer(self._forms.pattern([form]), data)
                     found += [(match.start(), match.end() - match.start()) for match in matches]
                 return tuple(found)
         return ()
 
-    def _forms_in(self, path: str) -> set[bytes]:
-        found: set[bytes] = set()
-        tail = b""
-        for data in chunks(path):
-            found.update(self._forms.found_in(tail + data))
-            tail = data[-self._forms.reach :]
-        return found
+
+def _is_packed(path: str) -> bool:
+    with open(path, "rb", buffering=0) as file:
+        return signs.is_packed_file(path, file.read(signs.HEAD))

@@ -14,14 +14,36 @@ TABLES = (PARQUET, b"ARROW1")
 # LZ4, 7z, RAR, SquashFS, compress, lzip, Avro and ORC, none of which can be opened.
 _OTHERS = (b"\x04\x22\x4d\x18", b"7z\xbc\xaf", b"Rar!\x1a", b"hsqs", b"\x1f\x9d", b"LZIP", b"Obj\x01", b"ORC")
 
-INSIDE_ARCHIVES = (GZIP, BZIP2, XZ, ZSTD, ZIP, PARQUET)
+ELF, PDF = b"\x7fELF", b"%PDF-"
+PDF_STREAMS = (b"stream\nx", b"stream\r\nx")  # Each ends with the first byte of a zlib stream.
+
+INSIDE_ARCHIVES = (GZIP, BZIP2, XZ, ZSTD, ZIP, PARQUET, *PDF_STREAMS)
 AT_THE_START = (*INSIDE_ARCHIVES, *ZLIB, LZMA, *TABLES, *_OTHERS)
 LONGEST = max(map(len, INSIDE_ARCHIVES))
 
 _DEB, _TAR, _TAR_OFFSET = b"!<arch>\ndebian", b"ustar", 257
+_PACKED = (*AT_THE_START, _DEB, PDF)
 HEAD = _TAR_OFFSET + len(_TAR)
 
 
 def is_packed(head: bytes) -> bool:
-    """Tell by a file's first `HEAD` bytes whether it may hold anything compressed."""
-    return head.startswith((*AT_THE_START, _DEB)) or head.startswith(_TAR, _TAR_OFFSET)
+    """Tell by a file's first `HEAD` bytes whether it is of a kind that holds something compressed."""
+    return head.startswith(_PACKED) or head.startswith(_TAR, _TAR_OFFSET)
+
+
+def may_be_packed(head: bytes) -> bool:
+    """Add the kind of which only a few files do."""
+    return is_packed(head) or head.startswith(ELF)
+
+
+def is_packed_file(path: str, head: bytes) -> bool:
+    if not head.startswith(ELF):
+        return is_packed(head)
+    from ensue.store import elf
+
+    return bool(elf.compressed_sections(path, head))
+
+
+def are_inside(data: bytes) -> bool:
+    """Tell whether a stream may start anywhere in some bytes."""
+    return any(map(data.__contains__, INSIDE_ARCHIVES))

@@ -1,4 +1,4 @@
-"""Looks for secrets inside compressed files and archives, a piece at a time and without writing anything.
+"""Looks for secrets or paths inside compressed files and archives, a piece at a time and without writing anything.
 
 Archives are not parsed. Each compressed stream in one is found by its first bytes, which serves tar, deb, zip, joined
 gzip files and stored values alike. What a stream holds is searched in the same way.
@@ -10,6 +10,7 @@ import bz2
 import contextlib
 import importlib.util
 import lzma
+import os
 import struct
 import zipfile
 import zlib
@@ -19,8 +20,8 @@ from enum import Enum, auto
 from typing import Any
 
 from ensue.fingerprint.files import chunks
-from ensue.secret_forms import Forms
-from ensue.store import signs
+from ensue.secret_forms import Forms, with_seams
+from ensue.store import elf, signs
 
 _PIECE = 1 << 16
 _PIECES_SEARCHED_AGAIN = 3  # A false gzip header can take in 64 KB before it fails.
@@ -38,7 +39,7 @@ _OTHER_ZIP_METHODS = (9, 14, 98, 99)  # Deflate64, LZMA, PPMd and AES. The rest 
 
 class Finding(Enum):
     NOTHING = auto()
-    SECRET = auto()
+    FOUND = auto()
     UNREADABLE = auto()  # Some of it is in a format that cannot be opened here, or is past the limits.
 
 
@@ -46,15 +47,26 @@ class _Ended(Exception):
     """There is a finding, or nothing more may be unpacked."""
 
 
-def search_file(path: str, head: bytes, size: int, forms: Forms) -> Finding:
+def search_file(path: str, forms: Forms) -> Finding:
     """Search what a file holds in packed form. Its own bytes are left to the caller."""
-    search = _Search(forms, size)
-    with contextlib.suppress(_Ended):
+    with open(path, "rb", buffering=0) as file, contextlib.suppress(_Ended):
+        head, size = file.read(signs.HEAD), os.fstat(file.fileno()).st_size
+        search = _Search(forms, size)
         if head.startswith(signs.TABLES):
             search.in_table(path, head)
-        elif not (head.startswith(signs.ZIP) and _packs_nothing(path)):
+        elif head.startswith(signs.ELF):
+            for start, length in elf.compressed_sections(path, head):
+                search.in_streams(_Reader(_part_of(file.fileno(), start, min(start + length, size))), 0)
+        elif signs.is_packed(head) and not (head.startswith(signs.ZIP) and _packs_nothing(path)):
             search.in_streams(_Reader(chunks(path)), 0)
     return search.finding
+
+
+def search_value(stored: str | bytes, forms: Forms) -> Finding:
+    """Do the same for a value, given its file or its bytes."""
+    from ensue.values.stored import parts_without_arrays
+
+    return search_parts(parts_without_arrays(stored), forms)
 
 
 def search_parts(parts: list[memoryview], forms: Forms) -> Finding:
@@ -64,6 +76,11 @@ def search_parts(parts: list[memoryview], forms: Forms) -> Finding:
         for part in parts:
             search.in_streams(_Reader([part]), 0)
     return search.finding
+
+
+def _part_of(descriptor: int, start: int, end: int) -> Iterator[bytes]:
+    for at in range(start, end, _PIECE):
+        yield os.pread(descriptor, min(_PIECE, end - at), at)
 
 
 def _packs_nothing(path: str) -> bool:
@@ -148,14 +165,11 @@ class _Search:
             has_stream = reader.skip_to_a_stream()
 
     def _searched(self, pieces: Iterable[bytes]) -> Iterator[bytes]:
-        tail, reach = b"", self._forms.reach
-        for data in pieces:
+        for seam, data in with_seams(pieces, self._forms.reach):
             self._spend(len(data))
-            both = tail + data
-            if self._forms.found_in(both):
-                self.finding = Finding.SECRET
+            if self._forms.found_in(seam) or self._forms.found_in(data):
+                self.finding = Finding.FOUND
                 raise _Ended
-            tail = both[-reach:]
             yield data
 
     def _spend(self, size: int) -> None:
@@ -174,6 +188,9 @@ class _Search:
             elif method == zipfile.ZIP_DEFLATED:
                 reader.skip(len(head) + name + extra)
                 return _decompressed(reader, zlib.decompressobj(-zlib.MAX_WBITS))
+        elif head.startswith(signs.PDF_STREAMS):
+            reader.skip(head.index(b"x"))
+            return _decompressed(reader, zlib.decompressobj())
         elif head.startswith((signs.GZIP, *signs.ZLIB)):
             return _decompressed(reader, zlib.decompressobj(zlib.MAX_WBITS | _GZIP_OR_ZLIB))
         elif head.startswith(signs.BZIP2):
