@@ -3,9 +3,18 @@
 import os
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
-from ensue.variables import SHORTEST_SECRET
+from ensue.variables import SHORTEST_PASSWORD
+
+
+class Sought(Protocol):
+    """What a search looks for: `Forms`, or `store.peeling.Peeling`."""
+
+    @property
+    def reach(self) -> int: ...
+
+    def found_in(self, data: bytes) -> list[bytes]: ...
 
 
 class Forms(NamedTuple):
@@ -55,13 +64,15 @@ def forms_of(secrets: tuple[str, ...]) -> Forms:
     exact = {os.fsencode(secret) for secret in secrets if secret}
     wrapped: set[bytes] = set()
     for secret in secrets:
-        if len(secret) >= SHORTEST_SECRET:  # The forms of a shorter one would be found by chance.
+        if len(secret) >= SHORTEST_PASSWORD:  # In base64, a shorter one has fewer digits of its own than letters.
             exact |= _escaped(secret) | _wide(secret)
+            for form in _escaped(secret, commonest=True):  # JSON may lie inside JSON, or inside a URL.
+                exact |= _escaped(form.decode(), commonest=True)
             wrapped |= _in_digits(os.fsencode(secret))
     return Forms(tuple(sorted(exact, key=len, reverse=True)), tuple(sorted(wrapped, key=len, reverse=True)))
 
 
-def _escaped(secret: str) -> set[bytes]:
+def _escaped(secret: str, commonest: bool = False) -> set[bytes]:
     """Return it as it stands in URLs, JSON and XML. Languages differ in which characters they leave alone."""
     if secret.isascii() and secret.replace("_", "").replace("-", "").isalnum():
         return set()
@@ -70,6 +81,8 @@ def _escaped(secret: str) -> set[bytes]:
     import re
     from urllib.parse import quote
 
+    if commonest:
+        return {quote(os.fsencode(secret), "").encode(), json.dumps(secret)[1:-1].encode()}
     in_urls = {quote(os.fsencode(secret), safe) for safe in ("", "/", "*", "!*'()")}
     in_urls |= {form.replace("%20", "+") for form in in_urls}
     in_urls |= {re.sub("%..", lambda escape: escape[0].lower(), form) for form in in_urls}

@@ -61,7 +61,9 @@ _CREDENTIAL_WORDS = frozenset(
 _CREDENTIAL_ENDINGS = ("PASSWORD", "TOKEN", "API_KEY", "ACCESS_KEY", "PRIVATE_KEY", "ACCOUNT_KEY", "SIGNING_KEY")
 # With one of these endings, a variable says where a credential is or what it is called.
 _ABOUT_A_CREDENTIAL = ("_FILE", "_PATH", "_DIR", "_URL", "_SOCK", "_NAME", "_TYPE", "_MODE", "_USER", "_LENGTH")
-SHORTEST_SECRET = 8  # Anything shorter is a placeholder, and would be found by chance in ordinary files.
+SHORTEST_SECRET = 8  # Anything shorter would be found by chance in ordinary files, so it is not sought in all.
+SHORTEST_PASSWORD = 4  # Anything shorter is a switch or a number.
+_SWITCHES = frozenset("true false none null auto unset enabled".split())
 _SHORTEST_KEY = 16  # A shorter value of a name such as SORT_KEY is hardly a credential.
 
 # Started in the C locale, Python sets LC_CTYPE to one of these, for itself and for all that it starts (PEP 538).
@@ -138,6 +140,14 @@ def secrets_in(name: str, value: str, shortest: int = SHORTEST_SECRET) -> list[s
     if name.upper().endswith("_KEY") and len(value) >= _SHORTEST_KEY:
         return [value, *found]
     return found
+
+
+def is_short_secret(name: str, value: str) -> bool:
+    """A name such as TOKEN_TTL or AUTH_METHOD only has to do with a credential, and its short value is none."""
+    if not SHORTEST_PASSWORD <= len(value) < SHORTEST_SECRET or value.lower() in _SWITCHES:
+        return False
+    is_credential = name.upper().endswith(_CREDENTIAL_ENDINGS) or name.upper().rpartition("_")[2] in _CREDENTIAL_WORDS
+    return is_credential and not name.upper().endswith("AUTH") and bool(secrets_in(name, value, SHORTEST_PASSWORD))
 
 
 def holds_a_credential(name: str) -> bool:

@@ -204,3 +204,104 @@ def test_a_file_that_is_named_after_a_secret_is_in_no_record(project):
     project.ensue("runs", MY_TOKEN=TOKEN)
     records = [path for top in (project / ".ensue", project.cache) for path in top.rglob("*") if path.is_file()]
     assert records and not [path for path in records if TOKEN.encode() in path.read_bytes()]
+
+
+LAYERS = {
+    "base64 twice, in lines": lambda data: base64.encodebytes(b"xy" + base64.encodebytes(b"x" * 50 + data)),
+    "hex of base64 of hex": lambda data: b"0" + base64.b64encode(data.hex().encode()).hex().encode(),
+    "base64 of gzip": lambda data: base64.encodebytes(gzip.compress(NOISE[:999] + data * 3)),
+    "gzip of base64 twice": lambda data: gzip.compress(base64.b64encode(base64.b64encode(data * 3))),
+    "lines of base64 in JSON": lambda data: json.dumps(base64.encodebytes(b"x" * 50 + data).decode()).encode(),
+    "base64 of UTF-16": lambda data: base64.b64encode(data.decode().encode("utf-16")),
+    "JSON in a URL": lambda data: quote(json.dumps(data.decode()), "").encode(),
+}
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_a_secret_is_found_below_several_encodings(tmp_path, name):
+    for text in (SECRET, SECRET.replace("word", "work")):
+        (tmp_path / "file").write_bytes(LAYERS[name](text.encode()))
+        scanner = Scanner("/nowhere", [SECRET], peels=True)
+        scanner.scan_file(str(tmp_path / "file"))
+        assert scanner.found_secret == (text == SECRET)
+
+
+def test_a_result_with_a_secret_that_was_encoded_twice_is_not_stored(project):
+    project.write("twice.sh", "echo $MY_TOKEN | base64 | base64")
+    project.declare("""
+        sh("env | base64 | base64 > {to}", to=out("build/all"))
+        sh("sh twice.sh > {to}", to=out("build/script"))
+        sh("echo {key} | gzip | base64 > {to}", key=env("PIN", secret=True), to=out("build/declared"))
+        sh("echo {key} | wc -c | base64 > {to}", key=env("PIN", secret=True), to=out("build/length"))
+    """)
+    project.env.update(MY_TOKEN=TOKEN, PIN="x7k2p")
+    project.build()
+    assert project.clone("other").build().restored == ["build/length"]
+
+
+def test_a_short_secret_is_sought_only_for_the_tasks_that_can_have_read_it(project):
+    project.write("outer.sh", "sh inner.sh")
+    project.write("inner.sh", "echo $DB_PASSWORD; echo said $DB_PASSWORD >&2")
+    project.declare("""
+        sh("echo $DB_PASSWORD | tee {to}", to=out("build/named"))
+        sh("echo $DB_PASSWORD | base64 > {to}", to=out("build/encoded"))
+        sh("cp {i} {to}", i=sh("sh outer.sh > {to}", to=out("build/nested")), to=out("build/copy"))
+        sh("echo plum | tee {to}", to=out("build/fruit"))
+
+        @task
+        def looked_up():
+            return os.environ["DB_PASSWORD"]
+
+        @task
+        def fruit():
+            return "plum"
+
+        looked_up(), fruit()
+    """)
+    project.env["DB_PASSWORD"] = "plum"
+    project.build()
+    logs = [project.ensue("log", f"build/{name}").stdout.strip() for name in ("named", "nested", "fruit")]
+    assert logs == ["***", "said ***", "plum"]
+    assert project.clone("other").build().restored == ["build/fruit", "fruit"]
+
+
+def test_nothing_that_can_have_read_a_secret_is_pushed_however_it_hides_it(project):
+    project.write("settings", f"token={TOKEN}")
+    project.write("tool", "#!/usr/bin/env bash\nset -x\nenv A=1 echo hello\n", executable=True)
+    project.declare("""
+        def hidden(name, text, **arguments):
+            made = sh(text + " | rev > {to}", to=out(f"build/{name}"), **arguments)
+            sh("cp {i} {to}", i=sh("cp {i} {to}", i=made, to=out(f"build/{name}.1")), to=out(f"build/{name}.2"))
+            return made
+
+        hidden("declared", "echo {key}", key=env("PIN", secret=True))
+        hidden("named", "echo $MY_TOKEN")
+        hidden("all", "env")
+        hidden("read", "cat settings")
+        hidden("given", "cat {file}", file=Path("settings"))
+        hidden("login", "test -n {key}", key=env("PIN", secret=True)).options(ignore=["$PIN"])
+        hidden("plain", "./tool")
+
+        @task
+        def looked_up():
+            return os.environ["MY_TOKEN"][::-1]
+
+        @task
+        def same(value):
+            return value
+
+        same(looked_up()).options(name="passed on"), same(1).options(name="one")
+    """)
+    team = project.root.parent / "team"
+    project.env.update(MY_TOKEN=TOKEN, PIN="made-up-pin-4417", ENSUE_REMOTE=str(team))
+    assert project.build(ENSUE_PUSH="1").stderr.count("can have read a secret") == 1
+    restored = project.clone("other", share_cache=False).build().restored
+    assert restored == ["build/login.1", "build/login.2", "build/plain", "build/plain.1", "build/plain.2", "one"]
+
+
+def test_a_later_run_without_the_secret_does_not_push_what_was_made_with_it(project):
+    project.declare('sh("env | rev > {to}", to=out("build/all"))')
+    project.build(MY_TOKEN=TOKEN)
+    project.env["ENSUE_REMOTE"] = str(project.root.parent / "team")
+    assert project.build(ENSUE_PUSH="1").rested
+    assert project.clone("other", share_cache=False).build().ran == ["build/all"]

@@ -46,7 +46,7 @@ class Packer:
         )
         if job.kind == "host":  # The caller's own import of the build file has written the same there.
             return result
-        scanner = Scanner(mirror.base, job.secrets)
+        scanner = Scanner(mirror.base, job.secrets, job.names_a_secret)
         touched = _touched(request, report, mirror)
         try:
             changes: dict[str, Change] = {}

@@ -18,6 +18,7 @@ from ensue.engine.check import Checker
 from ensue.engine.context import Context
 from ensue.engine.events import Dependencies, Listener, Mode, Request
 from ensue.engine.executor import Executor, ExecutorParts
+from ensue.engine.exposure import Exposure
 from ensue.engine.foreground import ForegroundExecutor, Services
 from ensue.engine.resources import Pools
 from ensue.engine.schedule import Schedule
@@ -168,7 +169,10 @@ class Build:
         """What the stages get, for the plan in use."""
         base = environment.base(self.checker.observer.probe.machine.environment)
         secrets = Secrets(self.project.graph)
-        return Context(self.project, self.workspace, self.cache, self.hosts, secrets, self.request, self.listener, base)
+        exposure = Exposure(self.project, secrets, self.checker.observer.probe.machine)
+        return Context(
+            self.project, self.workspace, self.cache, self.hosts, secrets, exposure, self.request, self.listener, base
+        )
 
     def open(self, call: bytes = b"", check: Check | None = None) -> Build:
         """Load or make the plan. With `call`, a certificate is kept; `check` is how things differ from the last."""

@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from ensue import observations, variables
 from ensue.engine.check import Checker, Decision
-from ensue.engine.circumstances import Notes
+from ensue.engine.circumstances import Notes, rests_on_a_credential
+from ensue.engine.exposure import Exposure
 from ensue.engine.waits import Steps
 from ensue.execute.job import Result
 from ensue.fingerprint import states
-from ensue.formats import labels
 from ensue.observe.view import Consulted
 from ensue.plan.task import Task, TaskResult
 from ensue.project.context import Project
 from ensue.reasons import Reason, Why
-from ensue.records import Entry, Key, Manifest, Value
+from ensue.records import Entry, Key, Value
 from ensue.store.capture import VALUES
 
 if TYPE_CHECKING:
@@ -40,17 +40,13 @@ def secret_states(task: Task) -> dict[str, str]:
     }
 
 
-def _rests_on_a_credential(manifest: Manifest) -> bool:
-    return any(variables.holds_a_credential(labels.variable_in(label)) for label in manifest)
-
-
 class Cache:
     def __init__(self, project: Project, warn: Callable[[str], None]) -> None:
         self._project, self._store, self._settings, self._warn = project, project.store, project.settings, warn
         self._remote: Remote | None = None
         self._local_notes = Notes(self._store)
         self._is_plain: dict[str, bool] = {}
-        self._has_warned = False
+        self._has_warned = self._has_withheld = False
         self.pushes = bool(project.settings.remote and project.settings.push)
 
     @property
@@ -77,7 +73,7 @@ class Cache:
         """Look for an entry whose observations hold, in the local cache and then in the shared one."""
         keys = [decision.key, *filter(None, [checker.manifests.released_key(decision.manifest)])]
         near_miss = None
-        may_ask = self._settings.remote and not _rests_on_a_credential(decision.manifest)
+        may_ask = self._settings.remote and not rests_on_a_credential(decision.manifest, checker)
         for is_shared in (False, True) if may_ask else (False,):
             for key in keys:
                 entries = (yield self.remote.entries(key)) if is_shared else self._store.entries(key)
@@ -185,23 +181,34 @@ class Cache:
             self._is_plain[path] = is_plain(path)
         return self._is_plain[path]
 
-    def was_stored(self, task: Task, decision: Decision, entry: Entry, checker: Checker, replace: bool) -> None:
+    def was_stored(
+        self, task: Task, decision: Decision, entry: Entry, checker: Checker, exposure: Exposure, replace: bool
+    ) -> None:
         """Note the circumstances of an entry that has just been stored, and share it if pushing is on."""
         self._local_notes.write(task, decision.manifest, checker)
-        if self.pushes and (shareable := self._shareable(task, decision, entry, checker)):
+        if self.pushes and (shareable := self._shareable(task, decision, entry, checker, exposure)):
             self.remote.push(decision.key, shareable, replace)
             self._shared_notes.write(task, decision.manifest, checker)
 
-    def push_earlier(self, task: Task, decision: Decision, wanted: Entry, checker: Checker) -> None:
+    def push_earlier(self, task: Task, decision: Decision, wanted: Entry, checker: Checker, exposure: Exposure) -> None:
         """Share the stored entry of a task that this run did not execute, unless the shared cache has it."""
         entry = next((one for one in self._store.entries(decision.key) if one.origin == wanted.origin), None)
-        if entry and (shareable := self._shareable(task, decision, entry, checker)):
+        if entry and (shareable := self._shareable(task, decision, entry, checker, exposure)):
             self.remote.push_if_absent(decision.key, shareable)
             self._shared_notes.write(task, decision.manifest, checker)
 
-    def _shareable(self, task: Task, decision: Decision, entry: Entry, checker: Checker) -> Entry | None:
+    def _shareable(
+        self, task: Task, decision: Decision, entry: Entry, checker: Checker, exposure: Exposure
+    ) -> Entry | None:
         manifest = decision.manifest
-        if entry.secrets or entry.on_kept_state:
+        if entry.on_kept_state:
+            return None
+        if source := exposure.source(task, manifest, entry):
+            if not self._has_withheld:
+                self._warn(f"'{source}' can have read a secret, so neither its result nor what follows it is pushed")
+            self._has_withheld = True
+            return None
+        if entry.secrets or rests_on_a_credential(manifest, checker):
             return None
         if entry.unsought_places:
             entry = self._searched(decision.key, entry)
@@ -211,7 +218,7 @@ class Cache:
         names = []
         for observed in (entry.observed, *map(self._project.find_set, entry.sets)):
             names += [key[1:] for key in observed or () if key[0] == observations.VARIABLE]
-        return None if _rests_on_a_credential(manifest) or any(map(variables.holds_a_credential, names)) else entry
+        return None if any(map(variables.holds_a_credential, names)) else entry
 
     def close(self, wait: bool) -> None:
         if self._remote:

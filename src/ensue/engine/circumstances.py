@@ -109,12 +109,14 @@ class Notes:
         return entries
 
     def _must_withhold(self, manifest: Manifest, checker: Checker) -> bool:
-        """A weak credential can be guessed from its digest, so a shared cache hears nothing of a task that has one."""
-        if isinstance(self._cache, Store):
-            return False
-        names = [labels.variable_in(label) for label, state in manifest.items() if state != variables.UNSET]
-        declared = {name for name, _ in checker.observer.project.graph.plan.secrets}
-        return any(name in declared or variables.holds_a_credential(name) for name in names if name)
+        return not isinstance(self._cache, Store) and rests_on_a_credential(manifest, checker)
+
+
+def rests_on_a_credential(manifest: Manifest, checker: Checker) -> bool:
+    """A weak credential can be guessed from its digest, so a shared cache hears nothing of a key that has one."""
+    names = [labels.variable_in(label) for label, state in manifest.items() if state != variables.UNSET]
+    declared = {name for name, _ in checker.observer.project.graph.plan.secrets}
+    return any(name in declared or variables.holds_a_credential(name) for name in names if name)
 
 
 def _group_of(task: Task, manifest: Manifest, checker: Checker) -> _Group | None:

@@ -13,6 +13,7 @@ from ensue.engine.context import Context
 from ensue.engine.run import Preparation
 from ensue.engine.secrets import masked
 from ensue.execute.job import Job, Report
+from ensue.execute.output import mask_again
 from ensue.fingerprint import signature, states
 from ensue.fingerprint.states import MISSING
 from ensue.observe import diagnose
@@ -62,8 +63,8 @@ def collect(
     error = error or _missing_output(task) or _overlap(context, task, files)
 
     so_far = Captured(*report.captured) if report.captured else Captured(refusal=job.refusal)
-    had_secret = functools.partial(context.secrets.can_have_reached, task, report.trace)
-    capture = Capture(project.store, project.files, Scanner(project.root, job.secrets), so_far, had_secret)
+    had_secret = functools.partial(context.exposure.can_have_reached, task, report.trace)
+    capture = Capture(project.store, project.files, _scanner(context, task, job, report), so_far, had_secret)
     if files.edited:
         capture.refuse(str(Reason(Why.EDITED, files.edited[0])))
     for path in files.logs:
@@ -85,6 +86,17 @@ def collect(
         *_keep_copies(context, job, report),
     ]
     return Collected(files, capture, error, precious, unnamable, moves)
+
+
+def _scanner(context: Context, task: Task, job: Job, report: Report) -> Scanner:
+    """A short secret is sought only if the task can have read it. If that is news, its log is masked now."""
+    if not context.secrets.has_short:
+        return Scanner(context.project.root, job.secrets, job.names_a_secret)
+    names = context.exposure.variables_read(task, report.trace)
+    secrets = context.secrets.of(task, names)
+    if report.logged and (unmasked := [secret for secret in secrets if secret not in job.secrets]):
+        mask_again(job.log, unmasked)
+    return Scanner(context.project.root, secrets, bool(names))
 
 
 def _read_depfile(context: Context, task: Task, prepared: Preparation, report: Report) -> str:

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from ensue.engine.cache import Cache
 from ensue.engine.events import Listener, Request
+from ensue.engine.exposure import Exposure
 from ensue.engine.secrets import Secrets
 from ensue.frontends.hosts import Hosts
 from ensue.project.context import Project
@@ -16,6 +17,7 @@ class Context(NamedTuple):
     cache: Cache
     hosts: Hosts
     secrets: Secrets
+    exposure: Exposure
     request: Request
     listener: Listener
     environment: dict[str, str]  # The variables of a task that has no options.

@@ -339,7 +339,9 @@ class Recording:
         if capture.failure:
             self._context.cache.cannot_write(capture.failure)
         if stored:
-            self._context.cache.was_stored(task, self._decision, stored, self._checker, replace=is_forced)
+            self._context.cache.was_stored(
+                task, self._decision, stored, self._checker, self._context.exposure, replace=is_forced
+            )
         record = record._replace(due=due, note=capture.refusal, secret=capture.secret)
         value = record.entry.value
         if value and record.secret:

@@ -205,6 +205,7 @@ def job_for(
     if state_paths and state.go_cache_of(task) in state_paths:
         env = {**env, "GOCACHE": os.path.abspath(state.go_cache_of(task))}
     leftovers = prepared.superseded | prepared.by_products
+    named = context.secrets.named_by(task)
     job = Job(
         kind="command" if isinstance(spec.action, Command) else "function",
         name="" if options.effect else task.name,
@@ -216,7 +217,8 @@ def job_for(
         results=results,
         blobs={digest: project.graph.blob(digest) for digest in spec.blobs},
         variables=[os.environ.get(one.name, one.default) for one in spec.variables],
-        secrets=context.secrets.of(task),
+        secrets=context.secrets.of(task, named),
+        names_a_secret=bool(named),
         cwd=options.cwd,
         folder=options.folder,
         wrap=options.wrap,
@@ -234,7 +236,9 @@ def job_for(
         state=state_paths,
         leftovers={path: tuple(claim) for path, claim in leftovers.items()},
         overwritten=prepared.record.overwritten if prepared.record else {},
-        capture=not options.wrap,  # With a wrapper such as `srun`, its files may take a moment to appear.
+        # With a wrapper such as `srun`, its files may take a moment to appear. And only the engine can tell from a
+        # trace whether a short secret is to be sought.
+        capture=not options.wrap and not context.secrets.has_short,
         refusal=refusal_in_advance(task, checker, prepared.continuation),
     )
     if isinstance(spec.action, Command):

@@ -2,78 +2,157 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
-from collections.abc import Iterable
+import re
+from collections.abc import Collection, Iterable
 from functools import lru_cache
 from typing import Any
 
-from ensue import paths, variables
-from ensue.execute.job import Trace
+from ensue import variables
+from ensue.fingerprint import signature
 from ensue.graph.order import upstream
-from ensue.observations import ALL_VARIABLES, READ, VARIABLE
+from ensue.observe.place import SCRIPTS
 from ensue.plan.graph import Graph
 from ensue.plan.task import Task
 from ensue.secret_forms import forms_of
 from ensue.spec import Command
-from ensue.store.scanner import Scanner
 
-_PRINT_ALL_VARIABLES = frozenset({"env", "printenv"})
+_LARGEST_TEXT = 1 << 20
+_SHELL_SCRIPTS = (".sh", ".bash", ".mk", "Makefile", "makefile")
+# These ways of reading variables need no name. `env PROGRAM` and `set -e` are not among them.
+_ALL_IN_A_SHELL = (
+    r"(?m)(?:^|[;&|(`{@'\"]|\b(?:then|do)\b)\s*(?:/usr/bin/)?(?:env|printenv|set|export|declare)(?: -[0px]+)?"
+    r"(?<!set -x)[ \t]*(?:$|[|>;)&`])|/proc/\S+/environ"
+)
+_ALL_IN_A_PROGRAM = (
+    r"""(?<!['"] in )(?<!['"] not in )\bos\.environb?\b(?!\[|\.(?:get|setdefault|pop|update)\b)"""
+    r"|\bprocess\.env\b(?![.\[])|%ENV\b|\bSys\.getenv\(\)"
+)
 
 
 class Secrets:
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
-        self._common: tuple[int, list[str]] | None = None
+        self._added = -1  # How many secrets tasks had added to the graph when the next three were worked out.
+        self._common: list[str] = []
+        self._by_variable: dict[str, list[str]] = {}
+        self._has_short = False
+        self._named: dict[tuple[str, int, frozenset[str]], set[str]] = {}  # By path, signature and the names sought.
+
+    def _catch_up(self) -> None:
+        if self._added == len(self._graph.added_secrets):
+            return
+        self._added = len(self._graph.added_secrets)
+        found = {name: variables.secrets_in(name, value) for name, value in os.environ.items()}
+        short = {name: value for name, value in os.environ.items() if variables.is_short_secret(name, value)}
+        for name, default in (*self._graph.plan.secrets, *self._graph.added_secrets):
+            value = os.environ.get(name, default)
+            if len(value) >= variables.SHORTEST_SECRET:
+                found[name] = [*found.get(name, ()), value]
+            elif len(value) >= variables.SHORTEST_PASSWORD:
+                short[name] = value
+        self._common = printed_forms(secret for secrets in found.values() for secret in secrets)
+        found |= {name: [value] for name, value in short.items()}
+        self._by_variable = {name: ones for name, ones in found.items() if ones and name not in variables.PRIVATE}
+        self._has_short = bool(short)
 
     def common(self) -> list[str]:
-        """Return those that any task can come by, since each gets all the caller's variables."""
-        added = self._graph.added_secrets
-        if self._common is None or self._common[0] != len(added):
-            found = [secret for name, value in os.environ.items() for secret in variables.secrets_in(name, value)]
-            declared = [os.environ.get(name, default) for name, default in (*self._graph.plan.secrets, *added)]
-            found += [text for text in declared if len(text) >= variables.SHORTEST_SECRET]
-            self._common = len(added), printed_forms(found)
-        return self._common[1]
+        """Return those that are sought for every task, since each gets all the caller's variables."""
+        self._catch_up()
+        return self._common
 
-    def of(self, task: Task) -> list[str]:
-        """Add those that a task is given, or that can reach it inside other tasks' results, however short they are."""
-        spec = task.spec
-        own = variables.passwords_in(spec.action.text) if isinstance(spec.action, Command) else []
-        for node in spec.tree.values():
-            own += variables.passwords_in(node) if type(node) is str else ()
+    @property
+    def by_variable(self) -> dict[str, list[str]]:
+        """The secrets in the variables that tasks get, the short ones too."""
+        self._catch_up()
+        return self._by_variable
+
+    @property
+    def has_short(self) -> bool:
+        """Whether one is so short that ordinary files hold it by chance. It is sought only for tasks that read it."""
+        self._catch_up()
+        return self._has_short
+
+    def of(self, task: Task, names: Iterable[str] = ()) -> list[str]:
+        """Add those that a task is given or can get from earlier results, and those in the variables `names`."""
+        own = self._passwords_of(task)
         for one in upstream([task], self._holding_secrets):
             given = [variable for variable in one.spec.variables if variable.secret]
             own += [os.environ.get(variable.name, variable.default) or "" for variable in given]
+            if self.has_short and one is not task:
+                names = self.by_variable if one.result and one.result.secret else [*names, *self.named_by(one)]
+        own += [secret for name in names for secret in self.by_variable[name]]
         return printed_forms([*own, *self.common()]) if own else self.common()
 
-    def can_have_reached(self, task: Task, trace: Trace) -> bool:
-        """Tell whether a task can have read a secret. This reads its inputs, so ask only where it must be known."""
-        for one in upstream([task], self._earlier):
-            if any(variable.secret for variable in one.spec.variables) or (one.result and one.result.secret):
-                return True
-        given = variables.for_tasks(os.environ)
-        names = [name for name, value in given.items() if variables.secrets_in(name, value)]
-        seen = {key for tokens in trace.phases.values() for key in tokens}
-        lookups = [ALL_VARIABLES, *(VARIABLE + name for name in names)]
-        if names and (not seen.isdisjoint(lookups) or not _PRINT_ALL_VARIABLES.isdisjoint(trace.programs)):
-            return True
-        # Its text and the project's files are searched for the secrets and for their variables' names alike.
-        scanner = Scanner("/", [*self.of(task), *names])
-        scanner.scan(os.fsencode(repr((task.spec.action[0], task.spec.tree))))
-        read = [key[1:] for key in seen if key[0] == READ and paths.inside(key[1:])]
-        for path in read if isinstance(task.spec.action, Command) else [*read, *self._graph.plan.modules]:
-            if os.path.isfile(path) and not scanner.found_secret:
-                with contextlib.suppress(OSError):
-                    scanner.scan_file(path)
-        return scanner.found_secret
+    def _passwords_of(self, task: Task) -> list[str]:
+        return [password for text in _texts_of(task) for password in variables.passwords_in(text)]
 
-    def _earlier(self, task: Task) -> list[Task]:
+    def are_written_in(self, task: Task) -> bool:
+        """Tell whether a task's text or arguments hold a secret as it is."""
+        text = repr((task.spec.action[0], task.spec.tree))
+        return bool(self._passwords_of(task)) or any(secret in text for secret in self.common())
+
+    def named_by(self, task: Task) -> set[str]:
+        """Return the variables with secrets that a task may read, as far as can be told before it runs."""
+        names, spec = self.by_variable.keys(), task.spec
+        if not names:
+            return set()
+        files: Iterable[str] = self._graph.plan.modules
+        if isinstance(spec.action, Command):
+            words = [*spec.action.text.replace(";", " ").split(), *(path for _, path in spec.inputs)]
+            files = [os.path.join(spec.options.cwd, word) for word in words if word.endswith(SCRIPTS)]
+        return self.named_by_spec(task, names).union(*(self.named_by_file(path, names) for path in files))
+
+    def named_by_spec(self, task: Task, names: Collection[str]) -> set[str]:
+        spec = task.spec
+        found = {name for name in (*spec.options.env, *(one.name for one in spec.variables)) if name in names}
+        return found | _named_in("\n".join(_texts_of(task)), names, is_shell=isinstance(spec.action, Command))
+
+    def named_by_file(self, path: str, names: Collection[str]) -> set[str]:
+        which = path, signature.of_path(path), frozenset(names)
+        if which not in self._named:
+            text = _text_of(path)
+            is_shell = path.endswith(_SHELL_SCRIPTS) or re.match(r"#!.*sh\b", text) is not None
+            self._named[which] = _named_in(text, names, is_shell)
+        return self._named[which]
+
+    def earlier(self, task: Task) -> list[Task]:
         earlier = [self._graph[name].source for name in task.needs]
         return [*earlier, self._graph[task.parent]] if task.parent else earlier
 
     def _holding_secrets(self, task: Task) -> list[Task]:
-        return [one for one in self._earlier(task) if one.result and one.result.secret]
+        """What an effect writes is never searched, so it may hold any secret that the effect has read."""
+        return [
+            one
+            for one in self.earlier(task)
+            if (one.result and one.result.secret) or (self.has_short and one.spec.options.effect)
+        ]
+
+
+def _texts_of(task: Task) -> list[str]:
+    texts = [node for node in task.spec.tree.values() if type(node) is str]
+    return [task.spec.action.text, *texts] if isinstance(task.spec.action, Command) else texts
+
+
+def _text_of(path: str) -> str:
+    """Return the start of a text file, and nothing for any other."""
+    try:
+        if not os.path.isfile(path):
+            return ""
+        with open(path, "rb") as file:
+            data = file.read(_LARGEST_TEXT)
+    except OSError:
+        return ""
+    return "" if b"\0" in data else data.decode("latin-1")
+
+
+def _named_in(text: str, names: Collection[str], is_shell: bool) -> set[str]:
+    if is_shell and any(word in text for word in ("env", "set", "export", "declare")):
+        if re.search(_ALL_IN_A_SHELL, text):
+            return set(names)
+    if ("env" in text or "%ENV" in text) and re.search(_ALL_IN_A_PROGRAM, text):
+        return set(names)
+    return {name for name in names if name in text}
 
 
 def printed_forms(texts: Iterable[str]) -> list[str]:

@@ -132,7 +132,7 @@ class Updater:
             trial = verify.trial(self._context, task, decision, executor, self._reserver)
             self.verdicts[task.name] = yield from trial
         elif self._context.cache.pushes and self._mode is Mode.RUN and not record.note:
-            self._context.cache.push_earlier(task, decision, record.entry, executor.checker)
+            self._context.cache.push_earlier(task, decision, record.entry, executor.checker, self._context.exposure)
         return Updated(result_of(task, record, Outcome.UP_TO_DATE, NOTHING_CHANGED), decision.consulted)
 
     def _is_to_verify(self, task: Task) -> bool:
@@ -252,7 +252,7 @@ class Updater:
         for one in self._hears:
             one.wrote(record.entry.outputs)
         if self._context.cache.pushes and not found.is_shared:
-            self._context.cache.push_earlier(task, decision, record.entry, checker)
+            self._context.cache.push_earlier(task, decision, record.entry, checker, self._context.exposure)
         result = result_of(task, record, Outcome.FROM_CACHE, decision.reasons)
         is_as_before = bool(last and not last.due and (last.key, last.entry.origin) == (record.key, result.origin))
         return Updated(result._replace(logged=bool(record.entry.log), is_as_before=is_as_before), view.consulted)

@@ -73,6 +73,7 @@ class Job(NamedTuple):
     lane: int = 0  # The jobs of one lane run in turn on one worker: see `engine.room`.
     number: int = 0  # Its report repeats this.
     transient: list[str] = []  # The files to remove after a success, if the task has written them.
+    names_a_secret: bool = False  # Its outputs are searched below several encodings.
 
 
 class Trace(NamedTuple):

@@ -127,7 +127,7 @@ class Worker:
 
     def _capture(self, job: Job, report: Report) -> Captured:
         """Hash and store what is surely the task's result, so that the engine need not."""
-        store, scanner = self._recorders.store, Scanner(self._site.root, job.secrets)
+        store, scanner = self._recorders.store, Scanner(self._site.root, job.secrets, job.names_a_secret)
         capture = Capture(store, self._recorders.files, scanner, Captured(refusal=job.refusal))
         folders = [path for path, is_folder in job.outputs if is_folder and path != "."]
         created = [path for path, before in report.trace.written.items() if before == MISSING] if folders else []

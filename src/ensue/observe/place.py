@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from ensue.fingerprint import states
 
-_SCRIPTS = (".sh", ".bash", ".mk", "Makefile", "makefile", ".py", ".js", ".mjs", ".ts", ".R", ".pl", ".rb", ".jl")
+SCRIPTS = (".sh", ".bash", ".mk", "Makefile", "makefile", ".py", ".js", ".mjs", ".ts", ".R", ".pl", ".rb", ".jl")
 _LARGEST_SCRIPT = 1 << 20
 # Telling a compiler to leave the path out is the opposite of depending on it.
 _PREFIX_MAP = r"(?:-f[\w-]*prefix-map=|--remap-path-prefix[= ])(?:\$\([^)]*\)|`[^`]*`|\S)+"
@@ -22,7 +22,7 @@ def text_asks(text: str) -> bool:
 
 
 def script_asks(path: str, state: str) -> bool:
-    if not states.is_file(state) or not (path.endswith(_SCRIPTS) or states.is_executable(state)):
+    if not states.is_file(state) or not (path.endswith(SCRIPTS) or states.is_executable(state)):
         return False
     return "node_modules/" not in path and "site-packages/" not in path and _file_asks(path, state)
 

@@ -98,7 +98,7 @@ class VariableCheck:
             # Python only examines a source whose bytecode it loads.
             is_read = key[0] == READ or (key[0] == EXAMINED and key.endswith(".py"))
             if is_read and (states.is_file(state) or states.is_link(state)):
-                (own if _is_projects_own(key[1:]) else others).append(key)
+                (own if is_projects_own(key[1:]) else others).append(key)
             elif key[0] in _PROGRAMS and state != states.MISSING:
                 others.append(key)
         probe = self.observer.probe
@@ -129,5 +129,5 @@ class VariableCheck:
         return entry._replace(observed=observed, environment="", unread=tuple(sorted(self.snapshot.keys() - counting)))
 
 
-def _is_projects_own(path: str) -> bool:
+def is_projects_own(path: str) -> bool:
     return not path.startswith(("/", "../")) and not any(folder in path for folder in _INSTALLED)

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from ensue import paths
 from ensue.fingerprint.files import chunks
 from ensue.records import Spans
-from ensue.secret_forms import forms_of, with_seams
+from ensue.secret_forms import Sought, forms_of, with_seams
 from ensue.store import signs
 
 TYPE_CHECKING = False
@@ -30,21 +30,27 @@ class Scanner:
     The search for the project's path in what is compressed is left to `packed_place`.
     """
 
-    def __init__(self, root: str, secrets: list[str]) -> None:
+    def __init__(self, root: str, secrets: list[str], peels: bool = False) -> None:
+        """With `peels`, a secret is also found below several encodings."""
         self._places = [os.fsencode(folder) for folder in places_of(root)]
         self.secrets = secrets
         self._forms = forms_of(tuple(secrets))
+        self._sought: Sought = self._forms
+        if peels:
+            from ensue.store.peeling import Peeling
+
+            self._sought = Peeling(self._forms)
         self.found_root = self.found_secret = self.found_packed = False
 
     def scan(self, data: bytes) -> None:
         for place in self._places:
             if place in data:
                 self.found_root = True
-        if self.secrets and not self.found_secret and self._forms.found_in(data):
+        if self.secrets and not self.found_secret and self._sought.found_in(data):
             self.found_secret = True
 
     def scanned(self, pieces: Iterable[bytes]) -> Iterator[bytes]:
-        for seam, data in with_seams(pieces, max(self._forms.reach, *map(len, self._places))):
+        for seam, data in with_seams(pieces, max(self._sought.reach, *map(len, self._places))):
             self.scan(seam)
             self.scan(data)
             yield data
@@ -75,7 +81,7 @@ class Scanner:
             return True
         from ensue.store import unpacking
 
-        return self._note(unpacking.search_file(path, self._forms))
+        return self._note(unpacking.search_file(path, self._sought))
 
     def unpack_value(self, stored: str | bytes) -> bool:
         """Do the same for a value, given its file or its bytes."""
@@ -83,7 +89,7 @@ class Scanner:
             return True
         from ensue.store import unpacking
 
-        return self._note(unpacking.search_value(stored, self._forms))
+        return self._note(unpacking.search_value(stored, self._sought))
 
     def unpack_bytes(self, data: bytes) -> bool:
         """Do the same for what a command has printed."""
@@ -91,14 +97,14 @@ class Scanner:
             return True
         from ensue.store import unpacking
 
-        return self._note(unpacking.search_parts([memoryview(data)], self._forms))
+        return self._note(unpacking.search_parts([memoryview(data)], self._sought))
 
     def _note(self, finding: Finding) -> bool:
         self.found_secret |= finding is finding.FOUND
         return finding is not finding.UNREADABLE
 
     def spans_in(self, path: str) -> Spans:
-        """Return where a file holds secrets. One that may hold them in packed form has an empty span."""
+        """Return where a file holds secrets. One that may hold them packed or in layers has an empty span."""
         import re
 
         with contextlib.suppress(OSError, ValueError), open(path, "rb") as file:  # An empty file cannot be mapped.
@@ -108,6 +114,8 @@ class Scanner:
                 for form in {form for window in windows for form in self._forms.found_in(window)}:
                     matches = re.finditer(self._forms.pattern([form]), data)
                     found += [(match.start(), match.end() - match.start()) for match in matches]
+                if not found and self._sought is not self._forms:
+                    found = [(0, 0)] if any(map(self._sought.found_in, chunks(path))) else []
                 return tuple(found)
         return ()
 

@@ -20,7 +20,7 @@ from enum import Enum, auto
 from typing import Any
 
 from ensue.fingerprint.files import chunks
-from ensue.secret_forms import Forms, with_seams
+from ensue.secret_forms import Sought, with_seams
 from ensue.store import elf, signs
 
 _PIECE = 1 << 16
@@ -47,7 +47,7 @@ class _Ended(Exception):
     """There is a finding, or nothing more may be unpacked."""
 
 
-def search_file(path: str, forms: Forms) -> Finding:
+def search_file(path: str, forms: Sought) -> Finding:
     """Search what a file holds in packed form. Its own bytes are left to the caller."""
     with open(path, "rb", buffering=0) as file, contextlib.suppress(_Ended):
         head, size = file.read(signs.HEAD), os.fstat(file.fileno()).st_size
@@ -62,14 +62,14 @@ def search_file(path: str, forms: Forms) -> Finding:
     return search.finding
 
 
-def search_value(stored: str | bytes, forms: Forms) -> Finding:
+def search_value(stored: str | bytes, forms: Sought) -> Finding:
     """Do the same for a value, given its file or its bytes."""
     from ensue.values.stored import parts_without_arrays
 
     return search_parts(parts_without_arrays(stored), forms)
 
 
-def search_parts(parts: list[memoryview], forms: Forms) -> Finding:
+def search_parts(parts: list[memoryview], forms: Sought) -> Finding:
     """Do the same for bytes in memory, in which a stream may start anywhere."""
     search = _Search(forms, sum(map(len, parts)))
     with contextlib.suppress(_Ended):
@@ -135,7 +135,7 @@ class _Reader:
 class _Search:
     """The search of one file or value."""
 
-    def __init__(self, forms: Forms, size: int) -> None:
+    def __init__(self, forms: Sought, size: int) -> None:
         self._forms = forms
         self._allowance = _FREE_BYTES + _MOST_GROWTH * size
         self.finding = Finding.NOTHING
