@@ -208,7 +208,6 @@ class Recorders:
     def forget(self) -> None:
         for memory in self._memories.values():
             memory.familiar.clear()
-            memory.merged.clear()
 
     def start(self, job: Job, search: list[str]) -> tuple[Recorder, Guard]:
         if job.epoch != self._epoch:

@@ -51,6 +51,7 @@ class Supervisor:
         self._outputs: list[str] = []
         self._stop_at = self._kill_at = _NEVER
         self._poll = select.poll()
+        self._only_calls: list[tuple[int, int]] = []  # what `poll` says if just the task's listener is ready
         self._handlers: dict[int, Callable[[int], None]] = {}
         self._watch(inbox.fileno(), self._on_order)
         for descriptor in self._streams.descriptors():
@@ -211,6 +212,8 @@ class Supervisor:
         tracer.begin(launcher.pid, recorder, cwd)
         if launcher.listener is None:
             tracer.expect_stops(self._seat, spin)
+        else:
+            self._only_calls = [(launcher.listener, select.POLLIN)]
         launcher.start(request, self._merged, self._terminal)
         while tracer.status is None:
             self._serve(lambda: tracer.status is not None, PINNED_SECONDS if tracer.affinity.pinned else _NEVER)
@@ -270,7 +273,7 @@ class Supervisor:
         return messages[0]
 
     def _serve(self, finished: Callable[[], bool], seconds: float = _NEVER) -> None:
-        """Run the event loop until a condition holds, or for some time. It turns once for each traced system call."""
+        """Run the event loop until a condition holds, or for some time."""
         poll, handlers = self._poll.poll, self._handlers
         until = time.monotonic() + seconds
         while not finished():
@@ -281,7 +284,12 @@ class Supervisor:
                 if now >= until:
                     return
                 timeout = min(min(until, self._stop_at, self._kill_at) - now, 3600) * 1000
-            for descriptor, events in poll(timeout):
+            ready = poll(timeout)
+            if timeout is None and self._tracer and ready == self._only_calls:
+                # A call changes no condition and sets no deadline, so the tracer may serve a whole series of them.
+                self._tracer.on_notification(ready[0][0], poll)
+                continue
+            for descriptor, events in ready:
                 if events & select.POLLIN:
                     handlers[descriptor](descriptor)
                 elif descriptor == self._inbox.fileno():
@@ -327,3 +335,4 @@ class Supervisor:
         if descriptor in self._handlers:
             del self._handlers[descriptor]
             self._poll.unregister(descriptor)
+            self._only_calls = []  # Its number may be used again.

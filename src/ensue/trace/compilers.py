@@ -30,7 +30,6 @@ _OTHER_VARIABLES = frozenset(
 _OTHER_COMPILER = re.compile(rb"\) (?:compiler|path|prefix_command\w*) = \S")  # In the settings of ccache.
 # With a pragma or a line marker, a file declares itself a system header, and so also what it includes from beside it.
 _CALLS_ITSELF_SYSTEM = re.compile(rb'system_header|" (?:[12] )?3(?: 4)?\r?\n')
-_WORTHWHILE_FROM = 3  # Finding the links and starting one more launcher cost what two compiles save.
 
 Links = dict[str, list[str]]  # a real path -> the links that lead to it
 
@@ -39,7 +38,6 @@ class Compilers:
     """What one worker knows about its compiles. It holds for as long as no task has written outside the project."""
 
     def __init__(self) -> None:
-        self._count = 0
         self._is_system: dict[tuple[str, str], bool] = {}  # by the program and PATH
         self._is_plain_ccache: dict[tuple[str, ...], bool] = {}  # by the program and the variables that it heeds
         self._links: Links | None = None
@@ -59,17 +57,14 @@ class Compilers:
         if key not in self._is_system:
             tools = program, _on_path("as", env)
             self._is_system[key] = all(_SYSTEM_TOOL.fullmatch(os.path.realpath(tool)) for tool in tools)
-        self._count += 1
-        return self._is_system[key] and self._count >= _WORTHWHILE_FROM
+        return self._is_system[key]
 
     def _compiler_behind(self, ccache: str, name: str, env: Mapping[str, str]) -> str:
         """Return the program that ccache will start, or nothing if its settings may choose another."""
         key = ccache, *(f"{one}={env[one]}" for one in env if one.startswith(("CCACHE_", "XDG_", "HOME")))
         if key not in self._is_plain_ccache:
-            import subprocess
-
-            shown = subprocess.run([ccache, "--show-config"], env=env, capture_output=True)
-            self._is_plain_ccache[key] = not shown.returncode and not _OTHER_COMPILER.search(shown.stdout)
+            settings = _settings_of(ccache, env)
+            self._is_plain_ccache[key] = settings is not None and not _OTHER_COMPILER.search(settings)
         if not self._is_plain_ccache[key]:
             return ""
         return name if name.startswith("/") else _on_path(name, env)
@@ -102,6 +97,22 @@ class Compilers:
                     return True
         self._ordinary.add((path, token))
         return False
+
+
+def _settings_of(ccache: str, env: Mapping[str, str]) -> bytes | None:
+    """Return what ccache says of its settings, or None if it fails. Importing `subprocess` would take twice as long."""
+    reader, writer = os.pipe()
+    with open(reader, "rb") as output:
+        try:
+            pid = os.posix_spawn(
+                ccache, [ccache, "--show-config"], env, file_actions=[(os.POSIX_SPAWN_DUP2, writer, 1)]
+            )
+        except OSError:
+            return None
+        finally:
+            os.close(writer)
+        shown = output.read()
+    return None if os.waitpid(pid, 0)[1] else shown
 
 
 def _on_path(name: str, env: Mapping[str, str]) -> str:

@@ -5,6 +5,7 @@ import errno
 import os
 import struct
 import sys
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from ensue.trace.calltable import AT_FDCWD, AT_SYMLINK_FOLLOW, AT_SYMLINK_NOFOLLOW, CALLS, Action, Call
@@ -14,6 +15,7 @@ Registers = tuple[int, ...]  # the call's number, then its six arguments
 
 PIECE = 256  # Nearly every path is shorter, so one read is enough.
 _PAGE = 4096
+_POINTER = struct.Struct("P")
 _MOST_OPEN = 64
 _ENCODING = sys.getfilesystemencoding()
 _COMPILERS = ("cc", "++", "clang", "fortran", "rustc", "zig", "icx", "icpx", "ifx", "llc", "julia", "swift")
@@ -56,6 +58,7 @@ class Reader:
         self._read = (blocking_libc if may_block else libc).process_vm_readv
         self._buffer = ctypes.create_string_buffer(PIECE)
         self._here = (ctypes.c_size_t * 2)(ctypes.addressof(self._buffer), PIECE)
+        self._there = (ctypes.c_size_t * 2)()
         self._files: dict[int, int] = {}  # thread -> a descriptor of its /proc/PID/mem
 
     def short_text(self, pid: int, address: int) -> bytes | None:
@@ -90,7 +93,8 @@ class Reader:
 
     def data(self, pid: int, address: int, size: int) -> bytes:
         """Return up to PIECE bytes, or fewer where the memory is not mapped."""
-        count = self._read(pid, self._here, 1, (ctypes.c_size_t * 2)(address, min(size, PIECE)), 1, 0)
+        self._there[0], self._there[1] = address, min(size, PIECE)
+        count = self._read(pid, self._here, 1, self._there, 1, 0)
         if count < 0 and ctypes.get_errno() == errno.EPERM:
             raise PermissionError(errno.EPERM, "the process does not let its memory be read")
         return self._buffer.raw[: max(count, 0)]
@@ -109,6 +113,15 @@ class Reader:
                 break
             address += len(piece)
         return ""
+
+    def texts(self, pid: int, address: int) -> Iterator[str]:
+        """Yield the strings of an array that ends in a null pointer, as a program's arguments do."""
+        while len(piece := self.data(pid, address, _PAGE - address % _PAGE)) >= _POINTER.size:
+            for (pointer,) in _POINTER.iter_unpack(piece[: len(piece) - len(piece) % _POINTER.size]):
+                if not pointer:
+                    return
+                yield self.text(pid, pointer)
+                address += _POINTER.size
 
 
 def decode(reader: Reader, pid: int, registers: Registers, known_path: bytes | None = None) -> Request | None:
@@ -195,10 +208,4 @@ def _is_native(reader: Reader, pid: int, program: str, argv: int) -> bool:
     name = program.rpartition("/")[2]
     if not any(word in name for word in _COMPILERS):
         return False
-    while True:
-        address = int.from_bytes(reader.data(pid, argv, 8), sys.byteorder)
-        if not address:
-            return False
-        if "=native" in reader.text(pid, address):
-            return True
-        argv += 8
+    return any("=native" in word for word in reader.texts(pid, argv))

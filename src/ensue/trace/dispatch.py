@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from operator import itemgetter
-
 from ensue.trace import access, syscalls
 from ensue.trace.access import Access
 from ensue.trace.affinity import Affinity
@@ -14,11 +11,9 @@ from ensue.trace.observations import RawCall
 from ensue.trace.recorder import MARKER, Recorder
 from ensue.trace.view import Namespaces, Translation
 
-# For each call that may only look at a path: the place of that path, and what picks the other arguments that matter.
-_LOOKS: dict[int, tuple[int, Callable[[Registers], object]]] = {
-    number: (call.path, itemgetter(0, call.folder, call.flags))
-    for number, call in CALLS.items()
-    if call.action in ("open", "examine")
+# For each call that may only look at a path: the places of its folder, its flags and its path.
+_LOOKS = {
+    number: (call.folder, call.flags, call.path) for number, call in CALLS.items() if call.action in ("open", "examine")
 }
 
 
@@ -42,19 +37,20 @@ class Dispatcher:
             self.apply(pid, self.translate(pid, registers))
             return
         raw = path = None
-        look = _LOOKS.get(registers[0])
-        if look:
-            path = self._reader.short_text(pid, registers[look[0]])
-            raw = look[1](registers), path
-            notes = self._seen.familiar.get(raw)
+        places = _LOOKS.get(registers[0])
+        if places:
+            seen, (folder, flags, address) = self._seen, places
+            path = self._reader.short_text(pid, registers[address])
+            raw = registers[0], registers[folder], registers[flags], path
+            notes = seen.familiar.get(raw)
             if notes is not None:
-                if notes and pid not in self.recorder.muted:
-                    self._seen.met[raw] = None
+                if pid not in self.recorder.muted:
+                    seen.met[raw] = notes
                 return
-            if raw in self._seen.repeated:
+            if raw in seen.repeated:
                 return
-            notes = self._seen.nearby.get(raw)
-            if notes and self._cwd and pid not in self.recorder.muted and self._seen.repeat(raw, notes):
+            known = seen.nearby.get(raw)
+            if known and self._cwd and pid not in self.recorder.muted and seen.repeat(raw, known):
                 return
         try:
             request = decode(self._reader, pid, registers, path)

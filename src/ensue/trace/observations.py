@@ -9,7 +9,8 @@ from __future__ import annotations
 
 import os
 import stat as modes
-from typing import Any, Literal, Protocol
+from itertools import chain
+from typing import Any, Literal, NamedTuple, Protocol
 
 from ensue import paths
 from ensue.fingerprint import signature
@@ -20,9 +21,8 @@ from ensue.trace.scope import Scope
 
 Use = Literal["examine", "read", "list", "make", "change", "append", "remove"]
 Look = tuple[str, str, bool]  # "r" or "s", an absolute path, and whether a final link is followed
-RawCall = tuple[object, "bytes | None"]  # the arguments of a system call that matter, and the bytes of its path
+RawCall = tuple[int, int, int, "bytes | None"]  # a system call's number, folder and flags, and the bytes of its path
 
-_MOST_MERGED = 200
 _MOST_REMEMBERED = 50_000  # Temporary files bring new names without end.
 
 
@@ -44,6 +44,14 @@ class Hooks(Protocol):
     is_watchful: bool  # It must hear of every use, and not only of reads of files that are there.
 
 
+class NearbyCall(NamedTuple):
+    """What a call that goes through the project has found, and what must hold for it to find the same again."""
+
+    notes: Notes
+    # Each local path, the real folder above it, its token, and whether it is a project file that the call reads.
+    places: list[tuple[str, str, int, bool]]
+
+
 class Memory:
     """What stays true of files outside the project from one task to the next, as long as a `stat` says so."""
 
@@ -52,15 +60,13 @@ class Memory:
         self.notes: dict[Look, tuple[int, Notes]] = {}  # with the signature for which they hold
         # The same notes by raw system call. These are assumed at first touch, and checked only when the task ends.
         self.familiar: dict[RawCall, Notes] = {}
-        self.merged: dict[tuple[RawCall, ...], dict[str, Any]] = {}  # the tokens of whole series of familiar calls
         # The notes of the calls that go through the project, by the task's folder. These are checked at each touch.
-        self.nearby: dict[str, dict[RawCall, Notes]] = {}
+        self.nearby: dict[str, dict[RawCall, NearbyCall]] = {}
         self.interpreters: dict[int, str | None] = {}  # by the program's signature
 
     def clear(self) -> None:
         self.notes.clear()
         self.familiar.clear()
-        self.merged.clear()
         self.nearby.clear()
 
 
@@ -79,9 +85,9 @@ class Observations:
         if len(memory.notes) + len(memory.familiar) + sum(map(len, memory.nearby.values())) > _MOST_REMEMBERED:
             memory.clear()
         self.familiar = memory.familiar
-        self.nearby: dict[RawCall, Notes] = {}
+        self.nearby: dict[RawCall, NearbyCall] = {}
         self._is_whole = True  # The last notes say all that the path's meaning rests on.
-        self.met: dict[RawCall, None] = {}  # the familiar calls that the task has made
+        self.met: dict[RawCall, Notes] = {}  # the familiar calls that the task has made
         self.repeated: set[RawCall] = set()  # its other calls that can say nothing new
         self._memory, self._search = memory, search
         self._inside = memory.scope.root + "/"
@@ -95,26 +101,29 @@ class Observations:
         if not self.hooks.is_watchful:
             self.nearby = self._memory.nearby.setdefault(cwd, {})
 
-    def repeat(self, call: RawCall, notes: Notes) -> bool:
+    def repeat(self, call: RawCall, known: NearbyCall) -> bool:
         """Take the notes that an earlier task's call gave, if they still hold.
 
         A compiler looks for each header in each of the project's folders, and this spares resolving those paths again.
         """
-        for key, token in notes:
-            local = key[1:]
-            if local in self.written or local in self._touched:
+        for local, folder, token, is_read in known.places:
+            if local in self.written or local in self._touched or not signature.holds(local, token):
                 return False
-            if token is not None and not signature.holds(local, token):
+            if not self.resolver.is_real(folder) or (is_read and self.hooks.before_use(local, "read")):
                 return False
-            real = local if local[0] == "/" else self._inside + local
-            if not self.resolver.is_real(real.rpartition("/")[0]):
-                return False
-            is_read = key[0] == "r" and local[0] != "/" and token != signature.ABSENT
-            if is_read and self.hooks.before_use(local, "read"):
-                return False
-        self._keep(notes)
+        self._keep(known.notes)
         self.repeated.add(call)
         return True
+
+    def _nearby_call(self, notes: Notes) -> NearbyCall:
+        places = []
+        for key, token in notes:
+            local = key[1:]
+            if token is not None:
+                real = local if local[0] == "/" else self._inside + local
+                is_read = key[0] == "r" and local[0] != "/" and token != signature.ABSENT
+                places.append((local, real.rpartition("/")[0], token, is_read))
+        return NearbyCall(notes, places)
 
     def begin_call(self, pid: int, call: RawCall | None, absolute: bool) -> None:
         self.resolver.pid = pid
@@ -144,7 +153,7 @@ class Observations:
         if lasting and self._call and self._call_is_absolute and not on_path:
             self.familiar[self._call] = notes
         elif is_nearby and self._call and self._is_whole and not on_path:
-            self.nearby[self._call] = notes
+            self.nearby[self._call] = self._nearby_call(notes)
         if on_path and follow and self.phase == "task":
             self._search.looked(folder, name, notes)
             # PATH may name a folder of the project, whose files are read like any others.
@@ -284,13 +293,5 @@ class Observations:
 
     def take_familiar(self) -> None:
         """Add the tokens of the familiar calls that the task has made so far."""
-        met = tuple(self.met)
-        if not met:
-            return
-        merged = self._memory.merged
-        if met not in merged:
-            if len(merged) > _MOST_MERGED:
-                merged.clear()
-            merged[met] = {key: token for call in met for key, token in self.familiar[call]}
-        self.seen.update(merged[met])
+        self.seen.update(chain.from_iterable(self.met.values()))
         self.met.clear()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 
 from ensue import paths
 
@@ -21,6 +22,7 @@ _IN_CARGO_HOME = ".global-cache .global-cache-journal .package-cache .package-ca
 _NAMED_BY_VARIABLES = ("CCACHE_DIR", "CCACHE_TEMPDIR", "SCCACHE_DIR", "GOCACHE")
 _JAVA_COUNTERS = "/tmp/hsperfdata_"  # Every Java program lists the others that are running there.
 HOOK = f"{paths.PACKAGE}/trace/hook"
+_MOST_NAMES = 4096  # A task asks about each of its paths several times.
 _KINDS = tuple(f"{paths.PACKAGE}/{name}/" for name in ("tensor", "models"))
 
 
@@ -45,13 +47,14 @@ class Scope:
         self._left_out += (_JAVA_COUNTERS,)
         self._ours = paths.PACKAGE + "/" if in_python else "\0"
         self._ignored = paths.matcher(patterns)
+        self.local = lru_cache(_MOST_NAMES)(self._local)
 
     def is_kernel(self, real: str) -> bool:
         if not (real + "/").startswith(_KERNEL) or real.startswith("/dev/shm/"):  # The latter holds plain files.
             return False
         return not paths.under(real, self.root) and not paths.under(self.root, real)
 
-    def local(self, real: str) -> str | None:
+    def _local(self, real: str) -> str | None:
         """Return the path relative to the project if it is a project file, else absolute; None if it does not count."""
         slashed = real + "/"
         if slashed.startswith(self._left_out) or self.is_kernel(real):

@@ -13,10 +13,12 @@ import _signal as signal  # type: ignore[import-not-found]
 import contextlib
 import ctypes
 import os
+import select
 import struct
 import time
 from collections.abc import Callable
 from fcntl import ioctl
+from functools import partial
 
 from ensue.trace import probe, restart, syscalls
 from ensue.trace.affinity import Affinity
@@ -38,8 +40,10 @@ _NOTIF_RECV, _NOTIF_SEND = 0xC0502100, 0xC0182101
 _EMPTY_NOTIFICATION = bytes(80)
 _SENDER = struct.Struct("QI").unpack_from  # the notification's id, and the thread's
 _REGISTERS = struct.Struct("16xI12x6Q").unpack_from
-_REPLY = struct.Struct("Q12xI").pack
+_REPLY = struct.Struct("Q12xI")
 _GO_AHEAD = 1
+
+Poll = Callable[[], list[tuple[int, int]]]
 
 
 def refusal() -> str:
@@ -68,6 +72,7 @@ class Tracer:
         self._answered: dict[int, Registers] = {}  # each thread's last notification
         self._reader = Reader()
         self._notification = bytearray(_EMPTY_NOTIFICATION)
+        self._reply = bytearray(_REPLY.size)
         self._info = ctypes.create_string_buffer(syscalls.SYSCALL_INFO_SIZE)
         signal.signal(signal.SIGALRM, lambda *_: None)  # It only ends a wait: see `_serve_burst`.
 
@@ -116,22 +121,29 @@ class Tracer:
                 if number == signal.SIGKILL or _is_first_thread(pid):
                     os.kill(pid, number)
 
-    def on_notification(self, listener: int) -> None:
-        notification = self._notification
-        notification[:] = _EMPTY_NOTIFICATION
-        try:
-            ioctl(listener, _NOTIF_RECV, notification)
-        except OSError:
-            return  # A signal has taken the thread out of its call.
-        ident, pid = _SENDER(notification)
-        self._answered[pid] = registers = _REGISTERS(notification)
-        dispatcher = self.dispatcher
-        if dispatcher and pid != self._launcher:
-            if dispatcher.may_block:
-                self._in_background(dispatcher, pid, registers, lambda: _reply(listener, ident))
+    def on_notification(self, listener: int, poll: Poll | None = None) -> None:
+        """Serve a call. With the event loop's `poll`, go on for as long as nothing but further calls arrives.
+
+        The loop turns once for each system call of a task, so all that it needs is in local variables.
+        """
+        notification, reply, answered = self._notification, self._reply, self._answered
+        dispatcher, launcher, only_calls = self.dispatcher, self._launcher, [(listener, select.POLLIN)]
+        while True:
+            notification[:] = _EMPTY_NOTIFICATION
+            try:
+                ioctl(listener, _NOTIF_RECV, notification)
+            except OSError:
+                return  # A signal has taken the thread out of its call.
+            ident, pid = _SENDER(notification)
+            answered[pid] = registers = _REGISTERS(notification)
+            if dispatcher and pid != launcher:
+                if dispatcher.may_block:
+                    self._in_background(dispatcher, pid, registers, partial(_let_go, listener, ident, reply))
+                    return
+                dispatcher.handle(pid, registers)
+            _let_go(listener, ident, reply)
+            if not poll or poll() != only_calls:
                 return
-            dispatcher.handle(pid, registers)
-        _reply(listener, ident)
 
     def on_events(self, _: int) -> None:
         with contextlib.suppress(BlockingIOError):
@@ -292,9 +304,11 @@ class Tracer:
             self.done = self.done or not self.live
 
 
-def _reply(listener: int, ident: int) -> None:
+def _let_go(listener: int, ident: int, reply: bytearray) -> None:
+    """`reply` is only a buffer. Given bytes instead, `ioctl` would first raise and catch an error of its own."""
+    _REPLY.pack_into(reply, 0, ident, _GO_AHEAD)
     try:
-        ioctl(listener, _NOTIF_SEND, _REPLY(ident, _GO_AHEAD))
+        ioctl(listener, _NOTIF_SEND, reply)
     except OSError:
         pass  # The thread was killed meanwhile.
 
