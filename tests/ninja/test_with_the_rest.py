@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 
 from cluster.parts import Cluster
 
@@ -24,6 +25,20 @@ def test_the_daemon_carries_out_builds(project):
         assert "unknown target 'c'" in ninja(project, "c", status=1)
         assert "now: up-to-date" in project.ensue("why", "a").stdout
         assert "calls served: 5" in project.ensue("daemon", "status").stdout
+    finally:
+        project.ensue("daemon", "stop")
+
+
+def test_the_daemon_keeps_to_a_jobserver_that_has_a_name(project):
+    alone = "mkdir ../lock && sleep 0.2 && rmdir ../lock && touch"
+    project.write("build.ninja", RULE + "".join(f"build {name}: sh\n  line = {alone} {name}\n" for name in "abc"))
+    ninja(project, "a")
+    project.ensue("daemon", "start")
+    try:
+        os.mkfifo(empty := project / "../jobserver")
+        project.env["MAKEFLAGS"] = f"-j2 --jobserver-auth=fifo:{empty}"
+        assert "[2/2]" in ninja(project)
+        assert "calls served: 1" in project.ensue("daemon", "status").stdout
     finally:
         project.ensue("daemon", "stop")
 

@@ -77,10 +77,9 @@ def _call(words: list[str]) -> int:
         from ensue.ninja import direct
 
         return _exit_status(status, lambda: direct.build_check(options, status))
-    if "--jobserver" not in os.environ.get("MAKEFLAGS", ""):  # Its descriptors would not reach the daemon.
-        answer = client.call([FOR_THE_DAEMON, *words], os.getcwd())
-        if answer is not None:
-            return answer
+    answer = client.call([FOR_THE_DAEMON, *words], os.getcwd())
+    if answer is not None:
+        return answer
     from ensue.certificate.check import Check, read_head
 
     head = read_head(_identity(options))
