@@ -72,11 +72,11 @@ class FormerNames:
 
     def find(self, task: Task, key: str) -> str | None:
         history, graph = self._project.history, self._project.graph
+        if self._by_key == {} or self._project.ownership.claims(task.name):
+            return None
         if self._by_key is None:
             gone = [name for name in history.recorded if name not in graph]
             self._by_key = {record.key: name for name in gone if (record := history.record(name))}
-        if not self._by_key or self._project.ownership.claims(task.name):
-            return None
         # One that has changed as well is known by its output files.
         by_output = (history.owners.get(output.path) for output in task.spec.outputs if not output.is_folder)
         old = self._by_key.get(key) or next(filter(None, by_output), None)

@@ -74,13 +74,13 @@ class BuildWork:
 
     def _check_early(self, task: Task) -> None:
         """Name a plan's mistakes while nothing has run yet."""
-        options, owners = task.spec.options, self._project.history.owners
+        options, history = task.spec.options, self._project.history
         if (options.memory or options.gpus) and not options.submitter:
             most = resources_of(task)._replace(memory=max([options.memory, *options.later_memory]))
             if excess := self._updater.executor_for(task).capacity.excess(most):
                 raise Mistake(f"{task.spec.where}: '{task.name}' {excess}")
         for leaf, path in () if task.needs or options.lenient else task.spec.inputs:
-            if not os.access(path, os.F_OK) and (owners.get(path) or "") not in self._project.graph:
+            if not os.access(path, os.F_OK) and (history.owners.get(path) or "") not in self._project.graph:
                 raise missing_input(task, leaf, path, self._updater.executor_for(task).checker.observer.view(task))
 
     def learned_needs(self, task: Task) -> Sequence[str]:
