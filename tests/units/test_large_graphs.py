@@ -1,15 +1,18 @@
 """The paths that only very large graphs take, on a small graph with the thresholds lowered."""
 
+import json
+import os
 import subprocess
 import sys
 
 from scratch import Build
 
 LOWERED = """
-from ensue.certificate import check, rows
-from ensue.engine import schedule
+from ensue.certificate import check, rows, write
+from ensue.engine import archive_rows, schedule, summary
 from ensue.project import history
 schedule.MANY, schedule.AHEAD, history.MOST_IN_MEMORY, rows.BLOCK, check._WORTH_A_FORK = 3, 2, 3, 2, 1
+write._MOST_AMENDMENTS, summary._BATCH, archive_rows._BATCH = 2, 4, 4
 from ensue.cli.start import main
 main()
 """
@@ -34,3 +37,42 @@ def test_edits_and_restores(project):
         project.write(f"src/{n}", f"{n} ")
         assert build().restored == ["all", f"build/{n}"]
     assert project.read("all").split() == [str(n) for n in range(20)]
+    rows = json.loads(project.ensue("history", "build/*", "--json").stdout)
+    assert len(rows) == 20 + 3
+
+
+def test_an_edit_appends_to_the_certificate_and_a_new_input_rewrites_it(project):
+    def inode():
+        (certificate,) = (project / ".ensue/certificates").iterdir()
+        return certificate.stat().st_ino
+
+    for name in "abc":
+        project.write(name, name)
+    project.write("which", "a")
+    project.declare('sh("cat $(cat which) > {o}", o=out("first")); sh("cat c > {o}", o=out("second"))')
+    project.build()
+    project.write("c", "once")
+    project.build()
+    written = inode()
+    for text in ("twice", "three times"):
+        project.write("c", text)
+        assert project.build().ran == ["second"]
+        assert project.build().rested
+    assert inode() == written
+
+    project.write("which", "b")
+    assert project.build().ran == ["first"]
+    assert inode() != written
+    project.write("b", "edited")
+    assert project.build().ran == ["first"]
+
+
+def test_a_certificate_that_is_cut_anywhere_hides_no_edit(project):
+    project.write("source", "0")
+    project.declare('sh("cp source {o}", o=out("copy"))')
+    for number, lost in enumerate([0, 0, 1, 0, 40, 0, 400, 0, 4000]):
+        project.write("source", f"edit {number}")
+        assert project.build().ran == ["copy"]
+        (certificate,) = (project / ".ensue/certificates").iterdir()
+        os.truncate(certificate, max(0, certificate.stat().st_size - lost))
+        assert project.build().rested

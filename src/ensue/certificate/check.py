@@ -1,7 +1,8 @@
 """Reads a certificate, and finds what differs from it.
 
-The file has two frames. The head is all that an idle run reads, so this module imports next to nothing. The tail says
-whom each path concerns: see `certificate.write`.
+The file begins with two frames. The head is what an idle run needs, so this module imports next to nothing. The tail
+says whom each path concerns: see `certificate.write`. A run that has found new signatures for the same paths does not
+write all that again, but appends an *amendment* to the head.
 """
 
 from __future__ import annotations
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 
     Folder = tuple[str, str, bytes]  # Its path, its names joined by NUL, and their packed signatures.
 
-_FORMAT = 4
+_FORMAT = 5
 _WORTH_A_FORK = 3000
 _SHARES = 64
 # They change how a run is done, never what it leaves.
@@ -56,7 +57,8 @@ class Head:
     """All that an idle run needs."""
 
     call: bytes
-    run: str  # The run that wrote it.
+    run: str  # The run that wrote it, or last amended it.
+    runs_before: list[str]  # The run that wrote the file, and those that amended it before this one.
     history: int  # The signature of the history file.
     boot: bytes
     confinement: list[bytes] | None  # None if its tasks were traced, or were not meant to be.
@@ -79,12 +81,19 @@ def read_head(call: bytes) -> Head | None:
     try:
         with open(path_for(call), "rb", buffering=0) as file:
             start = file.read(12)
-            found = frames.parse(start + file.read(min(int.from_bytes(start[4:8], "little"), 1 << 30)))[0]
+            found = frames.parse(start + file.read(min(frames.size_of_body(start), 1 << 30)))[0]
+            file.seek(frames.size_of_body(file.read(12)), os.SEEK_CUR)
+            amendments = frames.parse(file.read())[0]
     except OSError:
         return None
-    if not found or found[0].get("call") != call:
+    if not found or not isinstance(found[0], dict) or found[0].get("call") != call:
         return None
     head = Head(found[0])
+    for amended_run, fields, signatures in amendments:
+        if amended_run == head.run:  # Otherwise another run had replaced or amended the file first.
+            vars(head).update(fields)
+            for index, packed in signatures.items():
+                head.folders[index] = (*head.folders[index][:2], packed)
     if head.history != of_path(HISTORY) or head.boot != boot():
         return None
     return head if head.confinement is None or head.confinement == confinement() else None
@@ -186,7 +195,9 @@ class Check:
         # Nothing is known yet of whom these concern.
         snapshot = variables.snapshot(variables.for_tasks(os.environ))
         self.new_variables = variables.differing(head.environment, snapshot) - head.varying
-        self._changed, self._scan = changed or [], Scan(head) if changed is None else None
+        self._changed = changed
+        # New variables void the certificate, so then hardly any caller asks for the paths.
+        self._scan = Scan(head) if changed is None and not self.new_variables else None
         self.idle = not (self.variables or self.new_variables or head.due or self._changed or self._finds_a_change())
 
     def _finds_a_change(self) -> bool:
@@ -198,4 +209,6 @@ class Check:
     @property
     def paths(self) -> list[tuple[str, str]]:
         """The folder and name of each path that differs. The current folder must be the root."""
-        return self._scan.finish() if self._scan else self._changed
+        if self._changed is None:
+            self._changed = (self._scan or Scan(self.head)).finish()
+        return self._changed

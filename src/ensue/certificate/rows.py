@@ -59,11 +59,13 @@ class PathRows:
         if rows is None:
             rows = self._opened[folder, index] = {}
             if index >= 0:
-                (_, names, signatures), users = self._blocks[index]
-                columns = names.split("\0"), marshal.loads(signatures), marshal.loads(users)
-                for one, signed, who in zip(*columns, strict=True):
-                    rows[one] = [signed, *who]
+                rows.update(self._stored(index))
         return rows
+
+    def _stored(self, index: int) -> Rows:
+        (_, names, signatures), users = self._blocks[index]
+        columns = names.split("\0"), marshal.loads(signatures), marshal.loads(users)
+        return {name: [signed, *who] for name, signed, who in zip(*columns, strict=True)}
 
     def merge(self, new: Rows, redone: Collection[str]) -> None:
         """Take in the rows that this run found. `new` is emptied on the way, to save memory."""
@@ -71,6 +73,20 @@ class PathRows:
             path, row = new.popitem()
             folder, slash, name = path.rpartition("/")
             merge_row(self.block_of(folder or slash or ".", name), name, row, redone)
+
+    def new_signatures(self) -> dict[int, bytes] | None:
+        """Return the signatures of each block in which they have changed; None if paths or users have changed too."""
+        found = {}
+        for (_, index), rows in self._opened.items():
+            stored = self._stored(index) if index >= 0 else {}
+            if stored.keys() != rows.keys():
+                return None
+            changed = [name for name, row in stored.items() if row != rows[name]]
+            if any(set(stored[name][1:]) != set(rows[name][1:]) for name in changed):
+                return None
+            if any(stored[name][0] != rows[name][0] for name in changed):
+                found[index] = check.pack([rows[name][0] for name in stored])
+        return found
 
     def encoded(self) -> tuple[list[Folder], list[bytes]]:
         blocks = [block for index, block in enumerate(self._blocks) if (block[0][0], index) not in self._opened]

@@ -3,11 +3,12 @@
 A *user* of a path or a variable is a task of the plan, a shared set, the plan itself, or all added tasks together.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
-from typing import NamedTuple
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 from ensue.certificate import check
-from ensue.certificate.check import Check
+from ensue.certificate.check import Check, Head
+from ensue.certificate.covered import Covered, Untouched
 from ensue.certificate.rows import PathRows, Rows, add_user, merge_row
 from ensue.execute.job import Result
 from ensue.fingerprint import signature
@@ -22,6 +23,7 @@ from ensue.plan.task import Task, TaskResult
 _SET, _PLAN, _ADDED = "\1", "\2plan", "\2added"
 _MOST_VARYING = 200
 _MOST_EDITED = 16
+_MOST_AMENDMENTS = 16  # An idle run reads them all.
 
 
 class Tail(NamedTuple):
@@ -29,39 +31,16 @@ class Tail(NamedTuple):
 
     plan: str = ""  # The stamp of the plan.
     plan_paths: dict[str, int] = {}  # The project's paths on which that rests.
-    covered: list[str] = []  # The plan's tasks that are up to date.
-    added: list[str] = []  # The tasks that others have added.
-    roots: list[str] = []  # The plan's tasks that add others.
-    feeders: list[str] = []  # Those, and the plan's tasks that added ones need.
+    left_out: set[str] = set()  # The plan's tasks that the call did not need. The others are up to date.
+    added: set[str] = set()  # The tasks that others have added.
+    roots: set[str] = set()  # The plan's tasks that add others.
+    feeders: set[str] = set()  # Those, and the plan's tasks that added ones need.
     shown: dict[str, list[str]] = {}  # The names under which a task is reported, where that is not just its own.
     followers: dict[str, list[str]] = {}  # The tasks that read each task's by-products without depending on it.
     path_users: list[bytes] = []
-    variable_users: dict[str, list[str]] = {}
+    variable_users: dict[str, set[str]] = {}
     pushed: bool = False  # The shared cache was offered all its results.
     sets: set[str] = set()  # The shared sets whose paths and variables are listed.
-
-
-class Untouched(Mapping[str, list[str]]):
-    """The tasks that were trusted without a look, each with the names under which it is reported."""
-
-    def __init__(self, names: set[str], shown: dict[str, list[str]]) -> None:
-        self._names, self._shown = names, shown
-
-    def __getitem__(self, name: str) -> list[str]:
-        return self._shown.get(name, [name])
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._names
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._names)
-
-    def __len__(self) -> int:
-        return len(self._names)
-
-    def reported_names(self) -> set[str]:
-        renamed = {name: shown for name, shown in self._shown.items() if name in self._names}
-        return self._names.difference(renamed).union(*renamed.values()) if renamed else self._names
 
 
 class Certifier:
@@ -72,7 +51,8 @@ class Certifier:
         self._edited: list[str] = []
         self.forget()
         if last:
-            edited = [f"{folder}/{name}" for folder, name in last.paths[:_MOST_EDITED]]
+            changed = [] if last.new_variables else last.paths[:_MOST_EDITED]
+            edited = [f"{folder}/{name}" for folder, name in changed]
             self._edited = list(dict.fromkeys([*edited, *last.head.edited]))[:_MOST_EDITED]
             known = last.head.varying if len(last.head.varying) < _MOST_VARYING else frozenset()
             self.varying = known | last.new_variables
@@ -82,7 +62,8 @@ class Certifier:
     def forget(self) -> None:
         """Trust nothing of the last certificate."""
         self._old = Tail()
-        self.covered: set[str] = set()  # The plan's tasks that are known to be up to date.
+        self._old_head: Head | None = None
+        self.covered = Covered((), set())  # The plan's tasks that are known to be up to date.
         self._suspects: set[str] = set()
         self._paths = PathRows([], [])
         self._variables: Rows = {}
@@ -94,12 +75,12 @@ class Certifier:
 
     def _read(self, last: Check) -> None:
         head, found = last.head, frames.read(check.path_for(self._call), skip=1)
-        if not found or found[0][0] != head.run:
+        if not found or found[0][:2] != ("tail", [*head.runs_before, head.run][0]):
             return
-        self._old = Tail(*found[0][1:])
+        self._old, self._old_head = Tail(*found[0][2:]), head
         self._paths = PathRows(head.folders, self._old.path_users)
         self._variables = {name: [state, *self._old.variable_users[name]] for name, state in head.variables.items()}
-        self._suspects, self.covered = set(head.due), set(self._old.covered)
+        self._suspects = set(head.due)
         for name in last.variables:
             self._suspects.update(self._variables.pop(name)[1:])
         for folder, name in last.paths:
@@ -123,16 +104,15 @@ class Certifier:
             self.forget()
             return False
         self._sets.update(sets)
-        feeders = set(old.feeders)
         todo = [user for user in self._suspects if user[0] != _SET and user != _PLAN]
         for name in todo:
             following = list(old.roots if name == _ADDED else graph[name].users)
             following += old.followers.get(name, ())
-            if name in feeders:
+            if name in old.feeders:
                 following.append(_ADDED)
             todo += [one for one in following if one not in self._suspects]
             self._suspects.update(following)
-        self.covered -= self._suspects
+        self.covered = Covered(graph.plan.tasks, old.left_out.union(name for name in todo if name != _ADDED))
         return True
 
     def _kept_added(self) -> Tail:
@@ -141,8 +121,7 @@ class Certifier:
 
     @property
     def untouched(self) -> Untouched:
-        added = self._kept_added().added
-        return Untouched(self.covered.union(added) if added else self.covered, self._old.shown)
+        return Untouched(self.covered, self._kept_added().added, self._old.shown)
 
     def decided(self, task: Task, result: TaskResult, consulted: Consulted) -> None:
         if self.is_kept:
@@ -188,8 +167,8 @@ class Certifier:
                     project.ownership.planned_ancestor(name) or _ADDED,
                 )
         self._merge(project.files.settle(), has_plan=plan is not None)
-        folders, path_users = self._paths.encoded()
-        tail = self._tail(observer, decided, plan)._replace(path_users=path_users, pushed=pushed)
+        tail = self._tail(observer, decided, plan)._replace(pushed=pushed)
+        task_count = len(project.graph.plan.tasks) - len(tail.left_out) + len(tail.added)
         is_refused = project.settings.trace and observer.probe.untraced_because()
         holds_a_secret = any(task.result and task.result.secret for task in decided)
         head = {
@@ -201,15 +180,34 @@ class Certifier:
             "variables": {name: row[0] for name, row in self._variables.items()},
             "environment": environment,
             "varying": self.varying,
-            "folders": folders,
-            "path_count": sum(names.count("\0") + 1 for _, names, _ in folders),
             "edited": dict(zip(self._edited, signature.of_names(self._edited), strict=True)),
-            "task_count": len(tail.covered) + len(tail.added) + sum(len(names) - 1 for names in tail.shown.values()),
+            "task_count": task_count + sum(len(names) - 1 for names in tail.shown.values()),
             "due": list(self._due),
             "answers": {} if self._due and holds_a_secret else answers,
         }
-        path = check.path_for(self._call)
-        frames.replace(path, frames.frame(head), [frames.frame((project.run, *tail))])
+        if not self._amend(head, tail):
+            self._write_whole(head, tail)
+
+    def _amend(self, head: dict[str, Any], tail: Tail) -> bool:
+        """Append what is new to the last certificate, if that has the same paths and users. Tells whether it has."""
+        old = self._old_head
+        if old is None or len(old.runs_before) >= _MOST_AMENDMENTS or tail != self._old:
+            return False
+        signatures = self._paths.new_signatures()
+        if signatures is None:
+            return False
+        fields = {name: value for name, value in head.items() if value != getattr(old, name)}
+        fields["runs_before"] = [*old.runs_before, old.run]
+        with open(check.path_for(self._call), "ab", buffering=0) as file:
+            file.write(frames.frame((old.run, fields, signatures)))
+        return True
+
+    def _write_whole(self, head: dict[str, Any], tail: Tail) -> None:
+        folders, path_users = self._paths.encoded()
+        path_count = sum(names.count("\0") + 1 for _, names, _ in folders)
+        head = {**head, "runs_before": [], "folders": folders, "path_count": path_count}
+        path, tail = check.path_for(self._call), tail._replace(path_users=path_users)
+        frames.replace(path, frames.frame(head), [frames.frame(("tail", head["run"], *tail))])
         keep_newest(path.rpartition("/")[0])
 
     def _merge(self, unvouched: set[str], has_plan: bool) -> None:
@@ -222,10 +220,12 @@ class Certifier:
 
     def _tail(self, observer: Observer, decided: list[Task], plan: Consulted | None) -> Tail:
         old, kept = self._old, self._kept_added()
-        added = dict.fromkeys([*kept.added, *(task.name for task in decided if task.parent)])
+        plan_tasks = observer.project.graph.plan.tasks
+        added = kept.added.union(task.name for task in decided if task.parent)
         roots = {*kept.roots, *(task.name for task in decided if task.returned and not task.parent)}
         needed = {name for task in decided for name in (*(task.needs if task.parent else ()), task.returned)}
-        covered = self.covered.union([task.name for task in decided if not task.parent])
+        left_out = self.covered.left_out_of(plan_tasks).difference(task.name for task in decided)
+        covered = Covered(plan_tasks, left_out)
         followers = {name: list(names) for name, names in old.followers.items()}
         for task in decided:
             for name in task.result.after if task.result else ():
@@ -236,12 +236,13 @@ class Certifier:
         return Tail(
             plan=observer.project.graph.plan.basis.stamp,
             plan_paths={path: one for path, one in plan.paths.items() if path[0] != "/"} if plan else old.plan_paths,
-            covered=list(covered),
-            added=list(added),
-            roots=list(roots),
-            feeders=list({*kept.feeders, *roots, *(needed & covered)}),
+            left_out=left_out,
+            added=added,
+            roots=roots,
+            feeders={*kept.feeders, *roots, *(name for name in needed if name in covered)},
             shown=shown | self._shown,
             followers=followers,
             sets=old.sets | self._sets,
-            variable_users={name: row[1:] for name, row in self._variables.items()},
+            path_users=old.path_users,
+            variable_users={name: set(row[1:]) for name, row in self._variables.items()},
         )

@@ -35,7 +35,8 @@ class Heads:
             stored = os.scandir(os.path.dirname(check.path_for(b"")))
             for entry in sorted(stored, key=os.path.getmtime)[-_MOST_CALLS:]:
                 for fields in frames.read(entry.path)[:1]:
-                    self.of(fields["call"])
+                    if isinstance(fields, dict):  # Of a damaged file, only a later frame may be left.
+                        self.of(fields["call"])
 
     def of(self, call: bytes) -> Head | None:
         signed, known = (of_path(check.path_for(call)), of_path(HISTORY)), self._known.pop(call, None)

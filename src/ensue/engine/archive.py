@@ -117,10 +117,12 @@ class Archiver:
             opened.append(ending, scope if ended.status == "ok" else "")
 
     def _ending(self, run: Run, results: dict[str, TaskResult], is_whole: bool) -> Ending:
+        return Ending(run, self._batches(run, results, is_whole), is_whole, self._project.settings.history_runs)
+
+    def _batches(self, run: Run, results: dict[str, TaskResult], is_whole: bool) -> Iterator[bytes]:
         rows = Rows(self._project, run.id, self._secrets, is_whole)
-        batches = rows.encoded(results)
-        self._keep_sources(_unkept_sources(journal.sources_among(rows.inputs)))
-        return Ending(run, batches, is_whole, self._project.settings.history_runs)
+        yield from rows.encoded(results)
+        self._keep_sources(_unkept_sources(rows.sources))
 
     def _last_results(self, names: Iterable[str]) -> dict[str, TaskResult]:
         graph, found = self._project.graph, {}
@@ -143,6 +145,8 @@ class Archiver:
     def _is_to_fold(self, opened: Journal, seconds: float) -> bool:
         if opened.head.count > self._project.settings.history_runs // 10:  # The setting's bound holds at all times.
             return True
+        if opened.size > _LARGEST_JOURNAL:  # It would add to the peak of a large run's memory.
+            return False
         return _SECONDS_TO_START + opened.size / _BYTES_PER_SECOND <= _SHARE_FOR_FOLDING * seconds
 
 

@@ -6,6 +6,7 @@ A large restore spends some 200 µs on each task, so only a few are to be spent 
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
@@ -15,7 +16,7 @@ from ensue.formats import frames, labels
 from ensue.observations import READ
 from ensue.plan.task import Task, TaskResult
 from ensue.project.context import Project
-from ensue.provenance.journal import TaskRow
+from ensue.provenance.journal import TaskRow, sources_among
 from ensue.records import SMALL_VALUE, Outcome, Record, States
 from ensue.spec import Command
 
@@ -29,18 +30,17 @@ class Rows:
         self._is_whole = is_whole
         self._history, self._graph, self._run, self._secrets = project.history, project.graph, run, secrets
         self._packed: dict[str, Any] = {}  # The arguments that are stored values, as data, by digest.
-        self.inputs: States = {}  # Those of all the rows so far.
+        self.sources: dict[str, str] = {}  # The digests of the source files among the inputs of the rows so far.
 
-    def encoded(self, results: dict[str, TaskResult]) -> list[bytes]:
-        """Return the rows in batches. Masking is slow, so it is done only where a batch may hold a secret."""
+    def encoded(self, results: dict[str, TaskResult]) -> Iterator[bytes]:
+        """Yield the rows in batches. Masking is slow, so it is done only where a batch may hold a secret."""
         signs = [b"://", *(secret.encode(errors="surrogatepass") for secret in self._secrets)]
-        batches, rest = [], iter(results.items())
+        rest = iter(results.items())
         while rows := [tuple(self._row(name, result)) for name, result in islice(rest, _BATCH)]:
             batch = frames.encode(rows)
             if any(sign in batch for sign in signs):
                 batch = frames.encode(masked_data(rows, self._secrets))
-            batches.append(batch)
-        return batches
+            yield batch
 
     def _row(self, name: str, result: TaskResult) -> TaskRow:
         if result.is_as_before and not self._is_whole and not result.returned:
@@ -80,7 +80,7 @@ class Rows:
         spec = task.spec
         arguments = {name: self._argument(node, task) for name, node in spec.tree.items()}
         inputs = _inputs_of(record) if record else {}
-        self.inputs.update(inputs)
+        self.sources.update(sources_among(inputs))
         needs = list(filter(None, (*task.needs, *result.after, result.returned, task.parent)))
         command = self._text(spec.action.text) if isinstance(spec.action, Command) else ""
         return arguments, inputs, needs, result.returned, paths, command, is_secret

@@ -289,7 +289,7 @@ class Build:
             self.request.most_failures,
         )
         try:
-            schedule.want(goals if self.request.values else [name for name in goals if name not in certified])
+            schedule.want(goals if self.request.values else certified.others_among(goals))
             schedule.run()
             if self.request.values and not self.is_stopping:
                 self._gather_answers(schedule)

@@ -17,6 +17,7 @@ from ensue.records import Entry, Key, Manifest, Record
 from ensue.spec import Command, Function
 
 _CONTAINER_PROGRAMS = frozenset({"apptainer", "singularity", "bwrap", "unshare", "chroot"})
+_NEVER_RAN = Reason(Why.NEVER_RAN)
 
 
 class Decision(NamedTuple):
@@ -48,7 +49,7 @@ class Checker:
         view.consulted.add(declared.given)
         is_unfinished = self._project.history.has_unfinished(task.name)
         if record is None:
-            reasons = [Reason(Why.CUT_SHORT if is_unfinished else Why.NEVER_RAN)]
+            reasons = [Reason(Why.CUT_SHORT) if is_unfinished else _NEVER_RAN]
         else:
             reasons = self._changes_since(record, task, view, declared)
             if record.due or is_unfinished:

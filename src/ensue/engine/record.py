@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Collection
+from functools import lru_cache
 from typing import NamedTuple
 
 from ensue import observations
@@ -52,7 +53,12 @@ class _Observations(NamedTuple):
 
 
 def origin_now(project: Project, host: str, seconds: float) -> Origin:
-    return Origin(project.run, host, time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()), round(seconds, 3))
+    return Origin(project.run, host, _time_text(int(time.time())), round(seconds, 3))
+
+
+@lru_cache(maxsize=1)  # Hundreds of quick tasks end within one second, and share the text.
+def _time_text(second: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(second))
 
 
 def trace_digest(record: Record) -> str:

@@ -1,18 +1,20 @@
 """The account of a run: one row for each task, under the names by which users know it."""
 
 from collections import Counter
+from itertools import chain
 from typing import Any, NamedTuple
 
 from ensue import paths
-from ensue.certificate.write import Untouched
+from ensue.certificate.covered import Untouched
 from ensue.formats import frames
 from ensue.plan.task import Task
 from ensue.project.history import History
-from ensue.reasons import Why
+from ensue.reasons import Reason, Why
 from ensue.records import Origin, Outcome
 
 LAST_RUN = f"{paths.STATE}/last-run"
 WORKED = (Outcome.EXECUTED, Outcome.FROM_CACHE, Outcome.FAILED)
+_BATCH = 500
 
 
 class Row(NamedTuple):
@@ -40,7 +42,7 @@ class Summary:
     def __init__(self) -> None:
         self.decided: list[Task] = []  # In the last pass.
         self._rows: list[Row] | None = None
-        self.certified = Untouched(set(), {})
+        self.certified = Untouched((), set(), {})
         self._earlier: dict[str, Row] = {}  # The work that earlier passes did.
         self.passes = 1
 
@@ -73,11 +75,14 @@ class Summary:
 
     def _make_rows(self) -> list[Row]:
         rows: dict[str, Row] = {}
+        texts: dict[tuple[Reason, ...], list[str]] = {}  # Many tasks have the same reasons.
         for task in self.decided:
             if result := task.result:
-                reasons = list(map(str, result.reasons))
+                reasons = texts.get(why := tuple(result.reasons))
+                if reasons is None:
+                    reasons = texts[why] = list(map(str, why))
                 if result.error:
-                    reasons.append(result.error)
+                    reasons = [*reasons, result.error]
                 row = Row(task.name, result.outcome, reasons, round(result.seconds, 4), result.origin, result.started)
                 for name in task.shown_as(result.outcome is Outcome.FAILED):
                     if name == task.name:
@@ -107,16 +112,22 @@ class Summary:
 
 
 def write_last_run(last: LastRun) -> None:
-    rows = [
-        (row.name, row.outcome.value, *row[2:4], row.origin and tuple(row.origin), row.started) for row in last.rows
-    ]
-    frames.replace(LAST_RUN, frames.frame(last._asdict() | {"rows": rows}))
+    """The rows follow in frames of their own, so that a large run never has all of them encoded at once."""
+    batches = (last.rows[start : start + _BATCH] for start in range(0, len(last.rows), _BATCH))
+    encoded = (frames.frame([_flat(row) for row in batch]) for batch in batches)
+    frames.replace(LAST_RUN, frames.frame(last._asdict() | {"rows": []}), encoded)
+
+
+def _flat(row: Row) -> tuple[Any, ...]:
+    return row.name, row.outcome.value, row.reasons, row.seconds, row.origin and tuple(row.origin), row.started
 
 
 def read_last_run() -> LastRun:
-    found = (frames.read(LAST_RUN) or [{}])[0]
+    found, *batches = frames.read(LAST_RUN) or [{}]
+    if isinstance(found, list):  # The first frame is damaged.
+        return LastRun()
     rows = [
         Row(name, Outcome(outcome), reasons, seconds, origin and Origin(*origin), started)
-        for name, outcome, reasons, seconds, origin, started in found.get("rows", ())
+        for name, outcome, reasons, seconds, origin, started in chain(found.get("rows", ()), *batches)
     ]
     return LastRun(**found | {"rows": rows})

@@ -57,27 +57,30 @@ class Memo:
         return self._shards[number]
 
     def get(self, path: str) -> tuple[int, str] | None:
-        return self._recent.get(path) or self._shard(_shard_of(path)).get(path)
+        return self._new.get(path) or self._recent.get(path) or self._shard(_shard_of(path)).get(path)
 
     def put(self, path: str, found: tuple[int, str]) -> None:
-        self._recent[path] = self._new[path] = found
+        self._new[path] = found
 
     def save(self) -> None:
         new, self._new = self._new, {}
         for secret in self.secrets:
             for path in [path for path in new if secret in path]:
-                del new[path], self._recent[path]
+                del new[path]
         if not new:
             return
-        if not self._must_rewrite and len(self._recent) <= _MOST_APPENDED:
+        if not self._must_rewrite and len(self._recent) + len(new) <= _MOST_APPENDED:
+            self._recent.update(new)
             with open(PATH, "ab", buffering=0) as file:
                 file.write(frames.frame(new))
             return
-        for path, found in self._recent.items():
-            self._shard(_shard_of(path))[path] = found
+        for known in (self._recent, new):
+            for path, found in known.items():
+                self._shard(_shard_of(path))[path] = found
+        self._recent = {}
         # Each rewrite clears a sixteenth of the shards of files that are gone.
         for number in range(os.urandom(1)[0] % 16, _SHARDS, 16):
             self._shards[number] = {path: found for path, found in self._shard(number).items() if os.path.lexists(path)}
-        writer = TableWriter()
+        writer = TableWriter(PATH)
         shards = [writer.add(frames.encode(self._shard(number))) for number in range(_SHARDS)]
-        writer.save(PATH, {"shards": shards, "boot": signature.boot()})
+        writer.save({"shards": shards, "boot": signature.boot()})

@@ -23,16 +23,25 @@ def encode(data: Any) -> bytes:
     return marshal.dumps(data, 4)
 
 
-def header(*body: bytes) -> bytes:
-    check = 0
+def _header(size: int, check: int) -> bytes:
+    return MARK + size.to_bytes(4, "little") + check.to_bytes(4, "little")
+
+
+def header_for(body: Iterable[bytes]) -> bytes:
+    """Return the header of a frame whose body comes in pieces."""
+    size = check = 0
     for piece in body:
-        check = crc32(piece, check)
-    return MARK + sum(map(len, body)).to_bytes(4, "little") + check.to_bytes(4, "little")
+        size, check = size + len(piece), crc32(piece, check)
+    return _header(size, check)
+
+
+def size_of_body(header: bytes) -> int:
+    return int.from_bytes(header[4:8], "little")
 
 
 def frame(data: object) -> bytes:
     body = encode(data)
-    return header(body) + body
+    return _header(len(body), crc32(body)) + body
 
 
 def parse(data: bytes) -> tuple[list[Any], int]:
@@ -54,7 +63,7 @@ def read(path: str, skip: int = 0) -> list[Any]:
     try:
         with open(path, "rb", buffering=0) as file:
             for _ in range(skip):
-                file.seek(int.from_bytes(file.read(12)[4:8], "little"), os.SEEK_CUR)
+                file.seek(size_of_body(file.read(12)), os.SEEK_CUR)
             return parse(file.read())[0]
     except OSError:
         return []
@@ -75,9 +84,13 @@ def create(path: str, flags: int = os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode: 
         return os.open(path, flags, mode)
 
 
+def temporary_beside(path: str) -> str:
+    return f"{path}.{os.urandom(6).hex()}.tmp"
+
+
 def replace(path: str, first: bytes, rest: Iterable[bytes] = ()) -> None:
     """Write a whole file, so that readers see the old one or the new one."""
-    temporary = f"{path}.{os.urandom(6).hex()}.tmp"
+    temporary = temporary_beside(path)
     descriptor = create(temporary)
     try:
         write_all(descriptor, first)

@@ -8,12 +8,14 @@ from __future__ import annotations
 
 import marshal
 import os
+from collections.abc import Iterator
 from typing import Any
 
 from ensue.formats import frames
 
 _BEFORE_ROWS = 12 + 5  # The frame's header, and marshal's header for a bytes object.
 _HEAD = "shelf"  # The stored name of the head.
+_PIECE = 1 << 16
 
 Row = int | bytes  # The row's offset and length in the table; or the data itself, where it came in a later frame.
 
@@ -21,22 +23,30 @@ Row = int | bytes  # The row's offset and length in the table; or the data itsel
 class TableWriter:
     """Collects rows, and writes them as a new file."""
 
-    def __init__(self) -> None:
-        # Small pieces fit into memory that the process has freed; one large buffer would be new memory.
-        self._rows: list[bytes] = []
+    def __init__(self, path: str) -> None:
+        # The head comes first in the file and is known last, so the rows wait in a file without a name.
+        self._path, waiting = path, frames.temporary_beside(path)
+        self._rows = open(frames.create(waiting, os.O_RDWR | os.O_CREAT), "w+b", buffering=_PIECE)
+        os.unlink(waiting)
         self._size = 0
 
     def add(self, data: bytes) -> int:
         """Add a row, and return the number by which a reader finds it."""
         place = self._size << 32 | len(data)
-        self._rows.append(frames.crc32(data).to_bytes(4, "little") + data)
+        self._rows.write(frames.crc32(data).to_bytes(4, "little") + data)
         self._size += 4 + len(data)
         return place
 
-    def save(self, path: str, head: object) -> None:
-        start = b"s" + self._size.to_bytes(4, "little")  # This is how marshal begins a bytes object.
-        first = frames.frame({_HEAD: head, "size": self._size}) + frames.header(start, *self._rows) + start
-        frames.replace(path, first, rest=(b"".join(self._rows[at : at + 512]) for at in range(0, len(self._rows), 512)))
+    def _body(self) -> Iterator[bytes]:
+        yield b"s" + self._size.to_bytes(4, "little")  # This is how marshal begins a bytes object.
+        self._rows.seek(0)
+        while piece := self._rows.read(_PIECE):
+            yield piece
+
+    def save(self, head: object) -> None:
+        with self._rows:
+            first = frames.frame({_HEAD: head, "size": self._size}) + frames.header_for(self._body())
+            frames.replace(self._path, first, self._body())
 
 
 class Table:
@@ -45,7 +55,7 @@ class Table:
     def __init__(self, path: str) -> None:
         self._file = open(path, "rb", buffering=0)
         self.stat = os.fstat(self._file.fileno())
-        size = 12 + int.from_bytes(self.read(4, 4), "little")
+        size = 12 + frames.size_of_body(self.read(0, 12))
         first = frames.parse(self.read(0, size))[0] if size <= self.stat.st_size else []
         self.head: Any = None
         self._start = self.end = 0

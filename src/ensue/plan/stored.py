@@ -36,7 +36,7 @@ class Basis(NamedTuple):
 def write_plan(path: str, specs: list[TaskSpec], blobs: dict[str, bytes], more: dict[str, Any]) -> None:
     """Check the tasks, and write their plan. `more` may give `codes`, `params`, `param_data` and `goal`."""
     layout = validate.checked(specs)
-    writer = TableWriter()
+    writer = TableWriter(path)
 
     def add(data: object) -> int:
         return writer.add(frames.encode(data))
@@ -60,7 +60,7 @@ def write_plan(path: str, specs: list[TaskSpec], blobs: dict[str, bytes], more: 
         "secrets": sorted({(one.name, one.default or "") for spec in specs for one in spec.variables if one.secret}),
         "blobs": {digest: add(data) for digest, data in blobs.items()},
     }
-    writer.save(path, {name: add(section) for name, section in sections.items()})
+    writer.save({name: add(section) for name, section in sections.items()})
 
 
 class Plan:

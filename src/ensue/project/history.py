@@ -152,7 +152,9 @@ class History:
         return record
 
     def _keep_decoded(self, name: str, record: Record) -> None:
-        if len(self._decoded) >= MOST_IN_MEMORY:
+        # Where not all records fit, only those of the tasks that are under way are worth keeping.
+        most = MOST_IN_MEMORY if len(self._records) <= MOST_IN_MEMORY else MOST_IN_MEMORY // 8
+        if len(self._decoded) >= most:
             self._decoded.clear()
         self._decoded[name] = record
 
@@ -243,7 +245,7 @@ class History:
     def compact(self) -> None:
         """Put all rows into the table. No other run may be going on."""
         self.catch_up()
-        writer = TableWriter()
+        writer = TableWriter(self.path)
         head: dict[str, Any] = {"left": self._left, "piled": self.with_earlier_files, "task": {}, "set": {}}
         unused = set(self._stored_sets)
         for name, row in self._records.items():
@@ -258,7 +260,7 @@ class History:
                 head["set"][digest] = writer.add(data)
         head["owns"] = writer.add(frames.encode({name: paths for name, paths in self._all_owns().items() if paths}))
         self.close()
-        writer.save(self.path, head)
+        writer.save(head)
         self._open()
 
     def close(self) -> None:

@@ -11,7 +11,7 @@ import fcntl
 import marshal
 import os
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from ensue import paths
@@ -76,9 +76,9 @@ class Head:
 
 
 class Ending:
-    """One frame of the journal."""
+    """One frame of the journal. All but the last batch of a large run come before it, in frames that it counts."""
 
-    def __init__(self, run: Run, batches: list[bytes], is_whole: bool, most_runs: int) -> None:
+    def __init__(self, run: Run, batches: Iterable[bytes], is_whole: bool, most_runs: int) -> None:
         self.run = run
         self.batches = batches  # Each is an encoded list of rows, so that few of them are in memory at a time.
         self.is_whole = is_whole  # If not, its other tasks stand as they did in the run before.
@@ -132,17 +132,35 @@ class Journal:
     def append(self, ending: Ending, scope: str) -> None:
         count = self.head.count + 1
         self._write_head(Head(count=count))  # If the frame is torn, the next run must not build on it.
-        body = frames.encode((tuple(ending.run), ending.batches, ending.is_whole, ending.most_runs))
         os.lseek(self._descriptor, 0, os.SEEK_END)
-        frames.write_all(self._descriptor, frames.header(body))
-        frames.write_all(self._descriptor, body)
+        last: list[bytes] = []
+        earlier = 0
+        for batch in ending.batches:
+            if last:
+                frames.write_all(self._descriptor, frames.frame((ending.run.id, last[0])))
+                earlier += 1
+            last = [batch]
+        fields = tuple(ending.run), last, ending.is_whole, ending.most_runs, earlier
+        frames.write_all(self._descriptor, frames.frame(fields))
         self._write_head(Head(scope, ending.run.tasks, count))
 
     def endings(self) -> list[Ending]:
         with open(self._path, "rb") as file:
             file.seek(_HEAD_SIZE)
             found, _ = frames.parse(file.read())
-        return [Ending(Run(*run), *rest) for run, *rest in found]
+        endings: list[Ending] = []
+        batches: dict[str, list[bytes]] = {}
+        for frame in found:
+            if len(frame) == 2:
+                batches.setdefault(frame[0], []).append(frame[1])
+                continue
+            fields, last, is_whole, most_runs = frame[:4]
+            count = frame[4] if len(frame) > 4 else 0
+            run = Run(*fields)
+            earlier = batches.pop(run.id, [])
+            if len(earlier) == count:  # A run that has lost some of its rows is left out.
+                endings.append(Ending(run, earlier + last, is_whole, most_runs))
+        return endings
 
     def empty(self, has_gap: bool) -> None:
         """After a gap, the next run gives the results of all its tasks."""

@@ -21,7 +21,7 @@ SAMPLE = 20_000  # files that any run may look at, in about a tenth of a second
 _HOUR = 3600
 _DAY = 24 * _HOUR
 _LARGEST_USAGE_FILE = 1 << 14
-_FRAME_HEADER = len(frames.header())
+_FRAME_HEADER = len(frames.header_for(()))
 
 
 class CachedFile(NamedTuple):
