@@ -1,11 +1,13 @@
 """With its libraries kept across edits, a project gets the values, keys and observations of a cold start."""
 
+import contextlib
 import json
 import os
 import re
 import shutil
 import signal
 import sys
+from pathlib import Path
 from textwrap import dedent
 
 import pytest
@@ -216,3 +218,27 @@ def test_a_back_end_of_matplotlib(edits):
     edits.project.write("../site/lib.py", dedent(LIBRARY) + "import matplotlib\nSEEN = matplotlib.get_backend()")
     assert edits.twice(top) == ("svg", True)
     assert edits.edit(top.replace("svg", "pdf")) == ("pdf", False)
+
+
+def children_of(parent):
+    found = []
+    for status in Path("/proc").glob("[0-9]*/status"):
+        with contextlib.suppress(OSError):
+            if f"\nPPid:\t{parent}\n" in status.read_text():
+                found.append(int(status.parent.name))
+    return found
+
+
+def test_a_killed_standby_is_replaced(edits):
+    edits.edit("import lib")
+    forks = [fork for launcher in children_of(edits.loaded_by) for fork in children_of(launcher)]
+    assert forks
+    for fork in forks:
+        os.kill(fork, signal.SIGKILL)
+    assert [edits.edit("import lib")[1] for _ in range(2)] == [True, True]
+
+
+def test_libraries_are_kept_for_a_build_file_that_leaves_a_process(edits):
+    top = "import lib, subprocess\nHELPER = subprocess.Popen(['cat'], stdin=subprocess.PIPE)"
+    edits.edit(top)
+    assert edits.edit(top)[1]

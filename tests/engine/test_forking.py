@@ -317,3 +317,76 @@ def test_pytorch_follows_seeds_and_thread_counts(project):
     assert one[0] != other[0] and one[1] == 1
     seeded = "import ensue, torch\ntorch.manual_seed(1)\nprint(ensue.run('draw[1]')[0] == torch.rand(1).item())"
     assert project.script(seeded) == "True\n"
+
+
+def test_a_process_that_the_build_file_leaves_can_still_open_files(project):
+    project.write("note.txt", "hello")
+    project.declare("""
+        import subprocess
+        HELPER = subprocess.Popen("read name; cat $name", shell=True, stdin=-1, stdout=-1, text=True, bufsize=1)
+        with open(os.environ["IMPORTS"], "a") as imports:
+            imports.write("x")
+
+        @task(always=True)
+        def asked():
+            HELPER.stdin.write("note.txt\\n")
+            return HELPER.stdout.read(5)
+
+        asked()
+    """)
+    imports = project.root.with_name("imports")
+    assert project.value("asked", IMPORTS=str(imports)) == "hello"
+    imports.write_text("")
+    assert project.value("asked", IMPORTS=str(imports)) == "hello"
+    assert imports.read_text() == "x"
+
+
+def test_the_projects_fork_handlers_can_open_files_and_those_count(project):
+    project.write("note.txt", "one")
+    project.declare("""
+        SEEN = {}
+        os.register_at_fork(
+            before=lambda: SEEN.update(before=os.path.exists("ensuefile.py")),
+            after_in_child=lambda: os.path.exists("note.txt") and SEEN.update(child=open("note.txt").read()),
+        )
+
+        @task
+        def seen():
+            return SEEN
+
+        seen()
+    """)
+    assert project.value("seen") == {"before": True, "child": "one"}
+    project.write("note.txt", "two")
+    assert project.value("seen") == {"before": True, "child": "two"}
+
+
+def test_a_lock_that_a_function_leaves_is_free_for_the_next(project):
+    project.declare("""
+        import fcntl
+        HELD = []
+
+        @task
+        def lock(before):
+            HELD.append(bytearray(b"x") * (200 << 20))  # Its process takes long to end.
+            fcntl.flock(os.open("ensuefile.py", os.O_RDONLY), fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return before + 1
+
+        lock(lock(lock(0))).options(name="last")
+    """)
+    assert project.value("last") == 3
+
+
+def test_a_command_may_come_before_the_function_that_was_forked_ahead(project):
+    project.declare("""
+        import sys
+
+        @task
+        def shout(text):
+            print("to the log", file=sys.stderr)
+            return text.upper()
+
+        shout(sh("echo quiet", always=False).options(name="first")).options(name="second")
+    """)
+    assert project.value("second", "-j1").strip() == "QUIET"
+    assert "to the log" in project.ensue("log", "second").stdout

@@ -16,7 +16,7 @@ _MOST_LIBRARY_HOSTS = 3  # Two shells, or two functions of a notebook, may each 
 
 
 class HostKeeper(NothingPreloaded):
-    """Holds the newest host, and the newest few library hosts. It is all that `--watch` hands from run to run."""
+    """Holds the newest host, the newest few library hosts, and a standby. It is all that `--watch` keeps."""
 
     keeps_hosts = True
 
@@ -24,6 +24,18 @@ class HostKeeper(NothingPreloaded):
         self.hosts: dict[str, tuple[Host, Report]] = {}
         self.library_hosts: dict[str, tuple[Host, Report]] = {}
         self._bundles: dict[str, Bundle] = {}
+        self._standby: tuple[str, Host] | None = None
+
+    def standby(self, key: str) -> Host | None:
+        if self._standby is None or self._standby[0] != key:
+            return None
+        (_, host), self._standby = self._standby, None
+        return host
+
+    def keep_standby(self, key: str, host: Host) -> None:
+        if self._standby:
+            _let_go(self._standby[1])
+        self._standby = key, host
 
     def keep_host(self, key: str, host: Host, report: Report) -> bool:
         is_library_host = "libraries_are_usable" in report.reply

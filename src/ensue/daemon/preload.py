@@ -75,8 +75,11 @@ class Preloader:
         """Take what a run's `ForOneRun` has sent."""
         if message[0] == "plan":
             self.plan_path = message[1]
+            return
+        host = Host(Channel(descriptors[0]), Channel(descriptors[1]))
+        if message[0] == "standby":
+            self.hosts.keep_standby(message[1], host)
         else:
-            host = Host(Channel(descriptors[0]), Channel(descriptors[1]))
             self.hosts.keep_host(message[1], host, Report.from_flat(message[2]))
 
     def refresh(self) -> None:
@@ -117,9 +120,18 @@ class ForOneRun(NothingPreloaded):
     def bundles(self) -> dict[str, Bundle]:
         return self._preloader.hosts.bundles()
 
+    def standby(self, key: str) -> Host | None:
+        return self._preloader.hosts.standby(key)
+
+    def keep_standby(self, key: str, host: Host) -> None:
+        self._hand_over(("standby", key), host)
+
     def keep_host(self, key: str, host: Host, report: Report) -> bool:
+        self._hand_over(("host", key, report.flat()), host)
+        return True
+
+    def _hand_over(self, message: tuple[Any, ...], host: Host) -> None:
         with contextlib.suppress(OSError):
-            self._server.send(("host", key, report.flat()), [host.channel.fileno(), host.lifeline.fileno()])
+            self._server.send(message, [host.channel.fileno(), host.lifeline.fileno()])
         host.channel.close()
         host.lifeline.close()
-        return True

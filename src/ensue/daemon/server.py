@@ -138,6 +138,10 @@ class Server:
                 return caller.send((client.ANSWERED, text, notices))
 
         def command(preloaded: Preloaded) -> int:
+            if check and (bundles := preloaded.bundles()):
+                seen = self._statcache.outside(check.head.folders)
+                for bundle in bundles.values():
+                    bundle.take_as_seen(seen)
             return self._commands.carry_out(
                 argv, question["here"], lambda: check or (Check(head) if head else None), preloaded
             )

@@ -86,6 +86,15 @@ class StatCache:
                 changed += [(folder, name) for name, now, then in pairs if now != then]
         return changed
 
+    def outside(self, folders: list[Folder]) -> dict[str, int]:
+        """Return the signatures that `changed` has just found in those of these folders that have absolute paths."""
+        found: dict[str, int] = {}
+        for folder, joined, _ in folders:
+            if folder.startswith("/"):
+                group = self._groups[folder, joined]
+                found.update(zip([f"{folder}/{name}" for name in group.names], group.now, strict=True))
+        return found
+
     def watch(self, folders: list[Folder]) -> Iterator[None]:
         """Watch these paths, and forget others. Between its short steps, questions may be asked."""
         wanted, watches = {folder[:2]: None for folder in folders}, self.watches

@@ -19,25 +19,33 @@ _PATIENCE = 0.05  # Seconds. A thread that has been joined is still listed for a
 
 
 class OpenFile(NamedTuple):
-    """A descriptor of a regular file or a pipe."""
+    """A descriptor, and what it leads to."""
 
     number: int
     inode: int
-    is_regular: bool
+    kind: int  # One of the `S_IF…` constants of `stat`.
     is_writable: bool
+
+    @property
+    def is_regular(self) -> bool:
+        return self.kind == stat.S_IFREG
 
 
 def open_files() -> list[OpenFile]:
     """List this process's open files and pipes, apart from the standard streams."""
+    return [file for file in open_descriptors() if file.kind in (stat.S_IFREG, stat.S_IFIFO)]
+
+
+def open_descriptors() -> list[OpenFile]:
+    """List all that this process has open, apart from the standard streams."""
     found = []
     for number in map(int, os.listdir("/dev/fd")):
         try:
             status, flags = os.fstat(number), fcntl.fcntl(number, fcntl.F_GETFL)
         except OSError:  # The listing's own descriptor is closed by now.
             continue
-        is_regular = stat.S_ISREG(status.st_mode)
-        if number > 2 and (is_regular or stat.S_ISFIFO(status.st_mode)):
-            found.append(OpenFile(number, status.st_ino, is_regular, bool(flags & os.O_ACCMODE)))
+        if number > 2:
+            found.append(OpenFile(number, status.st_ino, stat.S_IFMT(status.st_mode), bool(flags & os.O_ACCMODE)))
     return found
 
 
@@ -70,6 +78,17 @@ class ForkSafety:
             return register(handler, *args, **options)
 
         atexit.register = noting
+        self.has_fork_handlers = False  # The project has some.
+        register_at_fork = os.register_at_fork
+
+        @functools.wraps(register_at_fork)
+        def noting_at_fork(**handlers: Any) -> None:
+            if is_project_file(sys._getframe(1).f_code.co_filename):
+                self.has_fork_handlers = True
+            register_at_fork(**handlers)
+
+        noting_at_fork.__module__ = "os"  # Pickle must find it under its name.
+        os.register_at_fork = noting_at_fork
 
     def is_safe(self) -> bool:
         """Tell whether a fork made now works as this process would."""

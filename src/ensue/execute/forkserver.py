@@ -21,6 +21,7 @@ from ensue import paths, values
 from ensue.errors import Mistake
 from ensue.execute import failure, forks, function, launcher, shutdown
 from ensue.execute.channel import Channel
+from ensue.execute.forker import Forker
 from ensue.execute.imported import SEED_REFS, ImportedProject
 from ensue.execute.job import Job, Site
 from ensue.execute.libraries import Libraries
@@ -59,7 +60,7 @@ def main() -> None:
     job = job._replace(env=own_env)
     project.watch_tasks()
     project.prepare(job)
-    function.run(project, job, reply_path)
+    function.run(project, job, reply_path, is_fork=False)
 
 
 def _fail(reply: Reply, reply_path: str, hooks: PythonHooks) -> NoReturn:
@@ -117,23 +118,24 @@ def _be_library_host(libraries: Libraries, prelude: list[PreludeStep], reply_pat
         is_usable = False
     if is_usable:
         hooks.quietly(libraries.prepare_for_forks)
-    _reply(reply_path, {"libraries_are_usable": is_usable, "drawn_from": libraries.generators.drawn_from()}, hooks)
+    reply: Reply = {"libraries_are_usable": is_usable, "drawn_from": libraries.generators.drawn_from()}
+    _reply(reply_path, reply | {"will_be_forked": is_usable, "has_fork_handlers": False}, hooks)
     on_child_exit = signal.getsignal(signal.SIGCHLD)
 
     def launch(channel: Channel, descriptors: list[int]) -> NoReturn:
-        def start(request: Any) -> int:
-            fields, place, reply_path, _ = request
-            pid = os.fork()
-            if not pid:
-                channel.close()
-                os.setpgid(0, 0)
-                signal.signal(signal.SIGCHLD, on_child_exit)
-                host_job, hooks.site = Job._make(fields), Site._make(place)
-                libraries.resume(host_job)
-                _be_host(libraries, host_job, reply_path, descriptors[0])
-            return pid
+        def settle() -> None:
+            channel.close()
+            os.setpgid(0, 0)
+            signal.signal(signal.SIGCHLD, on_child_exit)
+            libraries.forked()
 
-        launcher.serve(channel, True, start)
+        def run(request: Any) -> NoReturn:
+            fields, place, reply_path, _ = request
+            host_job, hooks.site = Job._make(fields), Site._make(place)
+            libraries.resume(host_job)
+            _be_host(libraries, host_job, reply_path, descriptors[0])
+
+        launcher.serve(channel, True, Forker(settle, lambda _: None, run).start)
 
     _serve(hooks, Channel(end), True, launch)
 
@@ -175,7 +177,9 @@ def _finish_import(project: ImportedProject, plan_path: str, reply_path: str) ->
     hooks = project.hooks
     gc.collect(1)  # No task may finalize the import's garbage. After a fork, this would cost twice as much.
     forkable = hooks.quietly(project.fork_safety.is_safe)
-    reply: Reply = {"unforkable": not forkable}
+    reply: Reply = {"unforkable": not forkable, "will_be_forked": forkable}
+    reply["has_fork_handlers"] = project.fork_safety.has_fork_handlers
+    reply["has_functions"] = any(not isinstance(handle.action, str) for handle in project.handles)
     if not plan_path:
         _reply(reply_path, reply, hooks)
     elif not forkable:
@@ -186,7 +190,8 @@ def _finish_import(project: ImportedProject, plan_path: str, reply_path: str) ->
         if not os.fork():
             try:
                 _reply(reply_path, reply | _write_plan(project, plan_path), hooks)
-                os.write(writer, b"!")  # A large process takes long to end, and nothing needs to wait for that.
+                hooks.tell_end()  # A large process takes long to end, and nothing needs to wait for that.
+                os.write(writer, b"!")
             finally:
                 os._exit(0)
         os.close(writer)
@@ -248,22 +253,23 @@ def _launch(project: ImportedProject, channel: Channel, positions: forks.ReadPos
     """Be one worker's launcher: fork a process for each of its jobs."""
     hooks = project.hooks
 
-    def start(request: Any) -> int:
-        fields, place, reply_path, needs_pickles = request
-        job = Job._make(fields)
+    def settle() -> None:
+        channel.close()
+        os.setpgid(0, 0)
+
+    def prepare(request: Any) -> None:
+        fields, _, _, needs_pickles = request
         if needs_pickles:  # An earlier task did, and loading these costs more than a small task does.
             import cloudpickle  # type: ignore[import-untyped]  # noqa: F401
 
             from ensue.values import objects, pickles, sharing, standard  # noqa: F401
-        project.prepare(job)
-        pid = os.fork()
-        if not pid:
-            channel.close()
-            os.setpgid(0, 0)
-            hooks.site = Site._make(place)
-            positions.reopen()
-            hooks.audit(job)
-            function.run(project, job, reply_path)
-        return pid
+        project.prepare(Job._make(fields))
 
-    launcher.serve(channel, traced, start)
+    def run(request: Any) -> NoReturn:
+        fields, place, reply_path, _ = request
+        job, hooks.site = Job._make(fields), Site._make(place)
+        positions.reopen()
+        hooks.audit(job)
+        function.run(project, job, reply_path, is_fork=True)
+
+    launcher.serve(channel, traced, Forker(settle, prepare, run).start)

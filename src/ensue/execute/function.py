@@ -31,7 +31,7 @@ from ensue.records import SMALL_VALUE, Value
 _WORTH_THREADS = 1 << 24  # Bytes to hash.
 
 
-def run(project: ImportedProject, job: Job, reply_path: str) -> NoReturn:
+def run(project: ImportedProject, job: Job, reply_path: str, is_fork: bool) -> NoReturn:
     """Do a job, write its reply, and end the process."""
     status = 1
     try:
@@ -48,7 +48,8 @@ def run(project: ImportedProject, job: Job, reply_path: str) -> NoReturn:
         status = 1
         print(f"cannot save the result: {error}", file=sys.stderr)
     finally:
-        project.shutdown.exit(status)
+        may_end_early = is_fork and job.traced and not status
+        project.shutdown.exit(status, project.hooks.tell_end if may_end_early else None)
 
 
 def _attempt(project: ImportedProject, job: Job, reply_path: str) -> tuple[Reply, int]:

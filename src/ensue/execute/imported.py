@@ -48,7 +48,7 @@ class ImportedProject:
         self.thread_counts.imported()
         _forget_jax_traces()
         self._inheritance = hooks.quietly(lambda: child_processes.save(hooks, source, self.handles))
-        self.shutdown = hooks.quietly(lambda: Shutdown(hooks.modules.owns))
+        self.shutdown = hooks.quietly(lambda: Shutdown(hooks.modules.owns, libraries.ensues_files))
 
     def _declare(self, source: Source) -> tuple[list[Handle], Handle | None]:
         receiver: Receiver | None = self._receiver

@@ -19,9 +19,13 @@ class Inbox:
         self._env: dict[str, str] = {}
         self._caller: dict[str, str] = {}
 
+    def has_news(self) -> bool:
+        """Tell whether `next_job` would return at once."""
+        return bool(self._jobs) or self.is_orphaned
+
     def next_job(self) -> Job | None:
         """Wait for a job. An order to stop that arrives meanwhile has come too late."""
-        while not self._jobs and not self.is_orphaned:
+        while not self.has_news():
             self.read()
         return None if self.is_orphaned else self._jobs.popleft()
 

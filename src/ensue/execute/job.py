@@ -70,6 +70,7 @@ class Job(NamedTuple):
     post_mortem: bool = False
     profile: str = ""  # The file for the profile of a function.
     temporary: list[str] = []  # The outputs that are only to be hashed in any case.
+    announces: bool = False  # For a host: see `execute.prefetch`.
     lane: int = 0  # The jobs of one lane run in turn on one worker: see `engine.room`.
     number: int = 0  # Its report repeats this.
     transient: list[str] = []  # The files to remove after a success, if the task has written them.

@@ -53,7 +53,7 @@ class Launchers:
         fstat_offset = probe.support().fstat_offset
         notifying = stopping = b""
         if probe.notifications_help() and self._may_notify:
-            notifying = seccomp.program(True, fstat_offset, readlink=not kind.hides_readlink)
+            notifying = seccomp.program(True, fstat_offset, not kind.hides_readlink, self._host_end is not None)
         if not kind.forked:
             stopping = seccomp.program(False, fstat_offset, readlink=not kind.hides_readlink)
         return notifying, stopping

@@ -20,6 +20,7 @@ from ensue.graph.generators import Generators
 
 # Ensue's fingerprints need these. Every host loads them, so that a task observes the same whichever kind it came from.
 _STANDARD_MODULES = ("contextvars", "copy", "weakref")
+_MANY_OBJECTS = 20_000
 
 
 class Libraries:
@@ -28,10 +29,11 @@ class Libraries:
     def __init__(self, hooks: PythonHooks, source: Source) -> None:
         self.hooks = hooks
         self.is_fork = False  # Of a library host.
+        self.ensues_files: list[forks.OpenFile] = []  # Such a fork has its launcher's pipes.
         self.fork_safety = forks.ForkSafety(hooks.modules.owns)
         self.thread_counts = ThreadCounts()
         self.generators = Generators()
-        hooks.on_load += [self.generators.module_loaded, self.thread_counts.module_loaded]
+        hooks.on_load += [self.generators.module_loaded, self.thread_counts.module_loaded, self._age_objects]
         self.generators.start_collecting()
         for name in _STANDARD_MODULES:
             import_module(name)
@@ -39,15 +41,25 @@ class Libraries:
             import_module("ensue.graph.payload")
         sys.path.insert(0, current.root)
 
+    def _age_objects(self, _: str) -> None:
+        """Move what a large library has made to the oldest generation, as the collector would have done by now.
+
+        That takes no time, while going through it at the end of the import takes a tenth as long as the import did.
+        """
+        if gc.get_count()[0] > _MANY_OBJECTS and self.hooks.phase == LIBRARY and not self.is_fork:
+            gc.freeze()
+            gc.unfreeze()
+            self.generators.note_dropped()
+
     def load(self, prelude: list[PreludeStep]) -> bool:
         """Carry out a prelude. Returns whether a fork of this process then goes on as a fresh interpreter would."""
         hooks = self.hooks
-        descriptors = hooks.quietly(_shared_descriptors)
+        shared = _not_devices(hooks.quietly(forks.open_descriptors))
         bound = [_carry_out(step) for step in prelude]
         if any(_is_replaced(step, names) for step, names in zip(prelude, bound, strict=True)):
             return False
         hooks.tell("k" + LIBRARY)
-        return hooks.quietly(lambda: self._is_clean() and _shared_descriptors() == descriptors)
+        return hooks.quietly(lambda: self._is_clean() and _not_devices(forks.open_descriptors()) == shared)
 
     def _is_clean(self) -> bool:
         has_used_the_project = self.hooks.modules.sources or current.params or current.handles or current.observed
@@ -58,22 +70,29 @@ class Libraries:
 
     def prepare_for_forks(self) -> None:
         import_module("ensue.fingerprint.code.fingerprinter")
+        from ensue.fingerprint.code.scopes import Scopes
+
+        if not Scopes(self.hooks.modules, ()).loaded:
+            self.hooks.modules.last_library = next(reversed(sys.modules))
         gc.collect(1)
         self.generators.before_freezing()
         gc.freeze()  # A collection in a fork would copy every page.
 
-    def resume(self, job: Job) -> None:
-        """Make a fork like an interpreter that has just started, and has imported the libraries itself."""
-        hooks = self.hooks
+    def forked(self) -> None:
+        """This and `resume` make a fork like an interpreter that has just imported the libraries itself."""
         self.is_fork = True
-        hooks.temporary = job.env["TMPDIR"]
-        hooks.environ.move_temporary_folder(hooks.temporary)
-        if "tempfile" in sys.modules:
-            sys.modules["tempfile"].tempdir = None  # type: ignore[attr-defined]
+        self.ensues_files = self.hooks.quietly(forks.open_files)
         for finder in sys.path_importer_cache.values():
             if isinstance(finder, FileFinder):
                 finder.invalidate_caches()
         self.generators.draw_anew()
+
+    def resume(self, job: Job) -> None:
+        hooks = self.hooks
+        hooks.temporary = job.env["TMPDIR"]
+        hooks.environ.move_temporary_folder(hooks.temporary)
+        if "tempfile" in sys.modules:
+            sys.modules["tempfile"].tempdir = None  # type: ignore[attr-defined]
         hooks.phase = TASK  # Every recording starts in that phase.
         hooks.enter(IMPORT)
 
@@ -94,13 +113,6 @@ def _is_replaced(step: PreludeStep, names: dict[str, object]) -> bool:
         return any(now is not names[name] for name, now in _carry_out(step).items())
 
 
-def _shared_descriptors() -> set[int]:
-    """Return the open files, pipes and sockets, which all forks would share."""
-    found = set()
-    for number in map(int, os.listdir("/dev/fd")):
-        try:
-            if not stat.S_ISCHR(os.fstat(number).st_mode):
-                found.add(number)
-        except OSError:  # The listing's own descriptor is closed by now.
-            continue
-    return found
+def _not_devices(files: list[forks.OpenFile]) -> set[forks.OpenFile]:
+    """Return the files, pipes and sockets, which all forks would share."""
+    return {file for file in files if file.kind != stat.S_IFCHR}

@@ -52,8 +52,10 @@ class Reply(TypedDict, total=False):
     libraries_are_usable: bool  # From a library host: a fork of it is as good as a fresh interpreter.
     drawn_from: list[str]  # From a library host: the modules whose global generator the libraries have used.
     bundle: tuple[Any, ...]  # The engine adds this to a library host's reply: see `observe.bundles`.
+    stamp: str  # The engine adds this too: see `frontends.libraries.LibraryHost`.
     start_cold: bool  # From a fork of a library host: a fresh interpreter might have done otherwise.
     will_be_forked: bool  # From a host or a library host that can be used.
     has_fork_handlers: bool  # With that: the project's code runs in it at each fork.
+    has_functions: bool  # From a host: some of the tasks are functions.
     needs_ptrace: bool  # Its worker adds this if it was traced by notifications, and cannot be forked because of that.
     unforkable: bool  # The import left something that a fork would lose, so each task must import by itself.

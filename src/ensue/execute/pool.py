@@ -9,6 +9,7 @@ import os
 import select
 import sys
 import time
+from _socket import MSG_DONTWAIT
 from collections.abc import Callable
 from importlib import import_module
 
@@ -21,6 +22,13 @@ _STALLED_SECONDS = 0.05  # The jobs behind one that has run so long are recalled
 _QUICKEST_JOB = 0.0005  # Seconds.
 # A worker that is sending a large report reads nothing. So a lane's jobs must all fit into the socket's buffer.
 _LARGEST_QUEUED = 4096 if sys.platform == "linux" else 0
+_KILLED = Report(1, 0.0, "its worker process was killed")
+_AHEAD = Job("ahead", "", None, {}, True, "")
+
+
+def _next_report(worker: channels.Channel) -> Report:
+    answer = worker.receive()
+    return Report.from_flat(answer) if answer else _KILLED
 
 
 def _fork_worker(site: Site, locks: int, host_end: int | None, seat: int, early: bool) -> tuple[int, channels.Channel]:
@@ -63,6 +71,11 @@ class Slot:
     def knows_another_host(self, job: Job, host: Host | None) -> bool:
         return host is not None and self._hosts.get(job.traced, host) is not host
 
+    def fork_ahead(self, host: Host) -> None:
+        """Have the process of the first traced job forked now, unless this worker has met a traced host before."""
+        if True not in self._hosts:
+            self.send(_AHEAD, host)
+
     def send(self, job: Job, host: Host | None, number: int = 0) -> bool:
         """Returns False if the job is too large to wait behind others."""
         env, caller = {} if job.env is self._env else job.env, {} if job.caller is self._caller else job.caller
@@ -83,9 +96,8 @@ class Slot:
             self.channel.send(order)
 
     def report(self) -> Report:
-        answer = self.channel.receive()
-        report = Report.from_flat(answer) if answer else Report(1, 0.0, "its worker process was killed")
-        if answer is None or report.ending.startswith(WORKER_FAILED):
+        report = _next_report(self.channel)
+        if report is _KILLED or report.ending.startswith(WORKER_FAILED):
             self.close()
         return report
 
@@ -109,10 +121,31 @@ class Host:
         """Begin the import, in a fork of `libraries` if that is given. The slot's next report is about it."""
         channel, theirs = channels.pair()
         os.set_inheritable(theirs.fileno(), True)
+        if job is _AHEAD:
+            theirs.socket.send(b"!")  # See `claim`.
         slot = Slot(site._replace(jobserver=()), 0, theirs.fileno(), spare=spare)  # It may outlive the run.
         theirs.close()
         slot.send(job, libraries)
         return Host(channel, slot.channel, slot)
+
+    @staticmethod
+    def standby(site: Site, libraries: Host) -> Host:
+        """Fork a library host, with all that it takes to trace the fork, for a later run to `claim`."""
+        return Host.start(site._replace(run="standby"), _AHEAD, libraries)
+
+    def claim(self, job: Job) -> bool:
+        """Begin the import in a standby. Several runs may hold it, and only the one that gets its byte may use it."""
+        try:
+            if not self.channel.socket.recv(1, MSG_DONTWAIT):
+                return False
+            self.lifeline.send(tuple(job))
+        except OSError:
+            return False
+        return True
+
+    def report(self) -> Report:
+        """Wait for the import."""
+        return self.slot.report() if self.slot else _next_report(self.lifeline)
 
     def close(self) -> None:
         self.channel.close()
@@ -164,6 +197,17 @@ class Pool:
         """Start a worker now, on another core, for traced commands that will probably follow."""
         if not self._idle and not self._busy:
             self._idle.append(Slot(self.site, self._locks, early=True, spare=self.spare))
+
+    def expect_a_function(self, host: Host | None) -> None:
+        """Start a worker now, on another core. With a traced host, it also forks the process for a function."""
+        if not self._idle and not self._busy:
+            from ensue.trace.probe import support
+
+            support()  # The worker inherits the answer.
+            self._idle.append(Slot(self.site, self._locks, spare=self.spare))
+        if self._idle and host:
+            self._idle[-1].fork_ahead(host)
+            os.sched_yield()  # The kernel has queued the worker on this core, where it would wait for milliseconds.
 
     def _idle_slot(self, job: Job, host: Host | None) -> Slot:
         while self._idle and self._idle[-1].knows_another_host(job, host):  # The build file was imported anew.

@@ -85,6 +85,10 @@ class PythonHooks:
         """Send a message to the recorder: see `Recorder.mark`."""
         self._hook.tell(text)
 
+    def tell_end(self) -> None:
+        """Let the tracer go on without waiting for this process, which must end at once."""
+        self.tell("e")
+
     def enter(self, phase: str) -> None:
         if phase != self.phase:
             self.phase = phase

@@ -24,9 +24,10 @@ _POLLED = range(3, 256)  # A descriptor is given a higher number only while all 
 class Shutdown:
     """Make one when the build file has been imported. It flushes what the import wrote, or each fork would again."""
 
-    def __init__(self, is_project_file: Callable[[str], bool]) -> None:
+    def __init__(self, is_project_file: Callable[[str], bool], ensues_files: list[OpenFile]) -> None:
         self._is_project_file = is_project_file
-        self.inherited = open_files()
+        self._open_at_start = open_files()
+        self.inherited = [file for file in self._open_at_start if file not in ensues_files]
         has_writers = any(file.is_writable and file.is_regular for file in self.inherited)
         self._streams = _streams() if has_writers else []
         flush(self._streams)
@@ -39,17 +40,18 @@ class Shutdown:
     def enter_task(self) -> None:
         self._closed_at_start = self._descriptors.poll(0)
 
-    def _left_open(self) -> list[OpenFile]:
-        """Return the files and pipes that the task has opened for writing, and not closed."""
-        if not self.inherited and self._descriptors.poll(0) == self._closed_at_start:
-            return []
-        return [file for file in open_files() if file.is_writable and file not in self.inherited]
+    def exit(self, status: int, tell_end: Callable[[], None] | None = None) -> NoReturn:
+        """Write out what is still in a buffer, and end the process.
 
-    def exit(self, status: int) -> NoReturn:
-        """Write out what is still in a buffer, and end the process."""
+        `tell_end` is called if it has nothing open, so that no lock or device is still taken when the next task starts.
+        """
         try:
             flush(self._streams)
-            opened = self._left_open()
+            if not self.inherited and self._descriptors.poll(0) == self._closed_at_start:
+                if tell_end:
+                    tell_end()
+                os._exit(status)
+            opened = [file for file in open_files() if file.is_writable and file not in self._open_at_start]
             if any(file.is_regular for file in opened):
                 # A flush is not enough for gzip, zip or HDF5 files. Only a real exit closes them, in the right order.
                 self._release_globals()

@@ -74,6 +74,7 @@ class Supervisor:
                 tracer.expect_fork(launcher.pid)
                 launcher.start(FORK_AHEAD, merged=False, terminal=None)
                 self._serve(lambda: tracer.has_forked or tracer.done)
+                self._serve(self._inbox.has_news)
         except OSError as error:  # The job, if one comes, meets it again and reports it.
             self.give_up(str(error))
 

@@ -23,6 +23,7 @@ from ensue.execute.guard import CannotRescue, Recorders
 from ensue.execute.inbox import Inbox
 from ensue.execute.job import WORKER_FAILED, Interventions, Job, Report, Site, Trace
 from ensue.execute.output import Log
+from ensue.execute.prefetch import Announcer
 from ensue.execute.supervisor import Supervisor
 from ensue.fingerprint import signature
 from ensue.fingerprint.states import MISSING
@@ -81,6 +82,8 @@ class Worker:
         env["PYTHONPATH"] = f"{HOOK}{os.pathsep}{env['PYTHONPATH']}" if env.get("PYTHONPATH") else HOOK
         search = environment.search_path(env["PATH"], cwd)
         recorder, guard = self._recorders.start(job, search)
+        if job.announces and self._host_end:
+            recorder.observations.on_outside = Announcer(self._host_end).add
         reply_path = f"{self._scratch}/{self._count}"
         status = 127 << 8
         try:

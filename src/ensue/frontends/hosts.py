@@ -7,17 +7,17 @@ import contextlib
 import os
 import time
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
-from ensue import machine
+from ensue import machine, paths
 from ensue.errors import Mistake
-from ensue.execute import environment
-from ensue.execute.job import Job, Report, Trace
+from ensue.execute import environment, prefetch
+from ensue.execute.job import Job, Report, Site, Trace
 from ensue.execute.pool import Host, Pool
 from ensue.fingerprint.digest import of_bytes, of_data
 from ensue.formats import frames
-from ensue.frontends.libraries import LibraryHosts
+from ensue.frontends.libraries import LibraryHost, LibraryHosts
 from ensue.frontends.preloaded import Preloaded
 from ensue.observe.bundles import Bundle, BundleProbe
 from ensue.observe.imports import Inherited, inherited_from, tokens_of
@@ -25,6 +25,8 @@ from ensue.observe.observer import Observer
 from ensue.plan.stored import Code, Plan
 from ensue.project.locks import stderr_path
 from ensue.records import Observed
+
+_NEEDS_PTRACE = f"{paths.STATE}/needs-ptrace"  # This file is there if the project's hosts do: see `Hosts._site`.
 
 
 class Source(NamedTuple):
@@ -117,6 +119,10 @@ class Hosts:
             )
             forked = self._libraries.fork(source)
         host, report, printed = forked or self._start(traced, source, None)
+        if "needs_ptrace" in report.reply:
+            host.close()
+            self._give_up_notifications()
+            return self._import(traced, plan_path)
         self._preloaded.note_import(report.seconds)
         failed = report.status or report.ending or "error" in report.reply
         if printed and (plan_path or failed):
@@ -125,23 +131,53 @@ class Hosts:
             host.close()
             why = report.ending or report.exit
             return report, report.reply.get("error") or f"importing the build file failed: {why}"
+        self._imports[traced] = Import(host, report)
+        if report.reply.get("has_functions"):
+            self._fork_ahead(self._imports[traced], traced)
         if plan_path and not forked:
             self._bundle(report.trace)
-        self._imports[traced] = Import(host, report)
         return report, ""
+
+    @cached_property
+    def _site(self) -> Site:
+        """Notifications cost half of what ptrace stops do, but a host that used them can name no file once it is ready.
+
+        That does for nearly all build files. One that turns out to need more is imported again, and from then on once.
+        """
+        return self._pool.site._replace(hosts_notify=not os.path.exists(_NEEDS_PTRACE))
+
+    def _give_up_notifications(self) -> None:
+        frames.replace(_NEEDS_PTRACE, b"")
+        self._site = self._site._replace(hosts_notify=False)
+        if self._libraries:
+            self._libraries.close()
+            self._libraries = None
+
+    def _has_idle_core(self) -> bool:
+        return len(self._pool) + 1 < machine.cores()
+
+    def _fork_ahead(self, found: Import, traced: bool) -> None:
+        """The project's fork handlers must run as part of a task, with its variables and under its recorder."""
+        if traced and found.can_fork and not found.report.reply["has_fork_handlers"] and self._has_idle_core():
+            self._pool.expect_a_function(found.host)
 
     def _bundle(self, trace: Trace) -> Bundle | None:
         return self._probe.make_bundle(tokens_of(self.observer, trace, "task", "library"))
 
-    def _start(self, traced: bool, source: dict[str, Any], libraries: Host | None) -> tuple[Host, Report, bytes]:
+    def _start(self, traced: bool, source: dict[str, Any], libraries: LibraryHost | None) -> tuple[Host, Report, bytes]:
         """Return a new host, the report of its import, and what that printed."""
         project, caller = self._project, self.observer.probe.machine.environment
         log = project.scratch("import")
         job = Job("host", "", None, environment.base(caller), traced, log, caller=caller, source=source)
-        job = job._replace(ignore=list(project.settings.ignore), spin=len(self._pool) + 1 < machine.cores())
-        host = Host.start(self._pool.site, job, libraries, self._pool.spare)
-        assert host.slot
-        report, printed = host.slot.report(), b""
+        job = job._replace(ignore=list(project.settings.ignore), spin=self._has_idle_core())
+        job = job._replace(announces=traced and job.spin and not libraries)
+        host = self._begin_in_fork(job, libraries) if libraries else Host.start(self._site, job, None, self._pool.spare)
+        if traced and job.spin:
+            self._pool.expect_a_function(None)
+        if job.announces:
+            prefetch.hash_until_report(host.channel, host.lifeline, project.files)
+        report, printed = host.report(), b""
+        project.files.expire(report.trace.written)
         if report.logged:
             with open(log, "rb") as file:
                 printed = file.read()
@@ -149,6 +185,16 @@ class Hosts:
                 os.unlink(log)
                 os.unlink(stderr_path(log))
         return host, report, printed
+
+    def _begin_in_fork(self, job: Job, libraries: LibraryHost) -> Host:
+        """Use the fork that an earlier run has left standing by, and leave one for the next."""
+        host = self._preloaded.standby(libraries.stamp)
+        if host and not host.claim(job):
+            host.close()
+            host = None
+        host = host or Host.start(self._site, job, libraries.host)
+        self._preloaded.keep_standby(libraries.stamp, Host.standby(self._site, libraries.host))
+        return host
 
     def imported(self, traced: bool) -> Import:
         """Return a host for the plan in use, with what its forks inherit."""
@@ -166,7 +212,7 @@ class Hosts:
         """All variables count, even those that no task's key holds: the import may have put one in a global."""
         umask = os.umask(0o077)
         os.umask(umask)
-        site, caller = tuple(self._pool.site._replace(run="", jobserver=())), self.observer.probe.machine.environment
+        site, caller = tuple(self._site._replace(run="", jobserver=())), self.observer.probe.machine.environment
         return self._traced, site, self._project.settings.ignore, umask, sorted(caller.items())
 
     def _key(self) -> str:
@@ -177,6 +223,7 @@ class Hosts:
         if kept is None:
             return False
         found = Import(*kept, is_kept=True)
+        self._fork_ahead(found, traced)
         found.inherited = inherited_from(self.observer, found.report.trace)
         if not found.inherited.changed:
             self._imports[traced] = found

@@ -9,20 +9,26 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from ensue import paths
 from ensue.execute.job import Report, Trace
 from ensue.execute.pool import Host
+from ensue.fingerprint import signature
 from ensue.fingerprint.digest import of_data
-from ensue.fingerprint.states import MISSING
 from ensue.frontends.preloaded import Preloaded
 from ensue.observe.bundles import Bundle
-from ensue.observe.imports import tokens_of
+from ensue.observe.imports import files_left, tokens_of
 from ensue.observe.observer import Observer
 
+
+class LibraryHost(NamedTuple):
+    host: Host
+    stamp: str  # No other library host has had this, not even one with the same prelude.
+
+
 # Starts a host for a source, as a fork of another if one is given. Returns it, its report, and what it printed.
-Start = Callable[[dict[str, Any], Host | None], tuple[Host, Report, bytes]]
+Start = Callable[[dict[str, Any], LibraryHost | None], tuple[Host, Report, bytes]]
 
 
 class LibraryHosts:
@@ -63,7 +69,8 @@ class LibraryHosts:
         # The libraries would have drawn from the script's seed, before the project's modules do.
         if (prelude.sources or not opening.is_all) and set(opening.seeded) & set(loading.reply["drawn_from"]):
             return None
-        host, report, printed = self._start(source | {"read": prelude.sources, "left_out": prelude.left_out}, libraries)
+        rest = source | {"read": prelude.sources, "left_out": prelude.left_out}
+        host, report, printed = self._start(rest, LibraryHost(libraries, loading.reply["stamp"]))
         if report.reply.get("start_cold") or not report.reply:
             host.close()
             return None
@@ -78,8 +85,9 @@ class LibraryHosts:
         host, report, printed = self._start(source, None)
         trace = report.trace
         if report.reply.get("libraries_are_usable"):
-            is_in_doubt = _has_left_files(trace) or trace.is_partial
-            report.reply["libraries_are_usable"] = not is_in_doubt
+            # A fresh interpreter would write the files again.
+            is_in_doubt = files_left(trace) or trace.is_partial or "needs_ptrace" in report.reply
+            report.reply.update(libraries_are_usable=not is_in_doubt, stamp=os.urandom(8).hex())
         if key in self._to_keep:
             self._to_keep[key][0].close()
         self._to_keep[key] = host, report._replace(stdout=printed)
@@ -110,14 +118,14 @@ class LibraryHosts:
         self._to_keep.clear()
 
 
-def _has_left_files(trace: Trace) -> bool:
-    """A fresh interpreter would write them again. One that came and went, as a semaphore does, is no matter."""
-    return any(before != MISSING or os.path.lexists(path) for path, before in trace.written.items())
-
-
 def _joined(first: Trace, second: Trace) -> Trace:
-    """A path counts as it was first found."""
+    """A path counts as it was first found. A file that was found with two signatures has changed meanwhile."""
     phases = {name: second.phases.get(name, {}) | first.phases.get(name, {}) for name in first.phases | second.phases}
+    for name, later in second.phases.items():
+        for key, token in later.items():
+            earlier = phases[name][key]
+            if type(token) is int and type(earlier) is int and token != earlier:
+                phases[name][key] = signature.UNKNOWN
     troubles = list(dict.fromkeys([*first.troubles, *second.troubles]))
     written, programs = second.written | first.written, first.programs | second.programs
     return second._replace(phases=phases, written=written, troubles=troubles, programs=programs)

@@ -29,6 +29,7 @@ class Planning(NamedTuple):
     error: str = ""  # If it failed.
     is_complete: bool = True  # The tokens are all that the plan rests on.
     read_as_data: tuple[str, ...] = ()  # The files that its own code read. No task of the plan may make one.
+    stayed_inside: bool = False  # It is known to have written nothing outside the project.
 
 
 class Frontend(Protocol):
@@ -125,7 +126,7 @@ class PlanLoader:
         project, draft = self._project, self._project.scratch("plan")
         self.is_new = not project.history.owners
         planning = self._frontend.make_plan(os.path.abspath(draft))
-        project.forget()
+        project.forget(only_inside=planning.stayed_inside)
         if not planning.error:
             project.use(Plan(Table(draft), Basis(os.urandom(8).hex(), {}, self._variables.snapshot), [], self.path))
         view, basis = self._new_view(), project.graph.plan.basis

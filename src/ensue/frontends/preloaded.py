@@ -30,6 +30,12 @@ class Preloaded(Protocol):
     def host(self, key: str) -> tuple[Host, Report] | None:
         """Return a live host that was kept under this key, with the report of its import."""
 
+    def standby(self, key: str) -> Host | None:
+        """Hand over the standby that was kept under this key: see `Host.standby`. Another run may have claimed it."""
+
+    def keep_standby(self, key: str, host: Host) -> None:
+        """Take a standby in place of the last one."""
+
     def keep_host(self, key: str, host: Host, report: Report) -> bool:
         """Offer a host or a library host at the end of a run. Unless it is taken, the run closes it."""
 
@@ -57,6 +63,12 @@ class NothingPreloaded:
 
     def host(self, key: str) -> tuple[Host, Report] | None:
         return None
+
+    def standby(self, key: str) -> Host | None:
+        return None
+
+    def keep_standby(self, key: str, host: Host) -> None:
+        host.close()
 
     def keep_host(self, key: str, host: Host, report: Report) -> bool:
         return False

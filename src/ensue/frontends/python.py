@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from ensue import observations
+from ensue import observations, paths
 from ensue.errors import Mistake, suggestion
 from ensue.fingerprint.signature import of_path
 from ensue.frontends.hosts import Hosts
 from ensue.frontends.loader import Planning
-from ensue.observe.imports import tokens_of
+from ensue.observe.imports import files_left, tokens_of
 from ensue.plan.stored import Plan
 
 
@@ -25,7 +25,9 @@ class PythonFrontend:
         tokens.update({observations.READ + path: of_path(path) for path in trace.written if path[0] != "/"})
         own = tokens_of(self._hosts.observer, trace, "import")
         read = tuple(key[1:] for key in own if key[0] == observations.READ)
-        return Planning(tokens, error, not trace.is_partial and self._hosts.sees_all, read)
+        is_complete = not trace.is_partial and self._hosts.sees_all
+        is_traced = is_complete and not self._hosts.observer.probe.untraced_because()
+        return Planning(tokens, error, is_complete, read, is_traced and all(map(paths.inside, files_left(trace))))
 
     def check_request(self, plan: Plan) -> None:
         given, configured = self._source.params, self._hosts.observer.project.settings.params

@@ -68,6 +68,7 @@ class Generators:
         self._random_has_seed = False
         self._unseeded_randoms: dict[int, Any] = {}
         self._entropies: list[int] = []  # What NumPy has drawn from the system in place of seeds.
+        self._dropped: set[int] = set()  # Those of them that no generator holds any more.
         self._torch_seed = 0
         self._is_collecting = False
         self._frozen: list[Any] = []  # NumPy's generators that the collector no longer lists.
@@ -159,6 +160,15 @@ class Generators:
         self._is_collecting = False
         return [*self._unseeded_randoms.values(), *self._unseeded_in_numpy()]
 
+    def note_dropped(self) -> None:
+        """SciPy makes generators as it loads, and drops them. Knowing that saves a search through all objects."""
+        self._entropies.append(int("9" * 20))  # Nothing else holds this one.
+        *counts, count_if_dropped = map(sys.getrefcount, self._entropies)
+        self._entropies.pop()
+        self._dropped.update(
+            one for one, count in zip(self._entropies, counts, strict=True) if count == count_if_dropped
+        )
+
     def before_freezing(self) -> None:
         """Call this in a process whose forks will go on importing, before `gc.freeze` hides its objects."""
         self._frozen_unseeded = [*self._unseeded_randoms.values(), *self._unseeded_in_numpy()]
@@ -182,7 +192,7 @@ class Generators:
         return [*self._frozen, *(one for one in gc.get_objects() if issubclass(type(one), kinds))]
 
     def _unseeded_in_numpy(self) -> list[Any]:
-        if not self._entropies:
+        if self._dropped.issuperset(self._entropies):
             return []
         # Code that has kept such a number in a variable can report it, so it is a seed like any other.
         namespaces = [one for one in gc.get_referrers(*self._entropies) if type(one) is dict]

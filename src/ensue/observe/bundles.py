@@ -25,16 +25,22 @@ class Bundle:
     def __init__(self, taken: Tokens, observed: Observed, signatures: dict[str, int], settings: object) -> None:
         self.taken, self.observed, self.signatures, self._settings = taken, observed, signatures, settings
         self._nearby = {path: signed for path, signed in signatures.items() if path[0] != "/"}
+        self._in_doubt_at_start = signatures
         self._verdict: tuple[object, bool] = (None, False)  # With the run and epoch in which it was reached.
 
     def flat(self) -> tuple[Any, ...]:
         return self.taken, self.observed, self.signatures, self._settings
 
+    def take_as_seen(self, signatures: dict[str, int]) -> None:
+        """Hear of the signatures that the daemon has just found. Call this only in the fork that does the run."""
+        self._in_doubt_at_start = {path: one for path, one in self.signatures.items() if signatures.get(path) != one}
+
     def holds(self, project: Project) -> bool:
         """As with a shared set, a path with an absolute name is looked at once in each epoch."""
         now = project.run, project.epoch
         if self._verdict[0] != now:
-            self._verdict = now, self._settings == _settings_of(project) and _are_unchanged(self.signatures)
+            in_doubt = self.signatures if project.epoch else self._in_doubt_at_start
+            self._verdict = now, self._settings == _settings_of(project) and _are_unchanged(in_doubt)
         return self._verdict[1] and _are_unchanged(self._nearby)
 
     def is_part_of(self, taken: Tokens) -> bool:

@@ -1,9 +1,11 @@
 """What functions inherit from the import of the build file, since each is a fork of the process that imported it."""
 
+import os
 from typing import NamedTuple
 
 from ensue import observations
 from ensue.execute.job import Trace
+from ensue.fingerprint.states import MISSING
 from ensue.observe.observer import Observer
 from ensue.observe.tokens import Tokens
 
@@ -27,6 +29,11 @@ def tokens_of(observer: Observer, trace: Trace, *phases: str) -> Tokens:
             if key[0] not in observations.OF_FILES or key[1:] not in trace.written:
                 found[key] = token
     return found
+
+
+def files_left(trace: Trace) -> list[str]:
+    """Return what an import has written. A file that came and went, as a semaphore does, is no matter."""
+    return [path for path, before in trace.written.items() if before != MISSING or os.path.lexists(path)]
 
 
 def inherited_from(observer: Observer, trace: Trace) -> Inherited:

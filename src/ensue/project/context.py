@@ -47,9 +47,10 @@ class Project:
         self.graph = Graph(plan, self.settings.max_rounds, self.history.last_parent)
         self.ownership = Ownership(self.graph, self.history, self.files, self.git)
 
-    def forget(self) -> None:
-        """Look at every file again."""
-        self.epoch += 1
+    def forget(self, only_inside: bool = False) -> None:
+        """Look at every file again. With `only_inside`, shared sets keep their verdicts on what lies elsewhere."""
+        if not only_inside:
+            self.epoch += 1
         self.files.forget_all()
         self.git.forget()
 

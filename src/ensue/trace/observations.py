@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import os
 import stat as modes
+from collections.abc import Callable
 from itertools import chain
 from typing import Any, Literal, NamedTuple, Protocol
 
@@ -84,6 +85,7 @@ class Observations:
         self.unread: set[str] = set()  # appended to, with earlier bytes that the task has not read so far
         if len(memory.notes) + len(memory.familiar) + sum(map(len, memory.nearby.values())) > _MOST_REMEMBERED:
             memory.clear()
+        self.on_outside: Callable[[str], None] | None = None  # It hears of files outside the project as they are met.
         self.familiar = memory.familiar
         self.nearby: dict[RawCall, NearbyCall] = {}
         self._is_whole = True  # The last notes say all that the path's meaning rests on.
@@ -172,6 +174,8 @@ class Observations:
         self.seen[key] = token
         if key[0] == "r" and key[1] != "/":
             self.hooks.first_read(key)
+        elif self.on_outside and key[1] == "/" and token not in (signature.ABSENT, signature.A_FOLDER):
+            self.on_outside(key[1:])
 
     def read_earlier_bytes(self, local: str) -> None:
         """A file that the task has written is its input only if it still holds earlier bytes, as after appending."""

@@ -43,6 +43,7 @@ class Modules:
         self.outputs: set[str] = set()  # The files and folders that tasks declare, relative to the root.
         # By path: the places of the statements that a library host has run ahead of their module's first import.
         self.left_out: dict[str, list[int]] = {}
+        self.last_library = ""  # No module in `sys.modules` up to the one of this name is the project's.
         self._owned: dict[str, bool] = {}
         self._editable: list[str] | None = None
 

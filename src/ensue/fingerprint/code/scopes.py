@@ -5,6 +5,7 @@ import sys
 from collections.abc import Sequence
 from functools import cached_property
 from importlib.machinery import ModuleSpec, PathFinder
+from itertools import takewhile
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
@@ -89,11 +90,20 @@ class Scopes:
         self._live: dict[int, Scope] = {}
         self.unfound: set[str] = set()  # Names that `named` looked for and that nothing provides.
         self._late: dict[str, Scope | None] = {}
-        found = [self.of(namespace_of(m)) for _, m in sorted(sys.modules.items()) if self.is_project_module(m)]
+        found = [self.of(namespace_of(m)) for m in self._project_modules()]
         held = [value for scope in found for value in (scope.namespace or {}).values()]
         found += [self.of(namespace_of(value)) for value in held if self.is_project_module(value)]
         # What every task finds loaded: imported, or loaded by its path and kept in another module's global.
         self.loaded = dict.fromkeys(found)
+
+    def _project_modules(self) -> list[ModuleType]:
+        """List them by name. In a fork, each module that is looked at costs a copied page, so old ones are skipped."""
+        newer = sorted(takewhile(lambda item: item[0] != self.modules.last_library, reversed(sys.modules.items())))
+        found = [module for _, module in newer if self.is_project_module(module)]
+        # One of the project's may have taken a library's place.
+        if self.modules.last_library and self.modules.sources.keys() - {namespace_of(m).get("__file__") for m in found}:
+            return [module for _, module in sorted(sys.modules.items()) if self.is_project_module(module)]
+        return found
 
     def of(self, namespace: dict[str, Any]) -> Scope:
         scope = self._live.get(id(namespace))
