@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
-from ensue import observations, variables
+from ensue import observations, paths, variables
 from ensue.engine.check import Checker, Decision
 from ensue.engine.circumstances import Notes, rests_on_a_credential
 from ensue.engine.exposure import Exposure
@@ -23,6 +24,8 @@ from ensue.store.capture import VALUES
 
 if TYPE_CHECKING:
     from ensue.store.remote import Remote
+
+_WORTH_READING_AHEAD = 500  # Keys. To look up so many takes several times as long as to start Python.
 
 
 class Lookup(NamedTuple):
@@ -68,6 +71,12 @@ class Cache:
         if not self._has_warned:
             self._warn(f"cannot write to the cache in {self._settings.cache_dir}: {why}; results stay here only")
         self._has_warned = True
+
+    def expect_lookups(self, keys: list[Key]) -> None:
+        if len(keys) >= _WORTH_READING_AHEAD and sys.platform == "linux":
+            from ensue.store import read_ahead
+
+            read_ahead.start([self._store.key_path(key) for key in keys], f"{paths.STATE}/{self._project.run}.keys")
 
     def find(self, task: Task, decision: Decision, checker: Checker) -> Steps[Lookup]:
         """Look for an entry whose observations hold, in the local cache and then in the shared one."""

@@ -364,7 +364,7 @@ class Schedule:
         if result.span:  # The time that it has waited in a lane is not its own.
             started, seconds = self._clock() - (time.monotonic() - result.span[0]), result.span[1]
             self._room.note_duration(seconds)
-        result = result._replace(started=started, seconds=seconds, span=None)
+        result = result._replace(started=started, seconds=seconds, span=None, reasons=tuple(result.reasons))
         self._set_result(task, result, entry.earlier)
         self._woken += [(follower, None) for follower in entry.followers]
         if result.returned:

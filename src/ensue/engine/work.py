@@ -18,7 +18,7 @@ from ensue.observe.view import Consulted
 from ensue.plan.graph import StaleExtension
 from ensue.plan.task import Task, TaskResult
 from ensue.reasons import Reason, Why
-from ensue.records import Outcome, Value
+from ensue.records import Key, Outcome, Value
 
 _NEW_TASK_SECONDS = 0.01  # So new tasks go in the order declared; an input's size proved a poor guess for C files.
 
@@ -51,6 +51,7 @@ class BuildWork:
         self._consulted: dict[str, Consulted] = {}
         self._sweeper = sweeper
         self._has_begun = False
+        self._likely_restores: list[Key] = []  # The last keys of the tasks whose outputs are gone.
         self.has_redone_differently = False  # Tasks that used the first result of a redone task may be due.
         self.has_met_missing_dependency = False  # A lenient task may have read an output before it was up to date.
 
@@ -70,6 +71,8 @@ class BuildWork:
         if not self._has_begun:
             self._check_early(task)
         record = self._project.history.record(task.name)
+        if record and not self._has_begun and not os.access(next(iter(record.entry.outputs), "."), os.F_OK):
+            self._likely_restores.append(record.key)
         return record.entry.origin.seconds if record else _NEW_TASK_SECONDS
 
     def _check_early(self, task: Task) -> None:
@@ -89,7 +92,10 @@ class BuildWork:
 
     def steps(self, task: Task, forced: Reason | None) -> Steps[TaskResult]:
         """Bring a task up to date, and add the tasks that it returns to the graph."""
-        self._has_begun = True
+        if not self._has_begun:
+            self._has_begun = True
+            self._context.cache.expect_lookups(self._likely_restores)
+            self._likely_restores = []
         self._sweeper.sweep()
         if not forced and self._forced and self._is_forced(task) and task.result is None:
             forced = Reason(Why.FORCED)
