@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import shutil
 
 import pytest
 
@@ -118,3 +119,72 @@ def test_an_edit_that_a_failed_try_did_not_reach_keeps_the_state(project):
     project.build(status=1)
     project.write("a", "ok again")
     assert "work/c" not in project.build().stderr
+
+
+# This one asks for each page's output by name.
+CHECKING_TOOL = """
+    for name in $(cat list); do
+        test site/$name.html -nt pages/$name.md && continue
+        echo step $name >&2
+        grep -q draft pages/$name.md || cp pages/$name.md site/$name.html
+    done
+    if grep -q map settings; then echo map > site/map; fi
+    touch work/done
+"""
+
+
+def with_tool(site, text):
+    site.write("tool.sh", text)
+    site.ensue("clean")
+    site.build()
+
+
+@pytest.mark.parametrize(
+    "ending, path, text, gone",
+    [
+        ("", "pages/b.md", "draft", "b.html"),
+        ("test -e site/b.html || true", "list", "a", "b.html"),
+        ("ls -l site > /dev/null", "settings", "none", "map"),
+        ("du -s site > /dev/null", "list", "a", "b.html"),
+    ],
+)
+def test_a_file_that_is_still_examined_but_no_longer_made_goes(site, ending, path, text, gone):
+    with_tool(site, CHECKING_TOOL + "    " + ending)
+    before = made(site)
+    site.write(path, text)
+    site.build()
+    assert made(site) == before - {gone}
+
+
+def test_a_result_with_a_file_that_was_only_asked_for_is_not_restored(site):
+    with_tool(site, CHECKING_TOOL + "    test -e site/map || true")
+    site.write("settings", "none")
+    assert "step" not in site.build().stderr
+    assert "site/map differs" in site.ensue("verify", status=1).stdout
+    site.ensue("clean")
+    assert site.build().ran == ["site"] and made(site) == {"a.html", "b.html"}
+
+
+def test_a_file_in_the_state_that_is_no_longer_made_is_not_gathered(project):
+    project.write("Makefile", "all: work/a work/b\nwork/%: %.txt\n\tmkdir -p work; cp $< $@\n")
+    project.declare('sh("make; cat work/* > {to}", work=state("work"), to=out("joined"))')
+    for name in "ab":
+        project.write(f"{name}.txt", name)
+    project.build()
+    project.write("a.txt", "A")
+    assert project.build().stderr.count("cp ") == 1
+    project.replace("Makefile", " work/b", "")
+    project.build()
+    assert project.read("joined") == "A"
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="it needs a C compiler")
+def test_make_stays_incremental_in_an_output_folder_after_an_edit_of_a_header(project):
+    rules = "all: bin/one bin/two\nbin/%: bin/%.o\n\tcc $< -o $@\nbin/%.o: %.c\n\tcc -MMD -c $< -o $@\n"
+    project.write("Makefile", rules + ".SECONDARY:\n-include bin/*.d\n")
+    project.write("one.c", '#include "status.h"\nint main(void) { return STATUS; }')
+    project.write("two.c", "int main(void) { return 0; }")
+    project.declare('sh("make; touch {w}", w=state("stamp"), to=out_dir("bin")).options(cpus=1)')
+    for status, steps in enumerate([4, 2, 2]):
+        project.write("status.h", f"#define STATUS {status}")
+        assert project.build().stderr.count("cc ") == steps

@@ -339,7 +339,7 @@ class Recording:
         if execution.report.logged:
             capture.add_logs(self._job.log, stderr_path(self._job.log))
         entry = record.entry
-        if self._prepared.state.kept:
+        if self._prepared.state.last:
             entry = state.to_store(task, self._prepared.state, collected.files, entry)
         stored = capture.commit(record.key, entry, project.find_set)
         if capture.failure:

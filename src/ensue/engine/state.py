@@ -10,9 +10,9 @@ from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from ensue import observations, paths, variables
-from ensue.engine import kept_outputs
 from ensue.engine.check import Checker, Decision
 from ensue.engine.context import Context
+from ensue.engine.kept_outputs import Leftovers
 from ensue.engine.manifest import differing_labels, state_sharers
 from ensue.fingerprint import states
 from ensue.fingerprint.states import FOLDER, MISSING, UNKNOWN
@@ -205,7 +205,7 @@ def objection(context: Context, task: Task, start: StateStart, files: SortedFile
             return f"nothing is known of how {path} was made"
     if not start.last:
         return ""
-    if path := _neglected_output(task, start, files):
+    if path := _neglected_output(task, start, start.last, files):
         return f"its tool did not check its earlier output {path}"
     others = [run for log in start.logs.values() for name, run in log.runs.items() if name != task.name]
     for key, now in start.changed.items():
@@ -231,35 +231,24 @@ def _backdated(project: Project, changed: Observed, last_ended: int) -> str:
     return ""
 
 
-def _neglected_output(task: Task, start: StateStart, files: SortedFiles) -> str:
-    """Return a kept output that a run from empty might not leave as it is: it was only added to, or never looked at."""
-    trace, folders = files.trace, task.spec.output_folders
-    declared = {output.path for output in task.spec.outputs}
+def _neglected_output(task: Task, start: StateStart, last: StateRun, files: SortedFiles) -> str:
+    """Return a kept file that a run from empty might not leave as it is: it was only added to, or may be unwanted."""
+    folders, declared = task.spec.output_folders, {output.path for output in task.spec.outputs}
     for path in start.kept:
-        if path in trace.appended and (path in declared or any(paths.under(path, one) for one in folders)):
+        if path in files.trace.appended and (path in declared or any(paths.under(path, one) for one in folders)):
             return path
-    unchecked = kept_outputs.not_looked_at(kept_outputs.unwritten(start.kept, folders, trace), trace)
-    if not unchecked or not start.last:
-        return ""
-    written = [path for path in trace.written if any(paths.under(path, one) for one in folders)]
-    written = list(filter(os.path.lexists, written))
-    has_other_sources = any(now == MISSING or key[0] == observations.LISTED for key, now in start.changed.items())
-    if has_other_sources or start.has_other_settings or any(path not in start.kept for path in written):
-        return unchecked[0]
-    if not start.is_after_an_edit:
-        return ""
-    return kept_outputs.without_a_sign(unchecked, written, start.last.observed, start.changed, trace)
+    leftovers = Leftovers(start.kept, folders, files.state, files.trace)
+    return leftovers.without_a_sign(last.observed, start.changed, start.has_other_settings, start.is_after_an_edit)
 
 
 def to_store(task: Task, start: StateStart, files: SortedFiles, entry: Entry) -> Entry:
-    """Return the entry for the cache. If a run from empty might have fewer outputs, no lookup may find that it fits.
+    """Return the entry for the cache. If a run from empty might leave other files, no lookup may find that it fits.
 
-    It is stored all the same, since the next run on this state needs the cache to hold the outputs that it overwrites.
+    Its bytes are held all the same, so that the next run on this state may overwrite them.
     """
-    left = kept_outputs.unwritten(start.kept, task.spec.output_folders, files.trace)
-    if kept_outputs.are_proven(left, files.trace):
-        return entry
-    return entry._replace(observed={**entry.observed, observations.NEVER_HOLDS: ""})
+    if Leftovers(start.kept, task.spec.output_folders, files.state, files.trace).rests_on_signs:
+        return entry._replace(observed={**entry.observed, observations.NEVER_HOLDS: ""})
+    return entry
 
 
 def _log_of_new_state(project: Project, path: str) -> StateLog:
