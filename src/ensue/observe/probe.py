@@ -77,6 +77,8 @@ class LocalProbe:
     def differences(self, view: View, observed: Observed, enough: int) -> list[str]:
         found = []
         for key, state in observed.items():
+            if state == states.MISSING and key[0] in observations.OF_FILES and view.is_missing_for_all(key[1:]):
+                continue
             if kinds.state_now(view, key) != state:
                 found.append(key)
                 if len(found) >= enough:

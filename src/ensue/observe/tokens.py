@@ -8,7 +8,8 @@ from functools import lru_cache
 from typing import Any
 
 from ensue import observations, paths
-from ensue.fingerprint.states import FOLDER
+from ensue.fingerprint import signature
+from ensue.fingerprint.states import FOLDER, MISSING
 from ensue.observations import EXAMINED, FROM_PROJECT, LISTED, MODULE, OF_FILES, OF_PATHS, PROGRAM, READ
 from ensue.observe import kinds
 from ensue.observe.view import View
@@ -35,6 +36,11 @@ def observe(view: View, tokens: Tokens, changed: list[str], done: Container[str]
             continue
         is_outside = kind in OF_PATHS and subject[0] == "/"
         spellings = spellings_of(view, key, FROM_PROJECT + subject in tokens) if is_outside else [key]
+        if kind in OF_FILES and token == signature.ABSENT and len(spellings) == 1:
+            path = spellings[0][1:]
+            if view.is_missing_for_all(path) and (is_outside or signature.holds(path, token)):
+                found[spellings[0]] = MISSING
+                continue
         if kind in OF_FILES:
             # The files are remembered under each spelling, and what is recorded must not be an older look.
             for spelling in spellings:
@@ -72,6 +78,13 @@ def _file_has_changed(view: View, kind: str, path: str, token: Any) -> bool:
 
 def spellings_of(view: View, key: str, from_project: bool) -> list[str]:
     """A file beside the project may have been found from the project's path; then another checkout has its own."""
+    known = view.machine.spellings
+    if (key, from_project) not in known:
+        known[key, from_project] = _spell(view, key, from_project)
+    return known[key, from_project]
+
+
+def _spell(view: View, key: str, from_project: bool) -> list[str]:
     kind, path, root = key[0], key[1:], view.machine.root
     source = view.machine.places.source
     if source and kind in OF_FILES and path.startswith(source + "/"):  # The key says where that folder lies.

@@ -8,7 +8,7 @@ from functools import lru_cache
 
 from ensue import paths, variables
 from ensue.execute.environment import search_path
-from ensue.fingerprint import states
+from ensue.fingerprint import signature, states
 from ensue.fingerprint.files import Entries, Files, listing_path
 from ensue.fingerprint.states import FOLDER, MISSING, UNKNOWN
 from ensue.plan.task import Task
@@ -43,6 +43,7 @@ class Machine:
         self.root, self.files, self.ignore = root, files, ignore
         self.environment = environment  # The variables that tasks get.
         self.places = paths.Places(root)
+        self.spellings: dict[tuple[str, bool], list[str]] = {}  # The answers of `tokens.spellings_of`.
         self.place = root  # Where tasks find the project, for results that depend on that.
         if self.places.source:
             self.place = f"{root}, with the sources in {self.places.source}"
@@ -68,6 +69,18 @@ class View:
         if state == MISSING and self.project and path in self.project.graph.temporary:
             return self._as_last_made(path)
         return state
+
+    def is_missing_for_all(self, path: str) -> bool:
+        """Tell quickly whether nothing is at a local path, and no task makes it. False may also mean "not known".
+
+        A compile has hundreds of such observations, one for each header in each folder that lacks it.
+        """
+        if path.startswith("//") or self.files.look(path) != (signature.ABSENT, MISSING):
+            return False
+        if self.task and self.project and self.project.ownership.producer(path):
+            return False
+        self.consulted.paths[path] = signature.ABSENT
+        return True
 
     def _as_last_made(self, path: str) -> str:
         """A temporary output that has been removed looks to tasks as if it were still there."""
