@@ -5,14 +5,21 @@ import shutil
 
 import pytest
 
-from ensue.trace import compilers, dispatch
+from ensue.paths import Places
+from ensue.trace import compilers, dispatch, header_links
 
 COMPILE = "gcc -c a.c -o a.o"
 
 
+def qualifies(text, folder="/nowhere", **variables):
+    argv, env = text.split(), {"PATH": os.environ["PATH"], **variables}
+    program = shutil.which(argv[0]) or ""
+    return compilers.Compilers().may_hide_readlink(program, argv, env, str(folder), Places(str(folder)))
+
+
 @pytest.fixture(autouse=True)
 def system_gcc():
-    if not compilers.Compilers().may_hide_readlink("/usr/bin/gcc", COMPILE.split(), {"PATH": os.environ["PATH"]}):
+    if not qualifies(COMPILE):
         pytest.skip("the system has no GCC")
 
 
@@ -44,13 +51,15 @@ def test_a_link_among_the_systems_headers_counts(bench, monkeypatch):
     folder.mkdir()
     (folder / "link.h").symlink_to(bench.write("v1.h"))
     (folder / "unused.h").symlink_to(bench.write("unused.h"))
-    monkeypatch.setattr(compilers, "SYSTEM_FOLDERS", [*compilers.SYSTEM_FOLDERS, str(folder)])
+    monkeypatch.setattr(header_links, "SYSTEM_FOLDERS", [*header_links.SYSTEM_FOLDERS, str(folder)])
     bench.write("a.c", '#include "v1.h"\n')  # This is all that the tracer sees if GCC has resolved the link itself.
     seen = seen_by(bench)
     assert f"s{folder}/link.h" in seen and f"s{folder}/unused.h" not in seen
 
 
-@pytest.mark.parametrize("flag, first_line", [("-isystem ", ""), ("-I", "#pragma GCC system_header")])
+@pytest.mark.parametrize(
+    "flag, first_line", [("-isystem ", ""), ("-isystem", ""), ("-idirafter ", ""), ("-I", "#pragma GCC system_header")]
+)
 def test_a_link_among_other_system_headers_counts(bench, flag, first_line):
     bench.write("long/include/top.h", f'{first_line}\n#include "link.h"\n')
     (bench.root / "long/include/link.h").symlink_to(bench.write("v1.h"))
@@ -58,9 +67,41 @@ def test_a_link_among_other_system_headers_counts(bench, flag, first_line):
     assert "slong/include/link.h" in seen_by(bench, f"{COMPILE} {flag}{bench.root}/long/include")
 
 
+@pytest.mark.parametrize(
+    "source, top, beside",
+    [
+        ("<top.h>", '"../inner/link.h"', ""),
+        ("<../inner/link.h>", "", ""),
+        ("<top.h>", '"../inner/beside.h"', '"link.h"'),
+        ("<top.h>", '"../other/beside.h"', '"../inner/link.h"'),
+    ],
+)
+def test_a_link_that_is_reached_upwards_from_added_system_headers_counts(bench, source, top, beside):
+    includes = {"a.c": source, "long/include/top.h": top, "long/inner/beside.h": beside, "long/other/beside.h": beside}
+    for path, name in includes.items():
+        bench.write(path, f"#include {name}\n" if name else "")
+    (bench.root / "long/inner/link.h").symlink_to(bench.write("v1.h"))
+    command = f"{COMPILE} -isystem {bench.root}/long/include"
+    assert qualifies(command, bench.root) and "slong/inner/link.h" in seen_by(bench, command)
+
+
+def test_a_link_that_appears_among_the_projects_system_headers_counts(bench):
+    link, command = bench.write("long/include/link.h"), f"{COMPILE} -isystem {bench.root}/long/include"
+    bench.write("a.c", "#include <link.h>\n")
+    assert "rv1.h" not in seen_by(bench, command)
+    link.unlink()
+    link.symlink_to(bench.write("v1.h"))
+    assert {"rv1.h", "slong/include/link.h"} <= seen_by(bench, command).keys()
+
+
+def test_a_large_folder_of_the_project_is_not_searched_for_each_compile(tmp_path):
+    for number in range(3001):
+        (tmp_path / str(number)).touch()
+    assert qualifies(f"{COMPILE} -isystem {tmp_path}") and not qualifies(f"{COMPILE} -isystem .", tmp_path)
+
+
 @pytest.mark.skipif(not shutil.which("ccache"), reason="needs ccache")
 @pytest.mark.parametrize("setting, hides", [("", True), ("compiler = /opt/cc", False), ("prefix_command = x", False)])
 def test_gcc_behind_ccache_qualifies_unless_its_settings_choose_another(tmp_path, setting, hides):
     (tmp_path / "ccache.conf").write_text(setting)
-    env = {"PATH": os.environ["PATH"], "CCACHE_DIR": str(tmp_path)}
-    assert compilers.Compilers().may_hide_readlink(shutil.which("ccache"), ["ccache", *COMPILE.split()], env) == hides
+    assert qualifies(f"ccache {COMPILE}", CCACHE_DIR=str(tmp_path)) == hides

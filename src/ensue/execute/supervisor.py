@@ -123,7 +123,9 @@ class Supervisor:
         hides_readlink = False
         if traced and not forked:
             program, argv, _, env, _ = request
-            hides_readlink = self._compilers.may_hide_readlink(program, argv, env)
+            hides_readlink = self._compilers.may_hide_readlink(
+                program, argv, env, cwd, recorder.observations.scope.places
+            )
         launcher = self._launcher(Kind(forked, traced, hides_readlink))
 
         def attempt(request: Any) -> tuple[int, str]:
@@ -142,7 +144,7 @@ class Supervisor:
             status, error = attempt(command.through_bash(request, recorder))
         self.ending = self.ending or error
         if hides_readlink:
-            self._compilers.note_links(recorder)
+            self._compilers.links.note(recorder)
         return status
 
     def end(self) -> tuple[bytes, dict[str, Any]]:
