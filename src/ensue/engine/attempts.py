@@ -44,7 +44,14 @@ class Attempts:
         return not (self.failures or self.restarts or self.losses or self.was_handed_back)
 
 
-def result_of(task: Task, record: Record, outcome: Outcome, reasons: Sequence[Reason]) -> TaskResult:
+def result_of(
+    task: Task,
+    record: Record,
+    outcome: Outcome,
+    reasons: Sequence[Reason],
+    logged: bool = False,
+    is_as_before: bool = False,
+) -> TaskResult:
     entry = record.entry
     return TaskResult(
         outcome,
@@ -58,6 +65,8 @@ def result_of(task: Task, record: Record, outcome: Outcome, reasons: Sequence[Re
         record.secret,
         record.due is not None,
         record.after,
+        logged=logged,
+        is_as_before=is_as_before,
     )
 
 

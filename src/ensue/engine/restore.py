@@ -24,21 +24,25 @@ def restore(context: Context, task: Task, decision: Decision, entry: Entry) -> R
     times = workspace.restore(task, entry)
     if times is None:
         return None
-    workspace.announce(workspace.remover.settle(workspace.remover.take_moves()))
+    if moves := workspace.remover.take_moves():
+        workspace.announce(workspace.remover.settle(moves))
     earlier = earlier_files(project, old, entry.outputs) if old else {}
-    record = record_of_reuse(project, task, decision, entry)._replace(
-        times=times,
-        earlier=earlier,
-        precious=last.precious.intersection(earlier) if last else frozenset(),
-        hide_first=last.hide_first if last else (),
-        overwritten=last.overwritten if last else {},
-        secrets_at=secrets_in_earlier_files(last, earlier) if earlier else {},
-    )
+    record = record_of_reuse(project, task, decision, entry, times)
+    if earlier or (last and (last.hide_first or last.overwritten)):
+        record = record._replace(
+            earlier=earlier,
+            precious=last.precious.intersection(earlier) if last else frozenset(),
+            hide_first=last.hide_first if last else (),
+            overwritten=last.overwritten if last else {},
+            secrets_at=secrets_in_earlier_files(last, earlier),
+        )
     project.history.write(task.name, record)
     return record
 
 
-def record_of_reuse(project: Project, task: Task, decision: Decision, entry: Entry) -> Record:
+def record_of_reuse(
+    project: Project, task: Task, decision: Decision, entry: Entry, times: dict[str, int] | None = None
+) -> Record:
     files = ""
     if task.spec.options.changes:
         files = project.history.intern(incremental.input_files(project, task, decision.manifest))
@@ -50,6 +54,7 @@ def record_of_reuse(project: Project, task: Task, decision: Decision, entry: Ent
         reasons=tuple(map(str, decision.reasons)),
         parent=task.parent,
         files=files,
+        times=times or {},
         after=learned_needs(project, task, entry.observed),
     )
 

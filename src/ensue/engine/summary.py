@@ -14,6 +14,7 @@ from ensue.records import Origin, Outcome
 
 LAST_RUN = f"{paths.STATE}/last-run"
 WORKED = (Outcome.EXECUTED, Outcome.FROM_CACHE, Outcome.FAILED)
+_FAILURES = (Outcome.FAILED, Outcome.SKIPPED)
 _BATCH = 500
 
 
@@ -45,11 +46,7 @@ class Summary:
         self.certified = Untouched((), set(), {})
         self._earlier: dict[str, Row] = {}  # The work that earlier passes did.
         self.passes = 1
-
-    @property
-    def has_failures(self) -> bool:
-        results = (task.result for task in self.decided if task.result and not task.result.excused)
-        return any(result.outcome in (Outcome.FAILED, Outcome.SKIPPED) for result in results)
+        self.has_failures = False
 
     @property
     def has_worked(self) -> bool:
@@ -60,6 +57,8 @@ class Summary:
     def take(self, decided: list[Task], certified: Untouched) -> None:
         """Take the tasks of a pass that has just ended."""
         self.decided, self.certified, self._rows = decided, certified, None
+        results = (task.result for task in decided if task.result and not task.result.excused)
+        self.has_failures = any(result.outcome in _FAILURES for result in results)
 
     def end_pass(self) -> None:
         self.passes += 1

@@ -50,7 +50,10 @@ class Updater:
     def executor_for(self, task: Task) -> Executor:
         if task.spec.options.interactive or task.spec.options.service:  # The last one is this machine's.
             return self._executors[-1]
-        return next(executor for executor in self._executors if executor.accepts(task))
+        for executor in self._executors[:-1]:
+            if executor.accepts(task):
+                return executor
+        return self._executors[-1]
 
     def update(self, task: Task, forced: Reason | None) -> Steps[Updated]:
         executor, attempts = self.executor_for(task), Attempts(forced)
@@ -253,6 +256,7 @@ class Updater:
             one.wrote(record.entry.outputs)
         if self._context.cache.pushes and not found.is_shared:
             self._context.cache.push_earlier(task, decision, record.entry, checker, self._context.exposure)
-        result = result_of(task, record, Outcome.FROM_CACHE, decision.reasons)
-        is_as_before = bool(last and not last.due and (last.key, last.entry.origin) == (record.key, result.origin))
-        return Updated(result._replace(logged=bool(record.entry.log), is_as_before=is_as_before), view.consulted)
+        entry = record.entry
+        is_as_before = bool(last and not last.due and (last.key, last.entry.origin) == (record.key, entry.origin))
+        result = result_of(task, record, Outcome.FROM_CACHE, decision.reasons, bool(entry.log), is_as_before)
+        return Updated(result, view.consulted)

@@ -4,6 +4,10 @@ A file's state is its digest, then "x" if it is executable, then "p" if only its
 the constants below, a link's target, or the size and time of a file that the setting `by_mtime` covers.
 """
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
 MISSING = "-"
 FOLDER = "d"
 SPECIAL = "s"  # A pipe, a socket or a device.
@@ -64,6 +68,11 @@ def is_by_time(state: str) -> bool:
 def of_tree(digest: str) -> str:
     """Return the state of a declared input folder, from the digest of the set of its files."""
     return _TREE + digest
+
+
+def trees_among(found: "Iterable[str]") -> list[str]:
+    """Return that digest for each of these states that has one."""
+    return [state[2:] for state in found if state.startswith(_TREE)]
 
 
 def tree_in(state: str) -> str:

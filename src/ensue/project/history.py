@@ -274,5 +274,5 @@ def _owned_by(record: Record | None) -> list[str]:
 
 
 def _sets_of(record: Record) -> list[str]:
-    trees = [states.tree_in(state) for state in record.manifest.values()]
+    trees = states.trees_among(record.manifest.values())
     return [digest for digest in (*record.entry.sets, record.entry.environment, record.files, *trees) if digest]

@@ -91,6 +91,7 @@ class Locks:
         os.close(self.descriptor)
 
 
+@lru_cache(maxsize=256)
 def _byte_of(name: str) -> int:
     return 1 + int(tag(name)[:15], 16)
 

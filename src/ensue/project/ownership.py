@@ -87,7 +87,8 @@ class Ownership:
         """Return the files that a task has left."""
         record = self._history.record(name)
         left = [*record.earlier, *record.entry.outputs] if record else []
-        left += self._history.unfinished(name).outputs
+        if self._history.has_unfinished(name):
+            left += self._history.unfinished(name).outputs
         return {path: claim for path in left if path not in apart_from and (claim := self.claim(name, path))}
 
     def current_claim(self, path: str) -> Claim | None:

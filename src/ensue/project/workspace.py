@@ -145,7 +145,7 @@ class Workspace:
         wanted = entry.outputs
         if entry.temporary:
             wanted = {path: state for path, state in wanted.items() if path not in entry.temporary}
-        differing = {path: state for path, state in sorted(wanted.items()) if self._files.fresh(path)[1] != state}
+        differing = {path: wanted[path] for path in sorted(wanted) if self._files.fresh(path)[1] != wanted[path]}
         staged = self._stage(differing, entry)
         if staged is None:
             return None
@@ -154,11 +154,15 @@ class Workspace:
         had, old_times = (record.entry.outputs, record.times) if record else ({}, {})
         times = {path: time for path, time in old_times.items() if had.get(path) == wanted.get(path)}
         now = signature.tick() - 1
-        times.update({path: now for path, state in differing.items() if states.is_file(state) and path not in times})
+        for path, state in differing.items():
+            if path not in times and states.is_file(state):
+                times[path] = now
         self.clear_outputs(task.name, spare=wanted)
-        declared = {output.path for output in task.spec.outputs}
         self._clear_places(differing)
-        if undeclared := {path: state for path, state in differing.items() if path not in declared}:
+        undeclared = differing.copy()
+        for output in task.spec.outputs:
+            undeclared.pop(output.path, None)
+        if undeclared:
             self._project.history.journal(task.name, Unfinished(undeclared))
         self._place(differing, staged, entry, times)
         self.restore_logs(task.name, entry)
@@ -193,7 +197,7 @@ class Workspace:
 
     def _place(self, wanted: States, staged: dict[str, str], entry: Entry, times: dict[str, int]) -> None:
         for path, state in wanted.items():
-            self.make_folder(path if state == FOLDER else os.path.dirname(path))
+            self.make_folder(path if state == FOLDER else path.rpartition("/")[0])
             if state != FOLDER:
                 if self._lone_side_files.may_lie_beside(path):
                     self._discard_side_files(path, spare=entry.outputs)
