@@ -208,7 +208,7 @@ def test_the_options_of_libraries_hold_in_a_task(project):
     assert printed == "raise False True pandas 7.0\n"
 
 
-def test_a_librarys_option_counts_unless_it_is_for_display(project):
+def test_a_librarys_option_counts_unless_it_only_hides_warnings(project):
     text = """
         import decimal, time, ensue, numpy
         SETTING
@@ -219,6 +219,6 @@ def test_a_librarys_option_counts_unless_it_is_for_display(project):
 
         print(*ensue.run(third()))
     """
-    settings = ("", "numpy.set_printoptions(precision=2)", "decimal.getcontext().prec = 3")
+    settings = ("", "import warnings; warnings.simplefilter('ignore')", "decimal.getcontext().prec = 3")
     plain, shown, changed = (project.script(text.replace("SETTING", one)) for one in settings)
     assert plain == shown and changed.startswith("0.333 ")

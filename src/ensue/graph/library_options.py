@@ -1,9 +1,21 @@
-"""The global options of common libraries that change results. Those that a script has set hold in its tasks too."""
+"""What a script has set in libraries holds in its tasks too.
 
+The options of a few common libraries are read from the library itself, however they were set. For all others,
+`script_settings` finds the script's own assignments and calls.
+"""
+
+import contextlib
 import importlib
+import pickle
 import sys
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
+
+from ensue.errors import Mistake
+from ensue.fingerprint.code.modules import MAIN
+from ensue.graph import script_settings
+from ensue.graph.script_settings import Kind, LibrarySetting
+from ensue.graph.script_state import Import, ScriptState, is_build_file_the_script, pickled
 
 Options = dict[str, Any]
 
@@ -16,8 +28,8 @@ _JAX = {
     "jax_numpy_dtype_promotion": "standard",
     "jax_numpy_rank_promotion": "allow",
 }
-_SKLEARN = {"assume_finite": False, "transform_output": "default", "enable_metadata_routing": False}
 _OF_THE_SCREEN = ("backend", "backend_fallback", "interactive")
+_ENTERED: list[object] = []  # A context that was collected would undo its setting.
 
 
 class _Library(NamedTuple):
@@ -38,7 +50,7 @@ def _of_decimal(decimal: Any) -> Options:
 
 def _of_pandas(pandas: Any) -> Options:
     config = pandas._config.config
-    names = [name for name in config._registered_options if not name.startswith(("display.", "styler.", "plotting."))]
+    names = list(config._registered_options)
     now = {}
     for name in names:  # `get_option` would warn of each one that is deprecated.
         group, key = config._get_root(name)
@@ -58,7 +70,7 @@ _LIBRARIES = {
     ),
     "pandas": _Library(_of_pandas, lambda pandas, name, value: pandas.set_option(name, value)),
     "sklearn": _Library(
-        lambda sklearn: _differing(sklearn.get_config(), _SKLEARN),
+        lambda sklearn: _differing(sklearn.get_config(), sklearn._config._global_config),
         lambda sklearn, name, value: sklearn.set_config(**{name: value}),
     ),
     "matplotlib": _Library(_of_matplotlib, lambda matplotlib, name, value: matplotlib.rcParams.update({name: value})),
@@ -72,8 +84,26 @@ _LIBRARIES = {
 }
 
 
-def changed() -> dict[str, Options]:
-    """Return what this process has set, by library."""
+class _Sent(NamedTuple):
+    options: dict[str, Options]  # By library.
+    modules: list[str]  # The project's modules that set something as the script imported them.
+    settings: list[LibrarySetting]
+
+
+def changed(script: ScriptState, named: bool, is_project_file: Callable[[str], bool]) -> bytes:
+    """Return a pickle of all that this process has set; nothing if there is none. Raises Mistake."""
+    imported = [sys.modules.get(step.module) for step in script.steps if isinstance(step, Import)]
+    own = [one for one in imported if one and one.__name__ != MAIN and is_project_file(one.__file__ or "<none>")]
+    modules = [module.__name__ for module in own if script_settings.are_made_by(module)]
+    sent = _Sent(_options(), modules, script_settings.of_script(named and is_build_file_the_script()))
+    data = pickled(sent) if any(sent) else b""
+    if data is None:
+        culprit = next((str(one.place) for one in sent.settings if pickled(one) is None), "a library's option")
+        raise Mistake(f"tasks cannot get what the script gave {culprit}, which cannot be pickled; set it in the task")
+    return data
+
+
+def _options() -> dict[str, Options]:
     found = {}
     for name, library in _LIBRARIES.items():
         try:
@@ -85,8 +115,36 @@ def changed() -> dict[str, Options]:
     return found
 
 
-def apply(wanted: Mapping[str, Options], overrides_project: bool) -> Options:
-    """Set the options, and return by their full names those that the project's own code had not set to the same."""
+def apply(data: bytes, overrides_project: bool) -> Options:
+    """Make the settings that `changed` found, and return by their full names those that count because of that."""
+    sent: _Sent = pickle.loads(data) if data else _Sent({}, [], [])
+    for name in sent.modules:
+        with contextlib.suppress(Exception, SystemExit):  # If a task needs it, it fails again there.
+            importlib.import_module(name)
+    applied: Options = {}
+    for position, setting in enumerate(sent.settings):
+        try:
+            _repeat(setting)
+        except Exception as error:  # A notebook's cell may have failed in the same way.
+            print(f"ensue: tasks do not get the script's setting {setting.place}: {error!r}", file=sys.stderr)
+        else:
+            applied.setdefault(f"the script's setting {setting.place}", []).append(
+                (position, setting.args, setting.keywords)
+            )
+    return applied | _apply_options(sent.options, overrides_project)
+
+
+def _repeat(setting: LibrarySetting) -> None:
+    if setting.kind is Kind.ASSIGNMENT:
+        return setting.place.set(*setting.args)
+    result = setting.place.get()(*setting.args, **setting.keywords)
+    if setting.kind is Kind.CONTEXT:
+        result.__enter__()
+        _ENTERED.append(result)
+
+
+def _apply_options(wanted: Mapping[str, Options], overrides_project: bool) -> Options:
+    """Return those that the project's own code had not set to the same."""
     applied = {}
     for name, options in wanted.items():
         library, module = _LIBRARIES[name], importlib.import_module(name)

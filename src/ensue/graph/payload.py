@@ -78,7 +78,7 @@ def send(
     """Return the payload, which is empty if there is nothing to send, and the text of the code in it by name."""
     steps, changed = _changes(script, goal is None, is_project_file)
     seeds = script.seeds(named=goal is None)
-    options = library_options.changed()
+    options = library_options.changed(script, goal is None, is_project_file)
     if goal is None and not (feed or params or steps or seeds or options):
         return b"", {}
     fed = [(which, gather(value)) for which, value in feed.items()]
@@ -110,7 +110,7 @@ def send(
     if goal is not None and not steps:
         imports += pickler.modules
     fields = pickle.dumps(steps), objects.getvalue(), pickler.sources, concerns_workers, imports, not steps
-    return marshal.dumps(tuple(_Payload(sent, seeds, *fields, pickle.dumps(options))), 2), _texts(pickler.codes)
+    return marshal.dumps(tuple(_Payload(sent, seeds, *fields, options)), 2), _texts(pickler.codes)
 
 
 def opening_of(data: bytes) -> Opening:
@@ -262,7 +262,7 @@ class Receiver:
 
     def set_options(self, has_build_file: bool) -> None:
         """A build file's own options win, since the script may have them from an older version of it."""
-        self.options = library_options.apply(pickle.loads(self._payload.options), not has_build_file)
+        self.options = library_options.apply(self._payload.options, not has_build_file)
 
     def set_seeds(self) -> None:
         for module, state in self._payload.seeds.items():

@@ -89,7 +89,7 @@ class ScriptState:
         places = (*self._changed, *self._differences())
         now = {place: value for name in self._recorded for place, value in _entries(name)}
         found = {place: self._setting(place, now[place]) for place in places if place in now}
-        if named and found and _is_build_file_the_script():
+        if named and found and is_build_file_the_script():
             mentions = Mentions.of_main_block(self._modules())
             return {at: one for at, one in found.items() if mentions.may_change(at.owner(), at.name, one.value)}
         return found
@@ -97,7 +97,7 @@ class ScriptState:
     def seeds(self, named: bool) -> dict[str, Any]:
         """Return the states of the seeded generators. What the build file seeds, it will again, from its parameters."""
         states = self.generators.seeded_states()
-        if named and states and _is_build_file_the_script():
+        if named and states and is_build_file_the_script():
             return states if Mentions.of_main_block(self._modules()).may_seed() else {}
         if named and len(self._seeds_around_build_file) == 2:
             before, after = self._seeds_around_build_file
@@ -204,7 +204,7 @@ def _is_being_imported(name: str) -> bool:
     return getattr(getattr(sys.modules.get(name), "__spec__", None), "_initializing", False)
 
 
-def _is_build_file_the_script() -> bool:
+def is_build_file_the_script() -> bool:
     """Then all that it does outside its main block is done again when it is imported."""
     return os.path.basename(getattr(sys.modules["__main__"], "__file__", None) or "") == paths.BUILD_FILE
 

@@ -1,0 +1,167 @@
+"""What the names in a script stood for at some earlier statement, as far as its text and its present values tell."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import importlib
+import re
+import sys
+from collections.abc import Mapping
+from types import ModuleType
+from typing import Any, NamedTuple
+
+from ensue.fingerprint.code import calls
+from ensue.fingerprint.code.modules import is_installed
+
+# An expression is worked out a second time only if it calls nothing but these.
+_PURE_BUILTINS = frozenset("abs bool dict float frozenset int len list max min pow range round set str tuple".split())
+_ASKS = re.compile(r"(is|has)_\w+|get\w*|\w*cpu_count|device\w*|dtype|lower|upper|join")
+_GIVES_SETTINGS = re.compile(r"(get|current)\w*(context|config|settings|options)")
+_NOT_REPEATABLE = (ast.Await, ast.NamedExpr, ast.Yield, ast.YieldFrom, ast.Lambda, ast.comprehension)
+
+
+class Unclear(Exception):
+    """What an expression gave cannot be told any more."""
+
+
+class InLibrary(NamedTuple):
+    """A place that is reached from a library's module, such as `.mp.dps` from `mpmath`."""
+
+    module: str
+    path: str = ""
+
+    def __str__(self) -> str:
+        return self.module + self.path
+
+    @property
+    def package(self) -> str:
+        return self.module.partition(".")[0]
+
+    def attribute(self, name: str) -> InLibrary:
+        inner = sys.modules.get(f"{self.module}.{name}")
+        if not self.path and inner is not None and inner is vars(sys.modules[self.module]).get(name):
+            return InLibrary(f"{self.module}.{name}")
+        return InLibrary(self.module, f"{self.path}.{name}")
+
+    def get(self) -> Any:
+        return eval("module" + self.path, {"module": importlib.import_module(self.module)})
+
+    def set(self, value: Any) -> None:
+        exec(f"module{self.path} = value", {"module": importlib.import_module(self.module), "value": value})
+
+
+def library_named(name: str) -> InLibrary | None:
+    """Return None for a module that is not loaded, or that is the user's own."""
+    module = sys.modules.get(name)
+    file = getattr(module, "__file__", None)
+    if module is None or name == "__main__" or (file and not is_installed(file)):
+        return None
+    return InLibrary(name)
+
+
+class Binding:
+    """One assignment to a name. With neither argument, only the name's present value can tell what it gave."""
+
+    def __init__(self, library: InLibrary | None = None, expression: Expression | None = None) -> None:
+        self.library, self.expression = library, expression
+
+
+class Scope:
+    """The names of a module or of one call. `present` are their values now; a call that has returned has none."""
+
+    def __init__(self, present: Mapping[str, Any], outer: Scope | None = None) -> None:
+        self.present, self.outer = present, outer
+        self.bindings: dict[str, Binding] = {}
+
+    def owner_of(self, name: str) -> Scope:
+        is_own = name in self.bindings or name in self.present
+        return self if is_own or self.outer is None else self.outer
+
+    def bind_imports(self, node: ast.Import | ast.ImportFrom) -> None:
+        for alias in node.names:
+            if isinstance(node, ast.Import):
+                top = alias.name.partition(".")[0]
+                self.bindings[alias.asname or top] = Binding(library_named(alias.name if alias.asname else top))
+                continue
+            home = None if node.level else library_named(node.module or "")
+            names = dir(sys.modules[home.module]) if home and alias.name == "*" else [alias.name]
+            for name in names:
+                self.bindings[alias.asname or name] = Binding(home and home.attribute(name))
+
+    def library_of(self, node: ast.expr) -> InLibrary | None:
+        """Return the place in a library that an expression names, if it does."""
+        if isinstance(node, ast.Name):
+            owner = self.owner_of(node.id)
+            if node.id in owner.bindings:
+                return owner.bindings[node.id].library
+            value = owner.present.get(node.id)
+            return library_named(value.__name__) if isinstance(value, ModuleType) else None
+        if isinstance(node, ast.Attribute):
+            base = self.library_of(node.value)
+            return base and base.attribute(node.attr)
+        if isinstance(node, ast.Subscript) and (base := self.library_of(node.value)):
+            try:
+                key = self.expression(node.slice).value()
+            except Unclear:
+                return None
+            return base._replace(path=f"{base.path}[{key!r}]") if type(key) in (str, int) else None
+        if isinstance(node, ast.Call) and not node.args and not node.keywords and (base := self.library_of(node.func)):
+            if _GIVES_SETTINGS.fullmatch(base.path.rpartition(".")[2]):
+                return base._replace(path=base.path + "()")
+        return None
+
+    def expression(self, node: ast.expr) -> Expression:
+        return Expression(node, self)
+
+
+class Expression:
+    """An expression, with the bindings that its names had where it stands."""
+
+    def __init__(self, node: ast.expr, scope: Scope) -> None:
+        self._node = node
+        self._names: dict[str, tuple[Scope, Binding | None]] = {}
+        self._is_repeatable = True
+        for inner in ast.walk(node):
+            if isinstance(inner, ast.Name):
+                owner = scope.owner_of(inner.id)
+                self._names[inner.id] = owner, owner.bindings.get(inner.id)
+            elif isinstance(inner, _NOT_REPEATABLE) or (isinstance(inner, ast.Call) and not _is_pure(inner, scope)):
+                self._is_repeatable = False
+
+    def value(self) -> Any:
+        """Raises Unclear. Ask once all the statements that have run are read, since a later one may rebind a name."""
+        if not self._is_repeatable:
+            raise Unclear
+        try:
+            names = {name: _value_of(name, *found) for name, found in self._names.items()}
+            return eval(compile(ast.Expression(self._node), "<script>", "eval"), names)
+        except Exception:
+            raise Unclear from None
+
+    def is_true(self) -> bool:
+        try:
+            return bool(self.value())
+        except Exception:
+            raise Unclear from None
+
+
+def _value_of(name: str, scope: Scope, binding: Binding | None) -> Any:
+    if binding is scope.bindings.get(name) and name in scope.present:
+        return scope.present[name]
+    if binding is None:
+        return vars(builtins)[name]
+    if binding.library:
+        return binding.library.get()
+    if binding.expression:
+        return binding.expression.value()
+    raise Unclear
+
+
+def _is_pure(call: ast.Call, scope: Scope) -> bool:
+    if isinstance(call.func, ast.Name) and call.func.id in _PURE_BUILTINS:
+        return True
+    if library := scope.library_of(call.func):
+        name = str(library).rpartition(".")[2]
+        return bool(_ASKS.fullmatch(name)) and calls.is_known_package(library.module)
+    return isinstance(call.func, ast.Attribute) and call.func.attr in ("get", "lower", "upper")

@@ -1,0 +1,171 @@
+"""What a script sets in any library holds in the tasks of `ensue.run`, or is refused by name."""
+
+from importlib.util import find_spec
+from textwrap import dedent
+
+import pytest
+
+LIBRARY = """
+    import contextlib, types
+
+    options = types.SimpleNamespace(digits=1)
+    TABLE = {"digits": 1}
+    _digits, _named, started = 1, {}, []
+
+    def precision(digits):
+        global _digits
+        _digits = digits
+
+    def set_digits(digits):
+        precision(digits)
+
+    def set_option(name, value):
+        _named[name] = value
+
+    def upload(name):
+        with open(name, "a") as file:
+            file.write("once")
+
+    @contextlib.contextmanager
+    def digits_context(digits):
+        precision(digits)
+        yield
+        precision(1)
+
+    def digits():
+        return options.digits * TABLE["digits"] * _digits * _named.get("a", 1) * _named.get("b", 1)
+"""
+START = """
+import os, sys
+import exact
+from exact import TABLE, options as chosen
+N = int(os.environ["DIGITS"])
+
+def check():
+    import ensue
+
+    @ensue.task
+    def digits():
+        return exact.digits()
+
+    return ensue.run(digits(), quiet=True), exact.digits()
+"""
+CHECK = "print(*check())"
+SETTINGS = {
+    "an attribute": f"exact.options.digits = N\n{CHECK}",
+    "through other names": f"alias = chosen\nalias.digits = N\nTABLE['digits'] += 1\n{CHECK}",
+    "in a loop": f"for n in range(N + 1):\n    chosen.digits = n\n{CHECK}",
+    "a setter": f"exact.set_digits(N)\n{CHECK}",
+    "a setter of another name": f"exact.precision(digits=N)\n{CHECK}",
+    "a variable that is reused": f"n = N + 1\nexact.set_digits(n)\nn = 0\n{CHECK}",
+    "a branch": f"exact.set_digits(7)\nif N > 2:\n    exact.set_digits(N)\n{CHECK}",
+    "a helper": f"def put(name, value=5):\n    exact.set_option(name, value)\nput('a', N)\nput('b')\n{CHECK}",
+    "a running function": f"def main(n):\n    exact.set_digits(n)\n    {CHECK}\n    exact.set_digits(0)\nmain(N)",
+    "a running loop": f"for n in [N]:\n    exact.set_digits(n)\n    {CHECK}\n    exact.set_digits(0)",
+    "a block": f"with exact.digits_context(9):\n    pass\nwith exact.digits_context(N):\n    {CHECK}",
+    "a module's import": f"import setup\n{CHECK}",
+    "a module's function": f"import helpers\nhelpers.prepare(N)\n{CHECK}",
+}
+
+
+@pytest.fixture
+def scripts(project):
+    project.env["PYTHONPATH"] = str(project.write("../site-packages/exact.py", LIBRARY).parent)
+    project.write("setup.py", "import exact, os\nexact.set_digits(int(os.environ['DIGITS']))")
+    project.write("helpers.py", "def prepare(n):\n    from exact import set_digits\n    set_digits(n)")
+    project.env["DIGITS"] = "2"
+    return project
+
+
+@pytest.mark.parametrize("name", SETTINGS)
+def test_a_setting_holds_in_the_task_and_counts(scripts, name):
+    for digits in "23":
+        scripts.env["DIGITS"] = digits
+        in_task, in_script = scripts.script(START + SETTINGS[name]).split()
+        assert in_task == in_script != "1"
+
+
+@pytest.mark.parametrize(
+    "setting, named",
+    [
+        ("for n in range(3):\n    exact.set_digits(n)", "exact.set_digits(n)"),
+        ("for name in 'a':\n    exact.set_option(name, 2)\nexact.set_option('b', 3)", "exact.set_option(name, 2)"),
+        ("exact.set_digits(next(iter([4])))", "exact.set_digits(next("),
+        ("import threading\nchosen.lock = threading.Lock()", "exact.options.lock"),
+    ],
+)
+def test_a_setting_that_cannot_be_repeated_is_refused_by_name(scripts, setting, named):
+    ending = "\ntry:\n    check()\nexcept Exception as error:\n    print(type(error).__name__, error)"
+    printed = scripts.script(START + setting + ending)
+    assert printed.startswith("Mistake") and named in printed
+
+
+def test_a_plain_call_after_an_unclear_one_settles_it(scripts):
+    assert (
+        scripts.script(f"{START}for n in range(3):\n    exact.set_digits(n)\nexact.set_digits(4)\n{CHECK}") == "4 4\n"
+    )
+
+
+def test_other_calls_into_a_library_are_not_repeated(scripts):
+    assert scripts.script(f"{START}exact.upload('sent')\n{CHECK}") == "1 1\n" and scripts.read("sent") == "once"
+
+
+def test_a_build_file_that_is_the_script_makes_its_own_settings(scripts):
+    scripts.declare("""
+        import ensue, exact
+
+        exact.set_digits(param("digits", 2))
+        task(lambda: exact.digits())().options(name="digits")
+        if __name__ == "__main__":
+            exact.options.digits = 10
+            print(ensue.run("digits", params={"digits": 3}))
+    """)
+    start = "import os, sys; os.execv(sys.executable, [sys.executable, 'ensuefile.py'])"
+    assert scripts.script(start) == "30\n"
+
+
+@pytest.mark.skipif(not find_spec("IPython"), reason="it needs IPython")
+def test_the_settings_of_earlier_cells_hold(scripts):
+    cells = [START, "exact.set_digits(3)", CHECK, "%pwd\nexact.set_digits(5); chosen.digits = 2;", CHECK]
+    printed = scripts.script(f"""
+        from IPython.core.interactiveshell import InteractiveShell
+
+        shell = InteractiveShell.instance()
+        for cell in {cells!r}:
+            shell.run_cell(cell, store_history=True).raise_error()
+    """)
+    assert printed == "3 3\n10 10\n"
+
+
+REAL = {
+    "csv": ("csv.field_size_limit(9)", "csv.field_size_limit()"),
+    "numpy": ("numpy.set_printoptions(precision=2)", "str(numpy.ones(1) / 3)"),
+    "pandas": ("pandas.options.display.float_format = lambda x: 'x'", "pandas.Series([0.5]).to_string()"),
+    "polars": ("polars.Config.set_float_precision(1)", "str(polars.Series([0.123]))"),
+    "mpmath": ("mpmath.mp.dps = 40", "str(+mpmath.pi)"),
+    "sklearn": ("sklearn.set_config(working_memory=7)", "sklearn.get_config()['working_memory']"),
+    "warnings": ("warnings.simplefilter('error', UserWarning)", "[one[0] for one in warnings.filters[:1]]"),
+    "torch": (
+        "torch.set_default_dtype(torch.float64); torch.set_grad_enabled(False); torch.manual_seed(1)\n"
+        "torch.use_deterministic_algorithms(True); torch.backends.cudnn.benchmark = True\n"
+        "torch.set_float32_matmul_precision('medium'); torch.set_printoptions(precision=2)",
+        "[str(torch.nn.Linear(2, 2)(torch.ones(2))), torch.get_default_dtype().itemsize, torch.is_grad_enabled(), "
+        "torch.are_deterministic_algorithms_enabled(), torch.backends.cudnn.benchmark, "
+        "torch.get_float32_matmul_precision()]",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", REAL)
+def test_the_settings_of_real_libraries_hold(project, name):
+    if not find_spec(name):
+        pytest.skip(f"{name} is not installed")
+    setting, question = REAL[name]
+    ending = f"""
+        @ensue.task
+        def ask():
+            return {question}
+
+        print(ensue.run(ask()) == {question})
+    """
+    assert project.script(f"import ensue, {name}\n{setting}\n{dedent(ending)}") == "True\n"
