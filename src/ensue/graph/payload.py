@@ -178,6 +178,8 @@ def _pickler(file: io.BytesIO) -> Any:
         def reducer_override(self, item: Any) -> Any:
             if home := _importable_home(item):
                 self.modules[home] = None
+            if isinstance(item, ModuleType) and type(item) is not ModuleType and sys.modules.get(item.__name__) is item:
+                return importlib.import_module, (item.__name__,)  # Cloudpickle refuses such as `torch.backends.cudnn`.
             if isinstance(item, CodeType):
                 self.codes.append(item)
                 name = item.co_filename if os.path.exists(item.co_filename) else "a cell"
