@@ -8,33 +8,41 @@ from typing import Any, NoReturn
 
 from ensue.execute import channel as channels
 from ensue.execute.channel import Channel
+from ensue.execute.job import Job, Setting
 from ensue.execute.messages import FORK_AHEAD
 
 
 class Forker:
-    """Each request goes through `prepare` and then `run`, and each new process first calls `settle`.
+    """Each new process calls `settle`, and then `run` with its job and the path for its reply.
 
-    `prepare` is called before the fork where the request is known by then, since its work lasts for later requests.
+    `take_on` hears of each new setting. That is before the fork if the request has come, so that it lasts for others.
     """
 
     def __init__(
-        self, settle: Callable[[], None], prepare: Callable[[Any], None], run: Callable[[Any], NoReturn]
+        self, settle: Callable[[], None], take_on: Callable[[Setting], None], run: Callable[[Job, str], NoReturn]
     ) -> None:
-        self._settle, self._prepare, self._run = settle, prepare, run
+        self._settle, self._take_on, self._run = settle, take_on, run
+        self._setting: tuple[bytes, Setting] | None = None  # Encoded and decoded.
         self._waiting: tuple[int, Channel] | None = None  # The process that was forked ahead, and the way to it.
 
     def start(self, request: Any) -> int:
-        """Return the id of the request's process."""
+        """Return the id of the process for a `fork_request`, or for the next one."""
         if request == FORK_AHEAD:
             return self._fork_ahead()
-        if pid := self._hand_over(request):
+        if self._waiting and (pid := self._hand_over(*self._waiting, request)):
             return pid
-        self._prepare(request)
+        setting = self._prepare(request[0])
         pid = os.fork()
         if not pid:
             self._settle()
-            self._run(request)
+            self._run(*setting.job(request[1]))
         return pid
+
+    def _prepare(self, encoded: bytes) -> Setting:
+        if self._setting is None or self._setting[0] != encoded:
+            self._setting = encoded, Setting.decode(encoded)
+            self._take_on(self._setting[1])
+        return self._setting[1]
 
     def _fork_ahead(self) -> int:
         mine, theirs = channels.pair()
@@ -52,14 +60,11 @@ class Forker:
         os.dup2(stderr, 2)
         os.close(stderr)
         theirs.close()
-        self._prepare(request)
-        self._run(request)
+        self._run(*self._prepare(request[0]).job(request[1]))
 
-    def _hand_over(self, request: Any) -> int:
-        """Give a request to the process that waits for one. Returns 0 if there is none, or if it has been killed."""
-        if self._waiting is None:
-            return 0
-        (pid, channel), self._waiting = self._waiting, None
+    def _hand_over(self, pid: int, channel: Channel, request: Any) -> int:
+        """Give a request to the process that waits for one. Returns 0 if that has been killed."""
+        self._waiting = None
         try:
             channel.send(request, [2])  # Each request has its own standard error.
         except ConnectionError:

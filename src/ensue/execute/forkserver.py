@@ -15,7 +15,7 @@ import marshal
 import os
 import sys
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from ensue import paths, values
 from ensue.errors import Mistake
@@ -23,7 +23,7 @@ from ensue.execute import failure, forks, function, launcher, shutdown
 from ensue.execute.channel import Channel
 from ensue.execute.forker import Forker
 from ensue.execute.imported import SEED_REFS, ImportedProject
-from ensue.execute.job import Job, Site
+from ensue.execute.job import Job, Setting, Site
 from ensue.execute.libraries import Libraries
 from ensue.execute.messages import PING, PreludeStep, Reply, Source
 from ensue.execute.python_hooks import LIBRARY, PLAN, TASK, PythonHooks
@@ -59,7 +59,7 @@ def main() -> None:
     gc.enable()
     job = job._replace(env=own_env)
     project.watch_tasks()
-    project.prepare(job)
+    project.prepare(job.env, job.caller)
     function.run(project, job, reply_path, is_fork=False)
 
 
@@ -129,13 +129,14 @@ def _be_library_host(libraries: Libraries, prelude: list[PreludeStep], reply_pat
             signal.signal(signal.SIGCHLD, on_child_exit)
             libraries.forked()
 
-        def run(request: Any) -> NoReturn:
-            fields, place, reply_path, _ = request
-            host_job, hooks.site = Job._make(fields), Site._make(place)
+        def take_on(setting: Setting) -> None:
+            hooks.site = setting.site
+
+        def run(host_job: Job, reply_path: str) -> NoReturn:
             libraries.resume(host_job)
             _be_host(libraries, host_job, reply_path, descriptors[0])
 
-        launcher.serve(channel, True, Forker(settle, lambda _: None, run).start)
+        launcher.serve(channel, True, Forker(settle, take_on, run).start)
 
     _serve(hooks, Channel(end), True, launch)
 
@@ -159,7 +160,7 @@ def _take_job() -> tuple[Job, Site, str, int]:
     """Return the job, its site, the path for the reply, and the descriptor on which workers ask for launchers."""
     job_path, end, (caller, variables, secrets) = marshal.loads(bytes.fromhex(os.environ.pop("ENSUE_HOST")))
     with open(job_path, "rb") as file:
-        fields, place, reply_path, _ = marshal.load(file)
+        fields, place, reply_path = marshal.load(file)
     os.unlink(job_path)
     if end:
         os.set_inheritable(end, False)
@@ -257,19 +258,17 @@ def _launch(project: ImportedProject, channel: Channel, positions: forks.ReadPos
         channel.close()
         os.setpgid(0, 0)
 
-    def prepare(request: Any) -> None:
-        fields, _, _, needs_pickles = request
-        if needs_pickles:  # An earlier task did, and loading these costs more than a small task does.
+    def take_on(setting: Setting) -> None:
+        if setting.needs_pickles:  # Loading these costs more than a small task does.
             import cloudpickle  # type: ignore[import-untyped]  # noqa: F401
 
             from ensue.values import objects, pickles, sharing, standard  # noqa: F401
-        project.prepare(Job._make(fields))
+        hooks.site = setting.site
+        project.prepare(setting.env, setting.caller)
 
-    def run(request: Any) -> NoReturn:
-        fields, place, reply_path, _ = request
-        job, hooks.site = Job._make(fields), Site._make(place)
+    def run(job: Job, reply_path: str) -> NoReturn:
         positions.reopen()
         hooks.audit(job)
         function.run(project, job, reply_path, is_fork=True)
 
-    launcher.serve(channel, traced, Forker(settle, prepare, run).start)
+    launcher.serve(channel, traced, Forker(settle, take_on, run).start)

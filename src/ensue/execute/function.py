@@ -5,8 +5,10 @@ from __future__ import annotations
 import _signal as signal  # type: ignore[import-not-found]
 import marshal
 import os
+import posix
 import sys
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn, cast
 
@@ -48,7 +50,7 @@ def run(project: ImportedProject, job: Job, reply_path: str, is_fork: bool) -> N
         status = 1
         print(f"cannot save the result: {error}", file=sys.stderr)
     finally:
-        may_end_early = is_fork and job.traced and not status
+        may_end_early = is_fork and job.traced and job.spin and not status  # It only pays if a core is idle.
         project.shutdown.exit(status, project.hooks.tell_end if may_end_early else None)
 
 
@@ -88,7 +90,7 @@ def _status_of(leaving: SystemExit) -> int:
 def task_of(action: str | bytes) -> Task[..., Any]:
     """Return the task function with this token, or in this pickle."""
     if isinstance(action, str):
-        return cast(Task[..., Any], task_named(action))
+        return cast("Task[..., Any]", task_named(action))
     import pickle
 
     return pickle.loads(action)  # type: ignore[no-any-return]
@@ -127,19 +129,19 @@ def fingerprints(project: ImportedProject, wanted: list[str | bytes]) -> dict[st
 def _call(project: ImportedProject, job: Job, reply_path: str) -> Reply:
     hooks = project.hooks
     task = task_of(job.action)
-    unpickled = hooks.note_unpickled()
     hooks.is_calling = True
-    arguments, plain = {}, project.plain_arguments
+    arguments, receive = {}, partial(received, job)
     for name, node in job.tree.items():
-        arguments[name] = plain[name] if name in plain else build(node, lambda leaf: received(job, leaf))
+        arguments[name] = build(node, receive)
     for name, lists in job.changes.items():
         arguments[name] = Changes(*lists)
     known = len(current.handles)
     hooks.watch_modules()
     result = _invoke(task, arguments, job)
     project.note_draws()
-    for ref in hooks.project_refs(tuple(unpickled)):
-        hooks.note(CODE + ref, None)
+    if hooks.unpickled:
+        for ref in hooks.project_refs(tuple(hooks.unpickled)):
+            hooks.note(CODE + ref, None)
     if result is None and job.outputs:
         return {}
     value_path = reply_path + ".value"
@@ -148,21 +150,37 @@ def _call(project: ImportedProject, job: Job, reply_path: str) -> Reply:
 
 def _invoke(task: Task[..., Any], arguments: dict[str, Any], job: Job) -> Any:
     pid = os.getpid()
-    os.chdir(job.cwd)
+    if job.cwd != ".":
+        os.chdir(job.cwd)
     if job.folder:  # Its own modules come before those of other sub-projects.
         sys.path.insert(0, os.path.join(current.root, job.folder))
+    current.folder = job.folder
     try:
-        with current.within(job.folder):
+        if job.profile or job.post_mortem:
             result = debugging.call(lambda: task.invoke(arguments), job)
+        else:
+            result = task.invoke(arguments)
     except SystemExit as leaving:
         # A program's `main` often ends so. That is a success where no result is expected.
         if leaving.code not in (None, 0) or not (job.outputs or task.traits.get("void")):
             raise
         result = None
+    finally:
+        current.folder = ""
     if os.getpid() != pid:  # The function has forked, and its copy has returned too.
         sys.exit(0)
-    os.chdir(current.root)
+    _return_to_root()
     return result if job.cwd == "." else _from_root(result, job.cwd)
+
+
+def _return_to_root() -> None:
+    """Asking is cheaper than a call that stops for the tracer."""
+    try:
+        has_moved = posix.getcwd() != current.root
+    except OSError:
+        has_moved = True
+    if has_moved:
+        os.chdir(current.root)
 
 
 def _stored(result: Any, known: int, hooks: PythonHooks, path: str) -> Value:

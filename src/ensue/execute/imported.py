@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import functools
 import os
+import posix
 import sys
 from typing import TYPE_CHECKING, Any
 
 from ensue import paths, values
 from ensue.execute import child_processes
-from ensue.execute.job import Job, received
+from ensue.execute.job import Job
 from ensue.execute.libraries import Libraries
 from ensue.execute.messages import Source
 from ensue.execute.python_hooks import CODE, LIBRARY
 from ensue.execute.shutdown import Shutdown
 from ensue.fingerprint.digest import of_data
 from ensue.graph import freeze, generators
-from ensue.graph.arguments import build
 from ensue.graph.context import current
 from ensue.graph.handle import Handle
 
@@ -32,9 +32,7 @@ class ImportedProject:
 
     def __init__(self, libraries: Libraries, source: Source) -> None:
         self.hooks = hooks = libraries.hooks
-        self._prepared_for: object = None
         self._notes = ""
-        self.plain_arguments: dict[str, Any] = {}  # Those of the next job that no code of the project's is needed for.
         self.fork_safety, self.thread_counts = libraries.fork_safety, libraries.thread_counts
         self._generators = libraries.generators
         hooks.modules.left_out = dict(source.left_out)
@@ -85,31 +83,26 @@ class ImportedProject:
     def watch_tasks(self) -> None:
         """Install the hooks that only tasks need. Work that is done before the fork costs far less."""
         self.hooks.watch_lookups()
+        self.hooks.expect_tasks()
         # These ways of using a seed leave the generator's state as it was.
         for module in self._seeds:
             self._note_calls(module, generators.GLOBALS[module][0])
         if generators.TORCH in self._seeds:
             self._note_calls(generators.TORCH, "initial_seed")
 
-    def prepare(self, job: Job) -> None:
-        """Do before the fork all that can be. A fork copies each page that it touches, which is most of its cost."""
-        if (job.env, job.caller) != self._prepared_for:
-            self._prepared_for = job.env, job.caller
-            self._notes = f"{job.env.get('TMPDIR', self.hooks.temporary)}/ensue-notes"
-            child_processes.announce(self._inheritance, self._notes)
-            self.thread_counts.prepare(job.env, self.hooks.quietly)
-            self.hooks.environ.use(job.env, job.caller)
-        self.hooks.expect_task(job)
-        self.plain_arguments = {
-            name: build(node, functools.partial(received, job)) for name, node in job.tree.items() if _is_plain(node)
-        }
+    def prepare(self, env: dict[str, str], caller: dict[str, str]) -> None:
+        """Take on a task's variables. Before a fork, that is done once for all tasks that have the same."""
+        self._notes = f"{env.get('TMPDIR', self.hooks.temporary)}/ensue-notes"
+        child_processes.announce(self._inheritance, self._notes)
+        self.thread_counts.prepare(env, self.hooks.quietly)
+        self.hooks.environ.use(env, caller)
 
     def enter_task(self, job: Job) -> None:
         """Turn this process, which is a fork unless it imported for this job alone, into the job's."""
         self.hooks.enter_task(job, self._notes)
         self.thread_counts.apply()
         self._generators.enter_task(self._seeds, self.unseeded)
-        os.register_at_fork(before=self._note_inherited_seeds)
+        posix.register_at_fork(before=self._note_inherited_seeds)
         self.shutdown.enter_task()
         if "tempfile" in sys.modules:
             sys.modules["tempfile"].tempdir = None  # type: ignore[attr-defined]
@@ -134,10 +127,6 @@ class ImportedProject:
         if self.hooks.is_calling:
             for module in modules:
                 self.hooks.note(f"{CODE}{module}:<seed>", None)
-
-
-def _is_plain(node: Any) -> bool:
-    return type(node) is not tuple or node[0] == "path"
 
 
 def _forget_jax_traces() -> None:

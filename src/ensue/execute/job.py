@@ -1,5 +1,7 @@
 """What a worker is asked, and what it answers."""
 
+import marshal
+import os
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
@@ -75,6 +77,40 @@ class Job(NamedTuple):
     number: int = 0  # Its report repeats this.
     transient: list[str] = []  # The files to remove after a success, if the task has written them.
     names_a_secret: bool = False  # Its outputs are searched below several encodings.
+
+
+_ENV, _CALLER = Job._fields.index("env"), Job._fields.index("caller")
+
+
+def fork_request(job: Job, env: dict[str, str], site: Site, reply_path: str, pickles: bool) -> tuple[bytes, bytes]:
+    """Encode a job for a fork of a host: first what seldom differs from the job before, and then the rest.
+
+    A launcher pays for each page that it touches between two forks. So it decodes only the first part, if that is new.
+    """
+    setting = marshal.dumps((env, job.caller, tuple(site), pickles), 2)  # In this version, equal data has equal bytes.
+    fields: list[Any] = list(job)
+    fields[_ENV] = fields[_CALLER] = None
+    return setting, marshal.dumps((fields, reply_path))
+
+
+class Setting(NamedTuple):
+    """The first part of a `fork_request`."""
+
+    env: dict[str, str]
+    caller: dict[str, str]
+    site: Site
+    needs_pickles: bool  # An earlier task loaded the code for pickled values.
+
+    @staticmethod
+    def decode(data: bytes) -> "Setting":
+        env, caller, site, needs_pickles = marshal.loads(data)
+        return Setting(env, caller, Site._make(site), needs_pickles)
+
+    def job(self, rest: bytes) -> tuple[Job, str]:
+        """Return the job of a request's second part, and the path for its reply."""
+        fields, reply_path = marshal.loads(rest)
+        fields[_ENV], fields[_CALLER] = self.env, self.caller
+        return Job._make(fields), reply_path
 
 
 class Trace(NamedTuple):
@@ -178,10 +214,9 @@ def text_of(job: Job) -> tuple[bool, str]:
 
 
 def _seen_from(cwd: str, path: str) -> Any:
-    import os
-    from pathlib import Path
+    import pathlib
 
-    return Path(path if cwd == "." or path.startswith("/") else os.path.relpath(path, cwd))
+    return pathlib.Path(path if cwd == "." or path.startswith("/") else os.path.relpath(path, cwd))
 
 
 def exit_code(status: int) -> int:

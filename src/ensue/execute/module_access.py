@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from importlib import import_module
 from types import FrameType, ModuleType
 from typing import Any
@@ -25,8 +25,11 @@ class _Watched(ModuleType):
         return import_module, (self.__name__,)
 
 
-def watch(modules: Iterable[ModuleType], taken: Taken) -> None:
-    """Watching a whole module costs nothing to set up, but slows every lookup. So one that is in use goes by name."""
+def watching_class(taken: Taken) -> type[ModuleType]:
+    """Return the class to give a module that is to be watched.
+
+    Watching a whole module costs nothing to set up, but slows every lookup. So one that is in use goes by name.
+    """
 
     class ProjectModule(_Watched):
         def __getattribute__(self, name: str) -> Any:
@@ -38,9 +41,7 @@ def watch(modules: Iterable[ModuleType], taken: Taken) -> None:
                     self.__class__ = type("ProjectModule", (_Watched,), members)
             return found
 
-    for module in modules:
-        if type(module) is ModuleType:
-            module.__class__ = ProjectModule
+    return ProjectModule
 
 
 class _Attribute:

@@ -18,6 +18,7 @@ import linecache
 import os
 import sys
 from collections.abc import Callable, Iterator
+from types import ModuleType
 from typing import Any, TypeVar, cast
 
 from ensue import observations, paths, variables
@@ -35,7 +36,7 @@ T = TypeVar("T")
 
 LIBRARY, PLAN, IMPORT, TASK = "library", "plan", "import", "task"
 CODE = "c="  # With "module:qualname" after it, the key of an observation of project code.
-_PICKLERS = ("pickle", "cloudpickle", "dill")  # What these look up is seen name by name: see `note_unpickled`.
+_PICKLERS = ("pickle", "cloudpickle", "dill")  # What these look up is seen name by name: see `unpickled`.
 
 
 class PythonHooks:
@@ -54,6 +55,8 @@ class PythonHooks:
         self._imported_sources: frozenset[str] = frozenset()  # The project's files that the build file imported.
         self._project_modules = {MAIN}  # The names of those that are loaded.
         self.is_calling = phase == TASK  # A task's function is running, and not a job of Ensue's own.
+        self.unpickled: set[str] = set()  # The names that pickle has looked up for that function, as "module:qualname".
+        self._watched_module = module_access.watching_class(self._taken)
         self.modules = Modules(site.root, self._read_source, self.quietly)
         self.environ = EnvironWatcher(job.caller, self.note, self.modules.owns)
         self._hook = cast(Any, sys.modules["_ensue_hook"])
@@ -202,16 +205,17 @@ class PythonHooks:
 
     def watch_modules(self) -> None:
         """Note what libraries take from the project's loaded modules. Call this in the task's own process."""
+        for name in self._project_modules:
+            if type(sys.modules.get(name)) is ModuleType:
+                sys.modules[name].__class__ = self._watched_module
 
-        def taken(frame: Any, module: str, name: str) -> bool:
-            path, asker = frame.f_code.co_filename, str(frame.f_globals.get("__name__"))
-            if self._is_library_code(path, asker):
-                self.note(f"{CODE}{module}:{name}", None)
-                return True
-            # A fingerprint has followed the project's own lookups, but not those of Ensue or of a pickler.
-            return asker == "__main__" or path in self.covered or path in self._imported_sources
-
-        module_access.watch([sys.modules[name] for name in self._project_modules if name in sys.modules], taken)
+    def _taken(self, frame: Any, module: str, name: str) -> bool:
+        path, asker = frame.f_code.co_filename, str(frame.f_globals.get("__name__"))
+        if self._is_library_code(path, asker):
+            self.note(f"{CODE}{module}:{name}", None)
+            return True
+        # A fingerprint has followed the project's own lookups, but not those of Ensue or of a pickler.
+        return asker == "__main__" or path in self.covered or path in self._imported_sources
 
     def _is_library_code(self, path: str, module: str) -> bool:
         """Tell whether no fingerprint has followed a file's imports. That also holds for a generated module."""
@@ -220,16 +224,9 @@ class PythonHooks:
         is_followed = path in self.covered or path in self._imported_sources
         return not is_followed and not path.startswith(paths.PACKAGE + "/")
 
-    def note_unpickled(self) -> set[str]:
-        """Return a set that collects the names that pickle looks up from now on, as "module:qualname"."""
-        names: set[str] = set()
-
-        def on_event(event: str, args: tuple[Any, ...]) -> None:
-            if event == "pickle.find_class":
-                names.add(f"{args[0]}:{args[1]}")
-
-        sys.addaudithook(on_event)
-        return names
+    def _on_event(self, event: str, args: tuple[Any, ...]) -> None:
+        if event == "pickle.find_class" and self.is_calling:
+            self.unpickled.add(f"{args[0]}:{args[1]}")
 
     def _watch_getcwd(self) -> None:
         """Note when the project's code asks where it is, with `os.getcwd` or `Path.cwd`."""
@@ -278,11 +275,14 @@ class PythonHooks:
             setattr(inspect, name, muted(getattr(inspect, name), lambda _: True))
         inspect.getsourcelines = counted  # type: ignore[assignment]
 
-    def expect_task(self, job: Job) -> None:
+    def expect_tasks(self) -> None:
+        """Call this once the build file has been imported."""
         self._imported_sources = frozenset(self.modules.sources)
-        self.covered = {os.path.join(self.site.root, path): digest for path, digest in job.covered.items()}
+        sys.addaudithook(self._on_event)
 
     def enter_task(self, job: Job, children_notes: str) -> None:
+        root = self.site.root.rstrip("/")
+        self.covered = {path if path[0] == "/" else f"{root}/{path}": digest for path, digest in job.covered.items()}
         self.enter(TASK)
         current.running, current.cache_dir, current.secrets = True, self.site.cache_dir, job.secrets
         self.children_notes, self._task_pid = children_notes, os.getpid()
@@ -300,7 +300,7 @@ class PythonHooks:
 
     def findings(self) -> Reply:
         """Return the part of a reply that says what was observed."""
-        if self.children_notes:
+        if self.children_notes and os.access(self.children_notes, os.F_OK):
             self._take_children_notes()
         for key, state in current.observed.items():
             self.observed.setdefault(TASK if current.running else PLAN, {})[key] = state

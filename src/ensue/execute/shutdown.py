@@ -8,7 +8,7 @@ import contextlib
 import ctypes
 import gc
 import os
-import select
+import struct
 import sys
 from collections.abc import Callable, Iterable
 from types import BuiltinFunctionType, FunctionType, ModuleType
@@ -17,7 +17,9 @@ from typing import Any, NoReturn
 from ensue.execute.forks import OpenFile, open_files
 from ensue.graph.context import current
 
-_flush_c_streams = ctypes.CDLL(None).fflush
+_libc = ctypes.CDLL(None)
+_flush_c_streams, _poll = _libc.fflush, _libc.poll
+_POLL_REQUEST = struct.Struct("ihh")  # A descriptor, the events of interest, and those that were found.
 _POLLED = range(3, 256)  # A descriptor is given a higher number only while all of these are taken.
 
 
@@ -31,14 +33,19 @@ class Shutdown:
         has_writers = any(file.is_writable and file.is_regular for file in self.inherited)
         self._streams = _streams() if has_writers else []
         flush(self._streams)
-        # Polling reports the descriptors that are closed, and costs a small task far less than listing the open ones.
-        self._descriptors = select.poll()
-        for number in _POLLED:
-            self._descriptors.register(number, 0)
-        self._closed_at_start: list[tuple[int, int]] = []
+        self._polled = ctypes.create_string_buffer(b"".join(_POLL_REQUEST.pack(number, 0, 0) for number in _POLLED))
+        self._closed_at_start = self._closed()
+
+    def _closed(self) -> bytes:
+        """Return bytes that tell which descriptors are closed.
+
+        Listing the open ones, or a list from `select.poll`, would make a small task copy a tenth more pages.
+        """
+        _poll(self._polled, len(_POLLED), 0)
+        return self._polled.raw
 
     def enter_task(self) -> None:
-        self._closed_at_start = self._descriptors.poll(0)
+        self._closed_at_start = self._closed()
 
     def exit(self, status: int, tell_end: Callable[[], None] | None = None) -> NoReturn:
         """Write out what is still in a buffer, and end the process.
@@ -47,7 +54,7 @@ class Shutdown:
         """
         try:
             flush(self._streams)
-            if not self.inherited and self._descriptors.poll(0) == self._closed_at_start:
+            if not self.inherited and self._closed() == self._closed_at_start:
                 if tell_end:
                     tell_end()
                 os._exit(status)
@@ -100,8 +107,10 @@ def flush(streams: Iterable[Any] = ()) -> None:
     """Flush some files, the standard streams and all that C's stdio holds."""
     for stream in (*streams, sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
         if stream is not None:
-            with contextlib.suppress(Exception):
+            try:
                 stream.flush()
+            except Exception:
+                continue
     _flush_c_streams(None)
 
 

@@ -21,7 +21,7 @@ from ensue.execute import command, environment
 from ensue.execute.channel import Channel
 from ensue.execute.guard import CannotRescue, Recorders
 from ensue.execute.inbox import Inbox
-from ensue.execute.job import WORKER_FAILED, Interventions, Job, Report, Site, Trace
+from ensue.execute.job import WORKER_FAILED, Interventions, Job, Report, Site, Trace, fork_request
 from ensue.execute.output import Log
 from ensue.execute.prefetch import Announcer
 from ensue.execute.supervisor import Supervisor
@@ -151,7 +151,7 @@ class Worker:
         forked |= job.kind == "host" and job.traced in self._inbox.hosts  # It has been given a library host.
         request: Any
         if job.kind != "command":
-            request = (tuple(job._replace(env=env)), tuple(self._site), reply, self._pickles)
+            request = fork_request(job, env, self._site, reply, self._pickles)
             if not os.path.isdir(self._scratch):
                 os.makedirs(self._scratch, exist_ok=True)
         if not forked:
@@ -164,7 +164,7 @@ class Worker:
                 public = job._replace(
                     caller={}, variables=[], secrets=[], env={"PATH": env["PATH"]} if job.wrap else {}
                 )
-                frames.replace(reply + ".job", marshal.dumps((tuple(public), *request[1:])))
+                frames.replace(reply + ".job", marshal.dumps((tuple(public), tuple(self._site), reply)))
                 spawn = command.wrapped(job, HOST, search, cwd, recorder)
                 recorder.will_start(HOST[0])
             if not job.traced:

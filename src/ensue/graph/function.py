@@ -6,7 +6,8 @@ import functools
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Generic, ParamSpec, TypeVar, Unpack, overload
+from types import CoroutineType
+from typing import Any, Generic, ParamSpec, TypeVar, Unpack, cast, overload
 
 from ensue.errors import Mistake
 from ensue.graph import options as known
@@ -34,6 +35,7 @@ class Changes:
 
 class Task(Generic[P, R]):
     __wrapped__: Callable[P, R]
+    _positional: tuple[str, ...] | None = None  # Once it has been called: its parameters, if none needs its name.
 
     def __init__(self, function: Callable[P, R], settings: dict[str, Any]) -> None:
         if not callable(function) or isinstance(function, Task):
@@ -83,6 +85,8 @@ class Task(Generic[P, R]):
     @functools.cached_property
     def _callers_signature(self) -> Any:
         kept = [one for name, one in self.signature.parameters.items() if name != self.traits.get("changes")]
+        if all(one.kind <= one.POSITIONAL_OR_KEYWORD for one in self.signature.parameters.values()):
+            self._positional = tuple(self.signature.parameters)
         return self.signature.replace(parameters=kept)
 
     # An argument may be a handle in place of its value, so arguments have no types here.
@@ -110,12 +114,15 @@ class Task(Generic[P, R]):
         return handle.options(after=after) if after is not None else handle
 
     def invoke(self, arguments: dict[str, Any]) -> R:
-        import inspect
+        if tuple(arguments) == self._positional:  # The general way touches dozens of pages, which a fork must copy.
+            result: R = cast(Any, self.__wrapped__)(*arguments.values())
+        else:
+            import inspect
 
-        bound = inspect.BoundArguments(self.signature, arguments)
-        bound.apply_defaults()
-        result = self.__wrapped__(*bound.args, **bound.kwargs)
-        if inspect.iscoroutine(result):
+            bound = inspect.BoundArguments(self.signature, arguments)
+            bound.apply_defaults()
+            result = self.__wrapped__(*bound.args, **bound.kwargs)
+        if isinstance(result, CoroutineType):
             import asyncio
 
             return asyncio.run(result)  # type: ignore[no-any-return]
