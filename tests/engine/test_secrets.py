@@ -305,3 +305,15 @@ def test_a_later_run_without_the_secret_does_not_push_what_was_made_with_it(proj
     project.env["ENSUE_REMOTE"] = str(project.root.parent / "team")
     assert project.build(ENSUE_PUSH="1").rested
     assert project.clone("other", share_cache=False).build().ran == ["build/all"]
+
+
+def test_the_credentials_that_a_task_loads_or_is_given_by_an_option_are_secrets(project):
+    project.write(".env", f"# Keys\nexport MY_TOKEN='{TOKEN}'\nDB_PASSWORD=postgres\n")
+    project.declare("""
+        sh(". ./.env; echo $MY_TOKEN | tee {to}", to=out("build/loaded"))
+        sh("echo $A_TOKEN | tee {to}", to=out("build/set")).options(env={"A_TOKEN": "made-up-" + "4417"})
+        sh("echo postgres | tee {to}", to=out("build/plain"))
+    """)
+    printed = project.build().stderr
+    assert TOKEN not in printed and "made-up-4417" not in printed and "postgres" in printed
+    assert project.clone("other").build().restored == ["build/plain"]

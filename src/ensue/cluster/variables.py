@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Mapping
 
 from ensue import variables
-from ensue.engine.secrets import printed_forms
+from ensue.engine.secrets import in_dotenv_files, printed_forms
 from ensue.execute.job import Job
 from ensue.spec import Options
 
@@ -53,7 +53,8 @@ def for_worker(job: Job, options: Options, common: Mapping[str, str], own: Mappi
 
 
 def withheld_secrets(job: Job) -> list[str]:
-    """Return the secrets that a worker is not told even to mask: Ensue's own credentials."""
+    """Return the secrets that a worker is not told even to mask: Ensue's own, and those in a `.env` file."""
     private = [secret for name in variables.PRIVATE for secret in variables.secrets_in(name, os.environ.get(name, ""))]
+    private += [secret for secrets in in_dotenv_files().values() for secret in secrets]
     given = [*job.env.values(), *filter(None, job.variables)]
     return printed_forms(secret for secret in private if not any(secret in value for value in given))

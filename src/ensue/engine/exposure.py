@@ -12,7 +12,7 @@ from collections.abc import Collection, Iterable
 
 from ensue import paths
 from ensue.engine import incremental
-from ensue.engine.secrets import Secrets
+from ensue.engine.secrets import DOTENV_FILES, Secrets
 from ensue.execute.job import Trace
 from ensue.fingerprint import states
 from ensue.fingerprint.digest import of_data
@@ -96,8 +96,10 @@ class Exposure:
             return True
         if self._secrets.are_written_in(task):
             return True
-        modules = [] if isinstance(task.spec.action, Command) else self._project.graph.plan.modules
-        return any(map(self._file_holds_a_secret, [*files, *modules]))
+        if not isinstance(task.spec.action, Command):
+            # What a function has loaded from such a file, it looks up as a variable.
+            files = [*(path for path in files if path not in DOTENV_FILES), *self._project.graph.plan.modules]
+        return any(map(self._file_holds_a_secret, files))
 
     def _variables_read(self, task: Task, keys: Collection[str], files: list[str], names: Collection[str]) -> set[str]:
         found = {name for name in names if VARIABLE + name in keys} | self._secrets.named_by_spec(task, names)

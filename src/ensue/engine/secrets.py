@@ -17,6 +17,7 @@ from ensue.plan.task import Task
 from ensue.secret_forms import forms_of
 from ensue.spec import Command
 
+DOTENV_FILES = (".env", ".env.local")
 _LARGEST_TEXT = 1 << 20
 _SHELL_SCRIPTS = (".sh", ".bash", ".mk", "Makefile", "makefile")
 # These ways of reading variables need no name. `env PROGRAM` and `set -e` are not among them.
@@ -44,6 +45,8 @@ class Secrets:
             return
         self._added = len(self._graph.added_secrets)
         found = {name: variables.secrets_in(name, value) for name, value in os.environ.items()}
+        for name, secrets in in_dotenv_files().items():
+            found[name] = [*found.get(name, ()), *secrets]
         short = {name: value for name, value in os.environ.items() if variables.is_short_secret(name, value)}
         for name, default in (*self._graph.plan.secrets, *self._graph.added_secrets):
             value = os.environ.get(name, default)
@@ -52,7 +55,7 @@ class Secrets:
             elif len(value) >= variables.SHORTEST_PASSWORD:
                 short[name] = value
         self._common = printed_forms(secret for secrets in found.values() for secret in secrets)
-        found |= {name: [value] for name, value in short.items()}
+        found |= {name: [*found.get(name, ()), value] for name, value in short.items()}
         self._by_variable = {name: ones for name, ones in found.items() if ones and name not in variables.PRIVATE}
         self._has_short = bool(short)
 
@@ -85,7 +88,10 @@ class Secrets:
         return printed_forms([*own, *self.common()]) if own else self.common()
 
     def _passwords_of(self, task: Task) -> list[str]:
-        return [password for text in _texts_of(task) for password in variables.passwords_in(text)]
+        found = [password for text in _texts_of(task) for password in variables.passwords_in(text)]
+        for name, value in task.spec.options.set_variables.items():
+            found += variables.secrets_in(name, value)
+        return found
 
     def are_written_in(self, task: Task) -> bool:
         """Tell whether a task's text or arguments hold a secret as it is."""
@@ -129,6 +135,19 @@ class Secrets:
         ]
 
 
+def in_dotenv_files() -> dict[str, list[str]]:
+    """Return the secrets in the variables that tasks may load for themselves, by name."""
+    found: dict[str, list[str]] = {}
+    for text in filter(None, map(_text_of, DOTENV_FILES)):
+        from ensue.formats import dotenv
+
+        for name, value in dotenv.parse(text).items():
+            # Such files are full of stand-ins, such as `postgres`, which ordinary outputs hold too.
+            secrets = [one for one in variables.secrets_in(name, value) if not (one.isalpha() and one.islower())]
+            found.setdefault(name, []).extend(secrets)
+    return found
+
+
 def _texts_of(task: Task) -> list[str]:
     texts = [node for node in task.spec.tree.values() if type(node) is str]
     return [task.spec.action.text, *texts] if isinstance(task.spec.action, Command) else texts
@@ -143,7 +162,7 @@ def _text_of(path: str) -> str:
             data = file.read(_LARGEST_TEXT)
     except OSError:
         return ""
-    return "" if b"\0" in data else data.decode("latin-1")
+    return "" if b"\0" in data else os.fsdecode(data)
 
 
 def _named_in(text: str, names: Collection[str], is_shell: bool) -> set[str]:
