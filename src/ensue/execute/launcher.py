@@ -104,13 +104,20 @@ class CannotExecute(Exception):
 
 
 class Spawner:
-    """Starts commands. A request is a program, its arguments, redirections, variables and folder."""
+    """Starts commands. A request is a program, its arguments, redirections, variables and folder.
+
+    The variables are None if they are those of the request before.
+    """
 
     def __init__(self) -> None:
         self._root = self._cwd = os.getcwd()
+        self._env: dict[bytes, bytes] = {}
 
     def start(self, request: Any) -> int:
-        program, argv, redirections, env, cwd = request
+        program, argv, redirections, variables, cwd = request
+        if variables is not None:
+            self._env = {os.fsencode(name): os.fsencode(value) for name, value in variables.items()}
+        env = self._env
         if cwd != self._root or self._cwd != self._root:  # Any other folder may have been made anew.
             os.chdir(cwd)
             self._cwd = cwd

@@ -3,7 +3,7 @@
 import _signal as signal  # type: ignore[import-not-found]
 import contextlib
 import os
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ensue.execute import channel as channels
 from ensue.execute import launcher
@@ -26,6 +26,7 @@ class Launchers:
     def __init__(self, streams: Streams, hosts: dict[bool, Channel], host_end: int | None, site: Site) -> None:
         self._hosts = hosts  # by whether they are traced
         self.made: dict[Kind, Launcher] = {}
+        self._variables: dict[Kind, dict[str, str]] = {}  # those that each has been sent last
         self._streams = streams
         self._host_end = host_end
         self._jobserver = site.jobserver
@@ -44,6 +45,14 @@ class Launchers:
         if kind.traced:
             syscalls.seize(made.pid)
         return made
+
+    def shortened(self, kind: Kind, request: Any) -> Any:
+        """Return a request for a program that is about to be sent, without variables that its launcher already has."""
+        program, argv, redirections, env, cwd = request
+        known, self._variables[kind] = self._variables.get(kind), env
+        if known is not None and list(known.items()) == list(env.items()):  # A program can see their order.
+            return program, argv, redirections, None, cwd
+        return request
 
     def _filters(self, kind: Kind) -> tuple[bytes, bytes]:
         """Return the filter that notifies, and the one that stops for ptrace if the first is empty or refused.
@@ -75,3 +84,4 @@ class Launchers:
             if one.listener is not None:
                 os.close(one.listener)
         self.made.clear()
+        self._variables.clear()

@@ -126,9 +126,12 @@ class Supervisor:
             hides_readlink = self._compilers.may_hide_readlink(
                 program, argv, env, cwd, recorder.observations.scope.places
             )
-        launcher = self._launcher(Kind(forked, traced, hides_readlink))
+        kind = Kind(forked, traced, hides_readlink)
+        launcher = self._launcher(kind)
 
         def attempt(request: Any) -> tuple[int, str]:
+            if not forked:
+                request = self._launchers.shortened(kind, request)
             if traced:
                 status = self._run_traced(launcher, request, recorder, cwd, spin)
             else:
