@@ -27,11 +27,14 @@ class Bench:
         path.write_text(text)
         return path
 
-    def attempt(self, command, **fields):
+    def start(self, command, **fields):
         self.log.unlink(missing_ok=True)
         self._slot = self._slot or Slot(self._site, 0)
         job = Job("command", "task", command, {"PATH": os.environ["PATH"]}, True, str(self.log), timeout=60)
         self._slot.send(job._replace(**fields), None)
+
+    def attempt(self, command, **fields):
+        self.start(command, **fields)
         return self._slot.report()
 
     def run(self, command, **fields):

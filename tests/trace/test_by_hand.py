@@ -100,3 +100,9 @@ def test_generated_commands(bench, way, traced):
         stderr = errors.read_bytes() if errors.exists() else b""
         assert (report.status, report.stdout, stderr, files(bench.root)) == expected, typed
         assert not report.ending and not report.trace.troubles, typed
+
+
+def test_each_command_gets_its_own_variables_in_their_order(bench):
+    for names in ("AB", "AB", "BA", "A", "AB"):
+        env = {**{name: names for name in names}, "PATH": os.environ["PATH"]}
+        assert bench.run("env", env=env).stdout.decode().split()[: len(names)] == [f"{one}={names}" for one in names]

@@ -46,6 +46,10 @@ class Launchers:
             syscalls.seize(made.pid)
         return made
 
+    def starts_commands(self, kind: Kind) -> bool:
+        """Tell it from a launcher that starts a host, or forks functions from one."""
+        return not kind.forked and self._host_end is None
+
     def shortened(self, kind: Kind, request: Any) -> Any:
         """Return a request for a program that is about to be sent, without variables that its launcher already has."""
         program, argv, redirections, env, cwd = request
@@ -62,7 +66,8 @@ class Launchers:
         fstat_offset = probe.support().fstat_offset
         notifying = stopping = b""
         if probe.notifications_help() and self._may_notify:
-            notifying = seccomp.program(True, fstat_offset, not kind.hides_readlink, self._host_end is not None)
+            for_host, cores = self._host_end is not None, self.starts_commands(kind)
+            notifying = seccomp.program(True, fstat_offset, not kind.hides_readlink, for_host, cores)
         if not kind.forked:
             stopping = seccomp.program(False, fstat_offset, readlink=not kind.hides_readlink)
         return notifying, stopping

@@ -23,7 +23,6 @@ from ensue.execute.leftovers import Leftovers
 from ensue.execute.messages import FORK_AHEAD
 from ensue.execute.output import Capture, Log, Streams
 from ensue.trace import probe, syscalls
-from ensue.trace.affinity import PINNED_SECONDS
 from ensue.trace.compilers import Compilers
 from ensue.trace.recorder import Recorder
 from ensue.trace.tracer import Tracer
@@ -133,7 +132,7 @@ class Supervisor:
             if not forked:
                 request = self._launchers.shortened(kind, request)
             if traced:
-                status = self._run_traced(launcher, request, recorder, cwd, spin)
+                status = self._run_traced(kind, request, recorder, cwd, spin)
             else:
                 status = self._run_untraced(launcher, request, recorder, ready)
             if forked or status != NOT_STARTED or self.ending:
@@ -198,6 +197,7 @@ class Supervisor:
         if kind.traced and not self._tracer:
             self._tracer = Tracer()
             self._watch(self._tracer.events, self._tracer.on_events)
+            self._watch(self._tracer.affinity.timer, self._tracer.affinity.on_timer)
             self._watch(self._tracer.background.finished, self._tracer.background.on_finished)
         launcher = self._launchers.make(kind)
         if self._tracer and launcher.listener is not None:
@@ -210,8 +210,8 @@ class Supervisor:
                     self._watch(descriptor, handler)
         return launcher
 
-    def _run_traced(self, launcher: Launcher, request: Any, recorder: Recorder, cwd: str, spin: bool) -> int:
-        tracer = self._tracer
+    def _run_traced(self, kind: Kind, request: Any, recorder: Recorder, cwd: str, spin: bool) -> int:
+        launcher, tracer = self._launchers.made[kind], self._tracer
         assert tracer
         if self._forked_ahead_by:
             self._settle_fork_ahead(launcher, tracer)
@@ -220,10 +220,11 @@ class Supervisor:
             tracer.expect_stops(self._seat, spin)
         else:
             self._only_calls = [(launcher.listener, select.POLLIN)]
+            if self._launchers.starts_commands(kind):
+                tracer.affinity.pin_beside_tracer(launcher.pid)
         launcher.start(request, self._merged, self._terminal)
-        while tracer.status is None:
-            self._serve(lambda: tracer.status is not None, PINNED_SECONDS if tracer.affinity.pinned else _NEVER)
-            tracer.affinity.release()
+        self._serve(lambda: tracer.status is not None)
+        tracer.affinity.release()
         if not tracer.done:
             self._outwait(recorder, lambda: list(tracer.live), lambda: tracer.done)
             self._serve(lambda: tracer.done)

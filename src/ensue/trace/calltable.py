@@ -43,7 +43,8 @@ Action = Literal[
     "hidden",  # reaches a file that the tracer cannot name, so the trace is partial
     "debug",  # cannot work under the tracer
     "seccomp",  # the same, if it asks for notifications
-    "cores",  # see `affinity`
+    "cores",  # asks which cores a process has: see `affinity`
+    "choose cores",
 ]
 # Whether a link at the end of the path is followed.
 Follow = Literal["always", "never", "unless AT_SYMLINK_NOFOLLOW", "if AT_SYMLINK_FOLLOW"]
@@ -160,7 +161,7 @@ _CALLS = [
     Call("ptrace", 101, 117, "debug"),
     Call("clone", 56, 220, "debug", 0, 0, 1),  # only with CLONE_UNTRACED, as LeakSanitizer has it
     Call("seccomp", 317, 277, "seccomp", 0, 0, 2),
-    Call("sched_setaffinity", 203, 122, "cores"),
+    Call("sched_setaffinity", 203, 122, "choose cores"),
     Call("sched_getaffinity", 204, 123, "cores"),
 ]
 HIGHEST = 469

@@ -73,7 +73,7 @@ class Dispatcher:
             self._supply(pid, access.on_host(pid, request, name, self._cwd), counts)
         if not counts or not name:
             return
-        if name.text.endswith("/status"):  # In /proc, that file shows the task's cores.
+        if name.text.rpartition("/")[2] == "status":  # In /proc, that file shows the task's cores.
             self._affinity.release()
             raw = None
         placed = access.on_host(pid, request, name, self._cwd)
@@ -108,8 +108,8 @@ class Dispatcher:
             self._cwd = None
             self._seen.repeated.clear()
             self._seen.nearby = {}
-        elif action == "cores":
-            self._affinity.release()
+        elif action in ("cores", "choose cores"):
+            self._affinity.release(to_choose=action == "choose cores")
         elif action == "debug":
             recorder.troubles.add("debugger")
         elif action == "hidden":

@@ -22,18 +22,20 @@ _CLONE_UNTRACED = 0x00800000
 PAGE_MASK = 0xFFF
 
 
-def program(notify: bool, fstat_offset: int | None = None, readlink: bool = True, for_host: bool = False) -> bytes:
+def program(
+    notify: bool, fstat_offset: int | None = None, readlink: bool = True, for_host: bool = False, cores: bool = True
+) -> bytes:
     """Return a filter that sends notifications, or else stops the task for ptrace.
 
     `fstat_offset` comes from `probe`. Without `readlink`, that call passes unseen: see `compilers`.
     The forks of a host must be able to add filters once nobody listens to this one.
+    Without `cores`, the calls that ask for cores or choose them pass unseen, so no task may be pinned.
     """
     # A foreign ABI has other numbers. All its calls stop, and the tracer reports the trace as partial.
     steps = [_LOAD_ARCH, (_IF_EQUAL, 1, 0, ARCH), _STOP, _LOAD_NUMBER, (_IF_ANY_BIT, 0, 1, _X32), _STOP]
     steps += [(_IF_EQUAL, 0, 1, IO_URING_SETUP), _NO_SUCH_CALL, (_IF_GREATER, 0, 1, HIGHEST), _NO_SUCH_CALL]
-    # Only the ptrace way pins tasks to a core, and only notifications keep a task from asking for its own.
-    unneeded = {"cores"} if notify else {"seccomp"}
-    if for_host:
+    unneeded = set() if cores else {"cores", "choose cores"}
+    if for_host or not notify:  # Only notifications keep a task from asking for its own.
         unneeded.add("seccomp")
     trap = _NOTIFY if notify else _STOP
     for number, call in CALLS.items():

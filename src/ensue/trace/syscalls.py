@@ -6,6 +6,7 @@ import _signal as signal  # type: ignore[import-not-found]
 import ctypes
 import os
 import struct
+import time
 
 # PyDLL keeps the interpreter lock, which saves a third of the cost of each call. No other thread runs meanwhile.
 libc = ctypes.PyDLL(None, use_errno=True)
@@ -31,6 +32,7 @@ SYSCALL_INFO_SIZE = 88
 SYSCALL_INFO_ARCH = struct.Struct("4xI")
 CALL_IN_SYSCALL_INFO = struct.Struct("24x7Q")  # the call's number and its six arguments
 
+_TIMER = struct.Struct("4l")  # the seconds and nanoseconds of its period, and of its first end
 _SECCOMP = {"x86_64": 317, "aarch64": 277}
 _SET_MODE_FILTER = 1
 _KEEP_SPECULATION, _NEW_LISTENER, _WAIT_KILLABLE = 4, 8, 32
@@ -85,3 +87,16 @@ def child_signal_descriptor() -> int:
     if descriptor < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return descriptor
+
+
+def timer_descriptor() -> int:
+    """Return a descriptor that is readable from the end of the time given to `set_timer` until that is called again."""
+    descriptor: int = libc.timerfd_create(time.CLOCK_MONOTONIC, os.O_NONBLOCK | os.O_CLOEXEC)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return descriptor
+
+
+def set_timer(descriptor: int, seconds: float) -> None:
+    """With 0, the timer is stopped."""
+    libc.timerfd_settime(descriptor, 0, _TIMER.pack(0, 0, int(seconds), int(seconds % 1 * 1e9)), None)

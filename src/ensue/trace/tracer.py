@@ -101,7 +101,7 @@ class Tracer:
         """
         self._expects_stops = True
         self._spins = _SPINS if spin else 0
-        self.affinity.pin(self._launcher, seat)
+        self.affinity.pin_with_tracer(self._launcher, seat)
 
     def end(self) -> None:
         """Record nothing more. Processes that stay, as a host does, are still served."""
