@@ -10,7 +10,8 @@ import pytest
 
 from ensue.fingerprint.files import Files
 from ensue.fingerprint.states import MISSING
-from ensue.trace.calltable import CALLS, MACHINE
+from ensue.trace.calltable import AT_EMPTY_PATH, CALLS, MACHINE
+from ensue.trace.dispatch import Dispatcher
 
 on_x86 = pytest.mark.skipif(MACHINE != "x86_64", reason="it makes calls by number")
 
@@ -174,3 +175,16 @@ def test_a_leak_checker_works_or_is_named(bench):
         pytest.skip("no LeakSanitizer")
     report = bench.attempt("./a.out")
     assert report.status == 0 or "debugger" in report.trace.troubles
+
+
+def test_the_loader_and_the_c_library_examine_open_files_without_a_stop(bench, monkeypatch):
+    def noting(self, pid, registers):
+        call = CALLS[registers[0]]
+        if call.name == "newfstatat" and registers[call.flags] == AT_EMPTY_PATH:
+            stopped.touch()
+        handle(self, pid, registers)
+
+    stopped, handle = bench.outside / "stopped", Dispatcher.handle
+    monkeypatch.setattr(Dispatcher, "handle", noting)
+    bench.write("a")
+    assert "ra" in seen(bench.run("cat a")) and not stopped.exists()

@@ -63,13 +63,13 @@ class Launchers:
 
         A fork of a host adds a filter that notifies its own worker, which then goes before the host's filter.
         """
-        fstat_offset = probe.support().fstat_offset
+        fstats = probe.support().fstats
         notifying = stopping = b""
         if probe.notifications_help() and self._may_notify:
             for_host, cores = self._host_end is not None, self.starts_commands(kind)
-            notifying = seccomp.program(True, fstat_offset, not kind.hides_readlink, for_host, cores)
+            notifying = seccomp.program(True, fstats, not kind.hides_readlink, for_host, cores)
         if not kind.forked:
-            stopping = seccomp.program(False, fstat_offset, readlink=not kind.hides_readlink)
+            stopping = seccomp.program(False, fstats, readlink=not kind.hides_readlink)
         return notifying, stopping
 
     def _become_launcher(self, channel: Channel, traced: bool) -> None:

@@ -17,7 +17,7 @@ _CANARY = "/canary"
 
 class Support(NamedTuple):
     refusal: str  # why nothing can be traced; empty if tracing works
-    fstat_offset: int | None = None  # where in its page the empty path lies that the C library's `fstat` passes
+    fstats: tuple[seccomp.Fstat, ...] = ()  # those of the C library and of the dynamic loader
 
 
 def notifications_help() -> bool:
@@ -46,10 +46,10 @@ def support() -> Support:
         refusal = str(error.strerror)
     os.close(opener)
     os.close(gate)
-    addresses = _paths_named_by(pid)
-    if _CANARY not in addresses:
+    calls = _calls_of(pid)
+    if not any(path == _CANARY for path, _ in calls):
         return Support(refusal)
-    return Support("", addresses[""] & seccomp.PAGE_MASK if "" in addresses else None)
+    return Support("", tuple({offsets for path, offsets in calls if not path}))
 
 
 def _start_canary(gate: int, opener: int) -> int:
@@ -63,21 +63,24 @@ def _start_canary(gate: int, opener: int) -> int:
             syscalls.install_filter(program)
             os.access(_CANARY, os.F_OK)
             os.fstat(gate)
+            ctypes.CDLL("/proc/self/exe", os.RTLD_NOLOAD)  # The loader opens and examines it, and loads nothing.
     finally:
         os._exit(0)
 
 
-def _paths_named_by(pid: int) -> dict[str, int]:
-    """Let a traced child run to its end, and return each path that it named, with its address."""
-    addresses: dict[str, int] = {}
+def _calls_of(pid: int) -> list[tuple[str, seccomp.Fstat]]:
+    """Let a traced child run to its end, and return each path that it named, with the offsets of that call."""
+    calls: list[tuple[str, seccomp.Fstat]] = []
     info = ctypes.create_string_buffer(syscalls.SYSCALL_INFO_SIZE)
     while True:
         status = os.waitpid(pid, 0)[1]
         if not os.WIFSTOPPED(status):
-            return addresses
+            return calls
         if status == syscalls.SECCOMP_STOP and libc.ptrace(syscalls.PTRACE_GET_SYSCALL_INFO, pid, len(info), info) > 0:
             call = syscalls.CALL_IN_SYSCALL_INFO.unpack_from(info)
             address = call[CALLS[call[0]].path]
+            (code,) = syscalls.CODE_IN_SYSCALL_INFO.unpack_from(info)
+            offsets = seccomp.Fstat(code & seccomp.PAGE_MASK, address & seccomp.PAGE_MASK)
             with contextlib.suppress(OSError):
-                addresses[Reader().text(pid, address)] = address
+                calls.append((Reader().text(pid, address), offsets))
         libc.ptrace(syscalls.PTRACE_CONT, pid, None, None)

@@ -30,6 +30,7 @@ WAIT_FOR_THREADS = 0x40000000  # __WALL
 SECCOMP_STOP = 7 << 16 | signal.SIGTRAP << 8 | 0x7F  # the wait status of a thread that the filter has stopped
 SYSCALL_INFO_SIZE = 88
 SYSCALL_INFO_ARCH = struct.Struct("4xI")
+CODE_IN_SYSCALL_INFO = struct.Struct("8xQ")  # the address of the instruction after the call
 CALL_IN_SYSCALL_INFO = struct.Struct("24x7Q")  # the call's number and its six arguments
 
 _TIMER = struct.Struct("4l")  # the seconds and nanoseconds of its period, and of its first end
