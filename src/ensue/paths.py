@@ -192,6 +192,8 @@ class Places:
 
 def remove_tree(folder: str) -> None:
     """Remove one of Ensue's own scratch folders, even where a task has made parts of it read-only."""
+    if _remove_flat_folder(folder):
+        return
     import shutil
 
     for above, names, _ in os.walk(folder):
@@ -199,6 +201,19 @@ def remove_tree(folder: str) -> None:
             if not os.path.islink(path := f"{above}/{name}") and not os.access(path, os.R_OK | os.W_OK | os.X_OK):
                 os.chmod(path, 0o700)
     shutil.rmtree(folder, ignore_errors=True)
+
+
+def _remove_flat_folder(folder: str) -> bool:
+    """Most scratch folders hold only a few files, and importing `shutil` takes far longer than removing those."""
+    if os.path.islink(folder):
+        return False
+    try:
+        for name in os.listdir(folder):
+            os.unlink(f"{folder}/{name}")
+        os.rmdir(folder)
+    except OSError:
+        return False
+    return True
 
 
 def note_no_work(error: str = "") -> None:

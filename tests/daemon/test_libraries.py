@@ -242,3 +242,12 @@ def test_libraries_are_kept_for_a_build_file_that_leaves_a_process(edits):
     top = "import lib, subprocess\nHELPER = subprocess.Popen(['cat'], stdin=subprocess.PIPE)"
     edits.edit(top)
     assert edits.edit(top)[1]
+
+
+def test_a_library_that_sets_itself_up_on_its_first_import_is_kept_from_the_second(edits):
+    done = edits.project.root.parent / "cache-home/matplotlib/fonts"  # What lies there does not count.
+    done.parent.mkdir(parents=True)
+    edits.project.env["XDG_CACHE_HOME"] = str(done.parent.parent)
+    setup = f"if not os.path.exists({str(done)!r}): FILE = open({str(done)!r}, 'w')"
+    edits.project.write("../site/lib.py", dedent(LIBRARY) + setup)
+    assert [edits.edit("import lib")[1] for _ in range(3)] == [False, False, True]

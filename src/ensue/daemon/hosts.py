@@ -58,11 +58,6 @@ class HostKeeper(NothingPreloaded):
         found = self.hosts.get(key) or self.library_hosts.get(key)
         return found if found and _responds(found[0]) else None
 
-    def drop_hosts(self) -> None:
-        """Keep only the library hosts."""
-        while self.hosts:
-            _let_go(self.hosts.popitem()[1][0])
-
     @property
     def has_libraries(self) -> bool:
         return any(report.reply["libraries_are_usable"] for _, report in self.library_hosts.values())

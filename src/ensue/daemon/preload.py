@@ -135,3 +135,10 @@ class ForOneRun(NothingPreloaded):
             self._server.send(message, [host.channel.fileno(), host.lifeline.fileno()])
         host.channel.close()
         host.lifeline.close()
+
+
+class ForOneCall(ForOneRun):
+    """Each call of `ensue.run` imports the project's own code anew, so only library hosts are kept."""
+
+    def keep_host(self, key: str, host: Host, report: Report) -> bool:
+        return "libraries_are_usable" in report.reply and super().keep_host(key, host, report)

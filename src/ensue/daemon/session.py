@@ -111,15 +111,14 @@ class Session:
                 os.close(stderr)
                 note_no_work()
                 self._caller.send({"results": results})
-            elif self._is_like_a_fresh_one() or is_first:
-                os.umask(umask)
-                self._run(question, quiet, call, check, stderr)
             else:
-                return
+                os.umask(umask)
+                if not self._run(question, quiet, call, check, stderr, is_first):
+                    return
             is_first = False
 
-    def _is_like_a_fresh_one(self) -> bool:
-        """Load the engine, if that has not been done. Only on Linux can it be compared with its caller."""
+    def _engine(self) -> tuple[Perform, Preloader, Compatibility | None]:
+        """Load it, if that has not been done. Only on Linux can it be compared with its caller."""
         if self._loaded is None:
             from ensue.daemon.compatibility import Compatibility
             from ensue.daemon.preload import Preloader
@@ -127,30 +126,34 @@ class Session:
             perform, preloader = self._load(), Preloader()
             self._loaded = perform, preloader, Compatibility(client.BEGAN) if sys.platform == "linux" else None
             gc.freeze()  # A collection in a fork would copy every page.
-        compatibility = self._loaded[2]
-        return compatibility is not None and not (compatibility.is_outdated() or compatibility.difference(os.getppid()))
+        return self._loaded
 
-    def _run(self, question: Any, quiet: bool, call: bytes, check: Check | None, stderr: int) -> None:
+    def _run(self, question: Any, quiet: bool, call: bytes, check: Check | None, stderr: int, is_first: bool) -> bool:
+        """Returns False, and does nothing, if a fresh engine would differ. That is checked while the fork starts."""
         from ensue.daemon.engines import ACCEPTED
-        from ensue.daemon.preload import ForOneRun
+        from ensue.daemon.preload import ForOneCall
 
-        assert self._loaded
-        perform, preloader, _ = self._loaded
-        self._caller.send(ACCEPTED)
+        perform, preloader, compatibility = self._engine()
         mine, theirs = channels.pair()
         pid = os.fork()
         if not pid:
             self._caller.close()
             mine.close()
-            _be_runner(lambda: perform(question, quiet, call, check, ForOneRun(preloader, theirs)), theirs, stderr)
+            preloaded = ForOneCall(preloader, theirs)
+            _be_runner(lambda: perform(question, quiet, call, check, preloaded), theirs, stderr)
         theirs.close()
         os.close(stderr)
         with contextlib.closing(mine):
+            if not is_first and not _is_like_a_fresh_one(compatibility):
+                return False
+            self._caller.send(ACCEPTED)
+            with contextlib.suppress(ConnectionError):
+                mine.send(ACCEPTED)
             answer = self._attend(pid, mine, preloader)
         self._certificates.after_run(call, answer.pop("is_pure", False))
         self._caller.send(answer)
-        preloader.hosts.drop_hosts()  # Each call imports the project's own code anew.
         os.waitpid(pid, 0)
+        return True
 
     def _attend(self, pid: int, runner: Channel, preloader: Preloader) -> dict[str, Any]:
         """Wait for a run's answer, which is empty if the run was killed."""
@@ -166,8 +169,14 @@ class Session:
             preloader.hear(message, runner.descriptors)
 
 
+def _is_like_a_fresh_one(compatibility: Compatibility | None) -> bool:
+    return compatibility is not None and not (compatibility.is_outdated() or compatibility.difference(os.getppid()))
+
+
 def _be_runner(perform: Callable[[], dict[str, Any]], session: Channel, stderr: int) -> NoReturn:
     try:
+        if session.receive() is None:
+            os._exit(0)
         os.dup2(stderr, 2)
         os.close(stderr)
         answer = perform()

@@ -200,7 +200,7 @@ class Build:
             self._until_settled(this_pass, instead_of_defaults)
             if is_verifying and self.ok:
                 self._run_pass(self._start_over(this_pass)._replace(mode=Mode.VERIFY), instead_of_defaults)
-        self._pool.dismiss()
+            self._pool.dismiss()
         if self.request.mode is not Mode.DRY:
             with contextlib.suppress(OSError):
                 self._write_up()

@@ -44,7 +44,6 @@ def main() -> None:
         stream.reconfigure(line_buffering=True, errors="backslashreplace")  # type: ignore[union-attr]
     os.chdir(site.root)
     hooks, source = PythonHooks(site, job), Source(**job.source)
-    gc.disable()  # A build file makes many objects and few cycles.
     try:
         if job.wrap:
             hooks.quietly(lambda: _check_interpreter(job, own_env))

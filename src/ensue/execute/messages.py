@@ -53,6 +53,7 @@ class Reply(TypedDict, total=False):
     drawn_from: list[str]  # From a library host: the modules whose global generator the libraries have used.
     bundle: tuple[Any, ...]  # The engine adds this to a library host's reply: see `observe.bundles`.
     stamp: str  # The engine adds this too: see `frontends.libraries.LibraryHost`.
+    failed_once: bool  # And this, if it cannot be used and is to be tried a second time.
     start_cold: bool  # From a fork of a library host: a fresh interpreter might have done otherwise.
     will_be_forked: bool  # From a host or a library host that can be used.
     has_fork_handlers: bool  # With that: the project's code runs in it at each fork.

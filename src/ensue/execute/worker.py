@@ -36,7 +36,7 @@ from ensue.trace import audit
 from ensue.trace.recorder import Recorder
 from ensue.trace.scope import HOOK
 
-HOST = [sys.executable, "-P", "-c", "from ensue.execute.forkserver import main; main()"]
+HOST = [sys.executable, "-P", "-c", "from ensue.execute.host_start import main; main()"]
 
 
 class Worker:

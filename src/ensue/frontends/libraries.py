@@ -60,8 +60,11 @@ class LibraryHosts:
         texts = [step.text for step in prelude.steps]
         key = of_data((self._surroundings, bool(source["payload"]), texts))
         found = self._to_keep.get(key) or self._preloaded.host(key)
-        if found is None or self._is_outdated(found[1]):
+        # A library may do something on its first import that it never does again, as matplotlib lists the fonts.
+        deserves_another_try = bool(found and found[1].reply.get("failed_once"))
+        if found is None or deserves_another_try or self._is_outdated(found[1]):
             found = self._load(key, source | {"prelude": [tuple(step) for step in prelude.steps]})
+            found[1].reply["failed_once"] = not deserves_another_try and not found[1].reply.get("libraries_are_usable")
         libraries, loading = found
         if not loading.reply.get("libraries_are_usable"):
             return None
@@ -81,7 +84,7 @@ class LibraryHosts:
         return [self._observer.project.root, *(sys.path if sys.flags.safe_path else sys.path[1:])]
 
     def _load(self, key: str, source: dict[str, Any]) -> tuple[Host, Report]:
-        """One that cannot be used is kept too, so that later runs do not try again."""
+        """One that cannot be used is kept too, so that later runs do not keep trying."""
         host, report, printed = self._start(source, None)
         trace = report.trace
         if report.reply.get("libraries_are_usable"):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from types import CoroutineType
 from typing import Any, Generic, ParamSpec, TypeVar, Unpack, cast, overload
@@ -97,21 +97,29 @@ class Task(Generic[P, R]):
     @overload
     def __call__(self, *args: Any, **kwargs: Any) -> Handle[R]: ...
     def __call__(self, *args: Any, **kwargs: Any) -> Handle:
-        try:
-            bound = self._callers_signature.bind(*args, **kwargs)
-        except TypeError as error:
-            raise Mistake(f"this call does not fit {self.label}{self._callers_signature}: {error}") from None
-        bound.apply_defaults()
+        parameters = self.signature.parameters
         given = {
             name: value
-            for name, value in bound.arguments.items()
+            for name, value in self._bound(args, kwargs)
             # Other defaults count as code. These have to be arguments to do their work.
-            if value is not self.signature.parameters[name].default or _is_declarable(value)
+            if value is not parameters[name].default or _is_declarable(value)
         }
         settings = {**self.traits, **self.settings}
         after = settings.pop("after", None)
         handle = Handle(self, copy_arguments(given), settings)
         return handle.options(after=after) if after is not None else handle
+
+    def _bound(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterable[tuple[str, Any]]:
+        """Return each parameter of a call with its value."""
+        signature, names = self._callers_signature, self._positional
+        if names and len(names) == len(args) and not kwargs and "changes" not in self.traits:
+            return zip(names, args, strict=True)
+        try:
+            bound = signature.bind(*args, **kwargs)
+        except TypeError as error:
+            raise Mistake(f"this call does not fit {self.label}{signature}: {error}") from None
+        bound.apply_defaults()
+        return bound.arguments.items()  # type: ignore[no-any-return]
 
     def invoke(self, arguments: dict[str, Any]) -> R:
         if tuple(arguments) == self._positional:  # The general way touches dozens of pages, which a fork must copy.
