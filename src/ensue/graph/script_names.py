@@ -16,7 +16,7 @@ from ensue.fingerprint.code.modules import is_installed
 
 # An expression is worked out a second time only if it calls nothing but these.
 _PURE_BUILTINS = frozenset("abs bool dict float frozenset int len list max min pow range round set str tuple".split())
-_ASKS = re.compile(r"(is|has)_\w+|get\w*|\w*cpu_count|device\w*|dtype|lower|upper|join")
+_ASKS = re.compile(r"(is|has)_\w+|get\w*|\w*cpu_count|device\w*|dtype|Path|Decimal|Fraction|timedelta|join")
 _GIVES_SETTINGS = re.compile(r"(get|current)\w*(context|config|settings|options)")
 _NOT_REPEATABLE = (ast.Await, ast.NamedExpr, ast.Yield, ast.YieldFrom, ast.Lambda, ast.comprehension)
 

@@ -10,7 +10,7 @@ from ensue.graph.script_names import InLibrary
 
 _SETTER = re.compile(
     r"set(_\w+|[A-Z]\w+|locale|recursionlimit|firstweekday|bufsize|defaulttimeout)?|use(_\w+)?|(en|dis)able\w*"
-    r"|(un)?register\w*|configure|reset_\w+|\w*seed\w*|field_size_limit|simplefilter|filterwarnings"
+    r"|(un)?register\w*|configure|reset_\w+|(manual_)?seed(_\w+)?|field_size_limit|simplefilter|filterwarnings"
     r"|add_(type|safe_globals|\w*constructor|\w*representer|\w*resolver)"
 )
 _UPDATE_OF_OPTIONS = re.compile(r"(?i).*(config|options|settings|params|defaults)\.update")
