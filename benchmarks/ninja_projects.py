@@ -19,7 +19,6 @@ import sys
 import tempfile
 import time
 import zipfile
-from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,7 +27,12 @@ OURS, PEER = str(SCRIPTS / "ensue-ninja"), shutil.which("ninja")
 EDGES_PER_FOLDER = 100
 COMMENT = "\n/* Edit {number}. */\n"
 # Unlike a comment, this changes every object that includes the header.
-DEFINITION = '\n#ifndef BRANCH\n#define BRANCH\nstatic const char branch[] __attribute__((used)) = "b";\n#endif\n'
+DEFINITION = """
+#ifndef BRANCH
+#define BRANCH "b"
+static const char branch[] __attribute__((used)) = BRANCH;
+#endif
+"""
 
 
 class Project(NamedTuple):
@@ -107,28 +111,35 @@ def built_files(place, source):
     return {path: hashlib.sha256((build / path).read_bytes()).digest() for path in made if (build / path).is_file()}
 
 
-def most_included_header(place, source):
-    """Ninja must have built the project."""
-    lines = place.call(source / "_build", PEER, "-t", "deps").splitlines()
-    paths = [(source / "_build" / line.strip()).resolve() for line in lines if line.endswith((".h", ".hpp"))]
-    own = Counter(path for path in paths if path.is_relative_to(source) and "_build" not in path.parts)
-    return own.most_common(1)[0][0].relative_to(source)
+def users_of_headers(place, source):
+    """Return the sources that include each of the project's own headers. Ninja must have built the project."""
+    users = {}
+    for block in place.call(source / "_build", PEER, "-t", "deps").strip().split("\n\n"):
+        compiled, *read = [(source / "_build" / line.strip()).resolve() for line in block.splitlines()[1:]]
+        for path in read:
+            if path.suffix in (".h", ".hpp") and path.is_relative_to(source) and "_build" not in path.parts:
+                users.setdefault(path.relative_to(source), []).append(compiled.relative_to(source))
+    return users
 
 
-def switch_back(place, source, header):
-    """Build another version of a header, and return the time to build the first again. Git would write it so too."""
-    first = (source / header).read_text()
-    (source / header).write_text(first + DEFINITION)
-    place.build(source)
-    (source / header).write_text(first)
-    return place.build(source)
+def switch_back(place, source, files):
+    """Build other versions of some files, and return the time to build the first again. Git would write them so too."""
+    first, times = {source / path: (source / path).read_bytes() for path in files}, []
+    for _ in range(3):
+        for ending in (DEFINITION.encode(), b""):
+            for path, text in first.items():
+                path.write_bytes(text + ending)
+            seconds = place.build(source)
+        times.append(seconds)
+    return statistics.median(times)
 
 
-def edit_comments(place, source, header):
+def edit_comments(place, source, files):
     times = []
     for number in range(3):
-        with open(source / header, "a") as file:
-            file.write(COMMENT.format(number=number))
+        for path in files:
+            with open(source / path, "a") as file:
+                file.write(COMMENT.format(number=number))
         times.append(place.build(source))
     return statistics.median(times)
 
@@ -154,12 +165,16 @@ class Benchmark:
         same = f"differ: {', '.join(differing[:5])}" if differing else f"all {len(ours)}"
         self.checks.append(f"| {' | '.join([name, same, *more])} |")
 
+    def files_to_edit(self, users):
+        """Choose the header that most sources include."""
+        return [max(users, key=lambda header: len(users[header]))]
+
     def generated(self, project):
         name = project.source.name
         with Place(self._root, PEER) as place:
             source = place.checkout(project, "first")
             peer_configure, peer_cold = place.configure(project, source), place.build(source)
-            theirs, header = built_files(place, source), most_included_header(place, source)
+            theirs, edited = built_files(place, source), self.files_to_edit(users_of_headers(place, source))
         with Place(self._root, OURS) as place:
             source = place.checkout(project, "first")
             self.rows.append(Row(name, "Configure", place.configure(project, source), peer_configure, 2))
@@ -169,23 +184,23 @@ class Benchmark:
                 said = place.call(source / "_build", OURS, "test")
                 found = re.search(r"Ok: +(\d+)|0 tests failed out of (\d+)", said)
                 return self._compare(name, ours, theirs, f"{found[1] or found[2]} pass")
-            restored, switch = restored_share(place, project, place.configure), switch_back(place, source, header)
-        self._compare(name, ours, theirs, restored, self._with_ccache(project, header, switch))
+            restored, switch = restored_share(place, project, place.configure), switch_back(place, source, edited)
+        self._compare(name, ours, theirs, restored, self._with_ccache(project, edited, switch))
 
-    def _with_ccache(self, project, header, our_switch):
+    def _with_ccache(self, project, edited, our_switch):
         """Return the share of edges that a second checkout restores with the advised flags."""
         name = project.source.name
         with Place(self._root, PEER) as place:
             source = place.checkout(project, "first")
             place.configure_with_ccache(project, source)
             place.build(source)
-            peer_switch, peer_edit = switch_back(place, source, header), edit_comments(place, source, header)
+            peer_switch, peer_edit = switch_back(place, source, edited), edit_comments(place, source, edited)
         with Place(self._root, OURS) as place:
             source = place.checkout(project, "first")
             place.configure_with_ccache(project, source)
             place.build(source)
             restored = restored_share(place, project, place.configure_with_ccache)
-            our_edit = edit_comments(place, source, header)
+            our_edit = edit_comments(place, source, edited)
         self.rows.append(Row(name, "Switch back, against a warm ccache", our_switch, peer_switch, 0.5))
         self.rows.append(Row(name, "A comment in a header, both with ccache", our_edit, peer_edit, 1.3))
         return restored
@@ -258,16 +273,18 @@ def arguments():
     return parser.parse_args()
 
 
-def measure(benchmark, given):
+def projects_in(given):
     for kind in ("cmake", "meson", "wheel"):
         for name, *options in map(shlex.split, getattr(given, kind)):
-            project = Project(kind, given.folder.resolve() / name, options)
-            if kind == "wheel":
-                benchmark.wheel(project, given.python)
-            else:
-                benchmark.generated(project)
-    if given.edges and not given.check:
-        benchmark.idle(given.edges)
+            yield Project(kind, given.folder.resolve() / name, options)
+
+
+def measure(benchmark, given):
+    for project in projects_in(given):
+        if project.kind == "wheel":
+            benchmark.wheel(project, given.python)
+        else:
+            benchmark.generated(project)
 
 
 def main():
@@ -277,6 +294,8 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         benchmark = Benchmark(Path(scratch).resolve(), given.check)
         measure(benchmark, given)
+        if given.edges and not given.check:
+            benchmark.idle(given.edges)
         if not given.check:
             print("| Project | Work | Ensue | Ninja | Ratio | Target |\n|---|---|---|---|---|---|")
             for name, work, ours, peer, target in benchmark.rows:

@@ -40,7 +40,7 @@ class Scope:
         """`private` are the folders of Ensue and of tools.
 
         `in_python`: the task runs inside Ensue's code, which is not its input."""
-        self.root = root
+        self.root, self.in_python = root, in_python
         self.places = paths.Places(root)
         folders = [*_MACHINE, HOOK, *map(os.path.realpath, private)]
         self._left_out = tuple(folder + "/" for folder in folders if not paths.under(root, folder))
