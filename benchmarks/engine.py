@@ -14,6 +14,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import accounts
 import c_projects
 import shapes
 
@@ -41,27 +42,33 @@ class Contest:
         self.env = {name: value for name, value in os.environ.items() if not name.startswith(("ENSUE_", "PYTHON"))}
         self.env["ENSUE_CACHE_DIR"] = str(self.top / "cache")
         self.edits = 0
+        self.recording, self.history_share = accounts.Recording(self.roots["ensue"]), 0.0
         self.source = min(self.roots["ensue"].glob("src/**/000000"), default=self.roots["ensue"])
 
     def call(self, tool, command=None):
         env = {**self.env, "CCACHE_DIR": f"{self.roots[tool]}.ccache"}
         started = time.perf_counter()
         done = subprocess.run(command or COMMANDS[tool], cwd=self.roots[tool], env=env, capture_output=True)
+        seconds = time.perf_counter() - started
         assert done.returncode == 0, (done.stdout + done.stderr)[-2000:].decode()
         self.said = done.stdout
-        return time.perf_counter() - started
+        if tool == "ensue":
+            self.history_share = self.recording.share_of(seconds)
+        return seconds
 
     def time(self, before=None, rounds=7, tools=None):
         times = {tool: [] for tool in tools or self.roots}
+        shares = []
         for _ in range(rounds):
             self.edits += 1
             for tool in times:
                 if before:
                     before(self, tool)
                 times[tool].append(self.call(tool))
+            shares.append(self.history_share)
         made = {digest(self.roots[tool] / "build") for tool in times}
         assert len(made) == 1, "the tools made different outputs"
-        return {tool: statistics.median(seconds) for tool, seconds in times.items()}
+        return {name: statistics.median(figures) for name, figures in (times | {"history": shares}).items()}
 
     def peak(self):
         self.call("ensue", [sys.executable, "-S", "-c", PEAK, *COMMANDS["ensue"]])
@@ -122,7 +129,8 @@ def row(work, times, peer="", target="", peers_name=""):
     if "make" in times:
         theirs += f", Make {times['make']:.3f}"
     ratio = f"{times['ensue'] / times[peer]:.2f}" if peer else ""
-    print(f"| {work} | {times['ensue']:.3f} | {theirs} | {ratio} | {target} |", flush=True)
+    history = f" {times['history']:.1%} |" if times.get("history") else ""
+    print(f"| {work} | {times['ensue']:.3f} | {theirs} | {ratio} | {target} |{history}", flush=True)
 
 
 def note(work, figure, target=""):
@@ -156,7 +164,7 @@ def huge(scratch):
     contest = Contest(scratch, shapes.tree, 100_000)
     started = time.perf_counter()
     peak = contest.peak()
-    times = {"ensue": time.perf_counter() - started, "ninja": contest.call("ninja")}
+    times = {"ensue": time.perf_counter() - started, "ninja": contest.call("ninja"), "history": contest.history_share}
     row("100,000 small commands in 2,500 folders, from cold", times, "ninja")
     note("… peak memory of that", f"{peak:.0f} MB", "500 MB")
     row("… nothing changed", contest.time(None, 5), "ninja")
@@ -247,7 +255,7 @@ def large(scratch):
 SECTIONS = {section.__name__: section for section in (commands, functions, compilers, others, growth, large, huge)}
 
 if __name__ == "__main__":
-    print("| Work | Ensue, s | Peer, s | Ratio | Target |\n|---|---|---|---|---|")
+    print("| Work | Ensue, s | Peer, s | Ratio | Target | History adds |\n|---|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as scratch:
         for name in sys.argv[1:] or SECTIONS:
             SECTIONS[name](scratch)

@@ -2,8 +2,7 @@
 
 Usage: python benchmarks/history.py [overhead] [questions]
 
-What history adds is less than a machine's noise, so it is timed inside the run: all that is spent importing and calling
-its code, over the rest of the whole command's wall time. Each figure is a median.
+Each figure is a median. `engine.py` and `edits.py` give what history adds to each of their rows.
 """
 
 import json
@@ -17,6 +16,7 @@ from pathlib import Path
 import engine
 import shapes
 
+from ensue.engine import archive
 from ensue.fingerprint.digest import of_bytes
 from ensue.formats import frames
 from ensue.provenance import database, folding, journal
@@ -34,31 +34,6 @@ def draw(scores, to):
 scores = [train(Path("src/000000"), fold, param("rate", 0.5)) for fold in range(param("folds", 1))]
 draw(scores[0], out("build/figure"))
 """
-# Runs Ensue's command line, and writes the seconds that history has taken to a file. A daemon that it starts does too.
-TIMING = """
-import contextlib, time
-from ensue.cli import commands, start
-
-def dispatch(*arguments, plain=commands.dispatch):
-    from ensue.engine.build import Build
-
-    @contextlib.contextmanager
-    def timed(*arguments, plain=Build._on_record):
-        began = time.perf_counter()
-        with plain(*arguments):
-            paused = time.perf_counter()
-            yield
-            resumed = time.perf_counter()
-        seconds = paused - began + time.perf_counter() - resumed
-        with open("../seconds", "w") as file:
-            file.write(str(seconds))
-
-    Build._on_record, commands.dispatch = timed, plain
-    return plain(*arguments)
-
-commands.dispatch = dispatch
-start.main()
-"""
 
 
 def contest_for(scratch, shape, *arguments):
@@ -67,42 +42,20 @@ def contest_for(scratch, shape, *arguments):
     return contest
 
 
-def share_row(work, contest, before, rounds):
-    times = []
-    for _ in range(rounds):
-        contest.edits += 1
-        if before:
-            before(contest, "ensue")
-        (contest.top / "seconds").write_text("0")
-        whole = contest.call("ensue", [sys.executable, "-c", TIMING, "run", "-j2"])
-        added = float((contest.top / "seconds").read_text())
-        times.append((whole - added, added))
-    rest, added = map(statistics.median, zip(*times, strict=True))
-    print(f"| {work} | {rest:.3f} | {added * 1000:.1f} | {added / rest:.1%} |", flush=True)
-
-
 def overhead(scratch):
-    print("| Work | The rest of the run, s | History, ms | Added |\n|---|---|---|---|")
-    contest = contest_for(scratch, shapes.copies, 10_000)
-    share_row("10,000 small commands, from cold", contest, engine.cold, 1)
-    share_row("… nothing changed", contest, None, 5)
-    share_row("… one source edited", contest, engine.edit, 15)
-    share_row("… outputs deleted", contest, engine.delete, 3)
-    share_row("… every source touched", contest, engine.touch, 3)
-    contest.call("ensue", [sys.executable, "-c", TIMING, "daemon", "start"])
-    try:
-        share_row("… with the daemon, one source edited", contest, engine.edit, 15)
-    finally:
-        contest.daemon("stop")
-    contest = contest_for(scratch, shapes.functions, 1000)
-    share_row("1,000 small functions, from cold", contest, engine.cold, 1)
-    share_row("… one source edited", contest, engine.edit, 15)
-    for work, shape, count in [
-        ("A chain of 500 commands", shapes.chain, 500),
-        ("One command with 2,000 inputs", shapes.fan_in, 2000),
-        ("One command on a folder of 10,000 files", shapes.folder, 10_000),
+    """Time whole runs with and without history, in turns. Only short runs can be repeated often enough for that."""
+    print("| Work | Without history, ms | With it, ms | Added |\n|---|---|---|---|")
+    for work, shape, count, before in [
+        ("10,000 small commands, nothing changed", shapes.copies, 10_000, None),
+        ("200 small commands, one source edited", shapes.copies, 200, engine.edit),
+        ("200 small functions, one source edited", shapes.functions, 200, engine.edit),
     ]:
-        share_row(f"{work}, from cold", contest_for(scratch, shape, count), engine.cold, 3)
+        contests = [contest_for(scratch, shape, count) for _ in range(2)]
+        (contests[0].roots["ensue"] / "ensue.toml").write_text("history_runs = 0\n")
+        (contests[1].roots["ensue"] / "ensue.toml").write_text("history_runs = 10000\n")
+        rounds = [[contest.time(before, 1)["ensue"] for contest in contests] for _ in range(101)][1:]
+        without, kept = (statistics.median(seconds) * 1000 for seconds in zip(*rounds, strict=True))
+        print(f"| {work} | {without:.1f} | {kept:.1f} | {kept / without - 1:.1%} |", flush=True)
     print()
 
 
@@ -141,7 +94,7 @@ def long_history(scratch, runs, tasks):
     with journal.Journal(str(root)) as opened:
         (model,) = opened.endings()
     rows = [tuple(row._replace(outcome="executed")) for row in model.rows()]
-    model.batches = [frames.encode(rows)]
+    model.batches, model.most_runs, contest.model = [frames.encode(rows)], 2 * runs, model
     folding.fold(str(root), print)
     with database.opened(str(root), to_write=True) as connection:
         connection.execute("PRAGMA cache_size = -1000000")
@@ -152,6 +105,16 @@ def long_history(scratch, runs, tasks):
     assert len(json.loads(contest.said)) == runs
     os.sync()
     return contest
+
+
+def first_question(contest):
+    """A question first moves the journal into the database."""
+    root = str(contest.roots["ensue"])
+    with journal.Journal(root) as opened:
+        for number in range(10_000, 10_000 + archive.MOST_RUNS_UNFOLDED):
+            if opened.size < 0.95 * archive.LARGEST_JOURNAL:
+                opened.append(like(contest.model, number), "")
+    return contest.call("ensue", [ENSUE, "history", "train[0]"])
 
 
 def questions(scratch):
@@ -173,6 +136,8 @@ def questions(scratch):
     ]:
         cells = [statistics.median(one.call("ensue", [ENSUE, *words.split()]) for _ in range(3)) for one in contests]
         print(f"| `{words}` | {' | '.join(f'{seconds:.2f}' for seconds in cells)} |", flush=True)
+    cells = " | ".join(f"{first_question(one):.2f}" for one in contests)
+    print(f"| `history train[0]`, with the fullest journal that a run leaves | {cells} |")
 
 
 if __name__ == "__main__":

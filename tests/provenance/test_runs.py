@@ -169,7 +169,7 @@ def test_a_full_journal_is_folded_in_the_background(project):
             return connection.execute("SELECT count(*) FROM runs").fetchone()[0]
 
     project.declare(SWEEP)
-    code = "from ensue.engine import archive; archive._LARGEST_JOURNAL = 0; from ensue.cli import start; start.main()"
+    code = "from ensue.engine import archive; archive.LARGEST_JOURNAL = 0; from ensue.cli import start; start.main()"
     subprocess.run([sys.executable, "-c", code, "run"], cwd=project.root, env=project.env, check=True)
     eventually(lambda: (project / ".ensue/runs.sqlite").exists() and runs_in_the_database() == 1)
     assert len(asked(project, "runs")) == 1

@@ -30,7 +30,8 @@ _LARGEST_SOURCE = 1 << 20
 # A run folds the journal if that takes no more than this share of its time, at these measured costs.
 _SHARE_FOR_FOLDING, _SECONDS_TO_START, _BYTES_PER_SECOND = 0.02, 0.02, 10e6
 # Past either of these, a process of its own folds it. They bound the wait of the first question that follows.
-_MOST_RUNS_UNFOLDED, _LARGEST_JOURNAL = 500, 4 << 20
+MOST_RUNS_UNFOLDED, LARGEST_JOURNAL = 200, 1 << 19
+_LARGEST_FOLDED_IN_A_RUN = 4 << 20  # More would add to the peak of a large run's memory.
 
 
 class Archiver:
@@ -76,7 +77,7 @@ class Archiver:
                 with Journal(self._project.root) as opened:
                     self._append(opened, summary, killed, ended)
                     is_to_fold = self._is_to_fold(opened, seconds)
-                    is_full = opened.head.count > _MOST_RUNS_UNFOLDED or opened.size > _LARGEST_JOURNAL
+                    is_full = opened.head.count > MOST_RUNS_UNFOLDED or opened.size > LARGEST_JOURNAL
             for run in (self._run, *killed):
                 journal.remove_note(run)
             if is_to_fold:
@@ -145,14 +146,14 @@ class Archiver:
     def _is_to_fold(self, opened: Journal, seconds: float) -> bool:
         if opened.head.count > self._project.settings.history_runs // 10:  # The setting's bound holds at all times.
             return True
-        if opened.size > _LARGEST_JOURNAL:  # It would add to the peak of a large run's memory.
+        if opened.size > _LARGEST_FOLDED_IN_A_RUN:
             return False
         return _SECONDS_TO_START + opened.size / _BYTES_PER_SECOND <= _SHARE_FOR_FOLDING * seconds
 
 
 def _fold_in_the_background(root: str) -> None:
     """Nothing waits for it. If it fails, the next question folds the journal, and says what is wrong."""
-    code = "import sys; from ensue.provenance.folding import fold; fold(sys.argv[1], print)"
+    code = "import sys; from ensue.provenance.folding import fold_if_there; fold_if_there(sys.argv[1])"
     silent = [(os.POSIX_SPAWN_OPEN, number, os.devnull, os.O_RDWR, 0) for number in (0, 1, 2)]
     os.posix_spawn(
         sys.executable, [sys.executable, "-P", "-c", code, root], os.environ, file_actions=silent, setsid=True

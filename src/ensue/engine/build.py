@@ -116,7 +116,7 @@ class Build:
         self._schedule: Schedule | None = None
         self._certifier = Certifier(b"", None)
         self.summary = Summary()
-        self._planning = 0.0
+        self._planning = self._recording = 0.0
         self.chosen: dict[str, None] = {}  # The tasks that the targets name.
         self.answers: dict[str, Result] = {}  # Their results, if those are wanted.
         self.verdicts: dict[str, list[str]] = {}  # How each verified task differed.
@@ -210,15 +210,20 @@ class Build:
         if self.request.mode is Mode.DRY or not self.project.settings.history_runs:
             yield
             return
+        began = self.clock()
         from ensue.engine.archive import Archiver
 
         archiver, status = Archiver(self.context, instead_of_defaults), "failed"
+        self._recording = self.clock() - began
         try:
             yield
             if self.ok:
                 status = "ok"
         finally:
-            archiver.finish(self.context, self.summary, "interrupted" if self.is_stopping else status, self.clock())
+            self.summary.rows()  # The summary line needs these too.
+            ended = self.clock()
+            archiver.finish(self.context, self.summary, "interrupted" if self.is_stopping else status, ended)
+            self._recording += self.clock() - ended
 
     def _until_settled(self, this_pass: Pass, goals: list[str] | None) -> None:
         """Go over the graph again for as long as one pass has changed what another had relied on."""
@@ -322,7 +327,7 @@ class Build:
             for began, seconds in self.hosts.late_imports:
                 if began - self._began > self._planning:
                     loading.append((began - self._began, seconds))
-            write_last_run(LastRun(project.run, self.clock(), summary.rows(), params, chosen, loading))
+            write_last_run(LastRun(project.run, self.clock(), summary.rows(), params, chosen, loading, self._recording))
         housekeeping.tidy_project(project, self.workspace, summary)
         if self._certifier.is_kept and self.ok and not project.history.is_shared and self.request.mode is Mode.RUN:
             consulted = self.loader.consulted

@@ -37,6 +37,7 @@ class LastRun(NamedTuple):
     targets: list[str] = []
     # The start and length of the loading or making of the plan, and of each later import of the build file.
     loading: list[tuple[float, float]] = []
+    recording: float = 0.0  # The seconds that it took to put the run on record, with the import of that code.
 
 
 class Summary:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import os
 from functools import lru_cache
+from itertools import compress
 from typing import Any
 
 from ensue.fingerprint import states
@@ -21,7 +22,8 @@ _LISTS = {"u": "unread", "p": "probed", "l": "logs", "s": "state", "t": "tempora
 _TEXTS = {"e": "environment", "r": "stderr", "o": "on_kept_state", "c": "commit"}
 _TABLES = {"k": "secrets", "a": "amended", "w": "left_outside"}
 _FIRST_LATER_FIELD = Entry._fields.index("environment")
-_NO_LATER_FIELDS = tuple(Entry._field_defaults[name] for name in Entry._fields[_FIRST_LATER_FIELD:])
+_TAG_OF = {field: tag for tag, field in (_LISTS | _TEXTS | _TABLES).items()}
+_LATER_TAGS = [_TAG_OF[field] for field in Entry._fields[_FIRST_LATER_FIELD:]]
 
 _LATER_RECORD_FIELDS = Record._fields[Record._fields.index("secret") :]
 _RELEASED_DUE = {"its last run failed": Why.FAILED, "its last run was interrupted": Why.INTERRUPTED}
@@ -33,18 +35,17 @@ _RESUME_KEY, _PRESENT = "\0", "\0\0"  # In the row of an unfinished task. Its ob
 
 def stored_observations(entry: Entry) -> Observed:
     """Return an entry's observations, with its later fields among them."""
-    if entry[_FIRST_LATER_FIELD:] == _NO_LATER_FIELDS:
-        return entry.observed
-    if entry[_FIRST_LATER_FIELD + 1 :] == _NO_LATER_FIELDS[1:]:  # This is the usual case.
-        return {**entry.observed, _MORE: "e" + entry.environment}
-    words = [tag + text for tag, field in _TEXTS.items() if (text := getattr(entry, field))]
-    for tag, field in _LISTS.items():
-        for item in getattr(entry, field):
-            words.append(tag + item)
-    for tag, field in _TABLES.items():
-        for name, state in getattr(entry, field).items():
-            words += [tag + name, state]
-    return {**entry.observed, _MORE: "\0".join(words)}
+    words: list[str] = []
+    later: tuple[Any, ...] = entry[_FIRST_LATER_FIELD:]
+    for tag, value in compress(zip(_LATER_TAGS, later, strict=True), later):  # Most are empty.
+        if tag in _TEXTS:
+            words.append(tag + value)
+        elif tag in _LISTS:
+            words += [tag + item for item in value]
+        else:
+            for name, state in value.items():
+                words += [tag + name, state]
+    return {**entry.observed, _MORE: "\0".join(words)} if words else entry.observed
 
 
 def with_later_fields(entry: Entry) -> Entry:
@@ -54,6 +55,7 @@ def with_later_fields(entry: Entry) -> Entry:
 
 @lru_cache(maxsize=64)
 def _later_fields(text: str) -> dict[str, Any]:
+    """Entries with the same text share the result, so nobody may change an entry's dicts."""
     fields: dict[str, Any] = {}
     words = iter(text.split("\0"))
     for word in words:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import time
+from functools import cached_property
 
 from ensue import paths
 from ensue.errors import EnsueError
@@ -39,9 +40,13 @@ class Project:
             os.makedirs(settings.cache_dir, 0o700)
         self.store = Store(settings.cache_dir, settings.cache_size)
         self.git = Git()
-        self.commit = checked_out(self.root) or ""
         self.epoch = 0  # It grows whenever anything may have changed, also outside the project.
         self.use(Plan.empty())
+
+    @cached_property
+    def commit(self) -> str:
+        """The Git commit that is checked out. A run that goes on record asks before its first task."""
+        return checked_out(self.root) or ""
 
     def use(self, plan: Plan) -> None:
         self.graph = Graph(plan, self.settings.max_rounds, self.history.last_parent)

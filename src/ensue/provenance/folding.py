@@ -24,6 +24,12 @@ def fold(root: str, say: Callable[[str], None]) -> None:
         opened.empty(has_gap or len(endings) != opened.head.count)
 
 
+def fold_if_there(root: str) -> None:
+    """For a process that starts after its run has ended, by when the user may have removed `.ensue`."""
+    if journal.has_frames(root):
+        fold(root, print)
+
+
 def _store(root: str, endings: list[Ending]) -> bool:
     """Returns whether some run builds on one that is not on record."""
     with database.opened(root, to_write=True) as connection:
