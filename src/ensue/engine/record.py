@@ -25,6 +25,7 @@ from ensue.observe import diagnose, place
 from ensue.observe.view import Consulted
 from ensue.plan.task import Task
 from ensue.project.context import Project
+from ensue.project.file_kinds import is_lock_file
 from ensue.project.locks import stderr_path
 from ensue.project.removal import Claim
 from ensue.project.state_log import StateRun
@@ -108,6 +109,7 @@ class Recording:
         conclusion = Conclusion(record, seen.consulted, error, undeclared=_undeclared(task, collected))
         if not report.ending:
             conclusion = self._check_reads(self._check_folders(conclusion, execution))
+            conclusion = self._check_lock_files(conclusion, seen)
         if collected.files.state or "go" in report.trace.programs:
             conclusion = self._check_state(conclusion, collected, seen, execution)
         if conclusion.error or conclusion.again:
@@ -267,6 +269,17 @@ class Recording:
             if key[0] == READ and found != MISSING and owners.get(path, task.name) != task.name:
                 if ownership.is_superseded(path, task):
                     return conclusion._replace(again=f"it read {path}, which '{owners[path]}' makes only later")
+        return conclusion
+
+    def _check_lock_files(self, conclusion: Conclusion, seen: _Observations) -> Conclusion:
+        """Start again if another task created a lock file meanwhile, as `cargo build` does beside `cargo test`."""
+        history = self._project.history
+        for path in filter(is_lock_file, seen.changed) if not self._task.spec.options.effect else ():
+            owner = history.owners.get(path)
+            if owner and owner != self._task.name:
+                record = history.record(owner)
+                if history.has_unfinished(owner) or (record and record.entry.origin.run == self._project.run):
+                    return conclusion._replace(again=f"'{owner}' created {path} meanwhile")
         return conclusion
 
     def _absent_temporary(self, record: Record) -> str:
