@@ -31,6 +31,7 @@ from ensue.graph.handle import Handle, HiddenHandle
 from ensue.records import SMALL_VALUE, Value
 
 _WORTH_THREADS = 1 << 24  # Bytes to hash.
+_MANY_MODULES = 400  # With pandas there are some 700, and the kernel takes 2 ms to free them.
 
 
 def run(project: ImportedProject, job: Job, reply_path: str, is_fork: bool) -> NoReturn:
@@ -50,7 +51,8 @@ def run(project: ImportedProject, job: Job, reply_path: str, is_fork: bool) -> N
         status = 1
         print(f"cannot save the result: {error}", file=sys.stderr)
     finally:
-        may_end_early = is_fork and job.traced and job.spin and not status  # It only pays if a core is idle.
+        # Telling the tracer costs a stop. That pays if a core is idle, or if this process takes long to end.
+        may_end_early = is_fork and job.traced and not status and (job.spin or len(sys.modules) > _MANY_MODULES)
         project.shutdown.exit(status, project.hooks.tell_end if may_end_early else None)
 
 

@@ -207,7 +207,6 @@ class Pool:
             self._idle.append(Slot(self.site, self._locks, spare=self.spare))
         if self._idle and host:
             self._idle[-1].fork_ahead(host)
-            os.sched_yield()  # The kernel has queued the worker on this core, where it would wait for milliseconds.
 
     def _idle_slot(self, job: Job, host: Host | None) -> Slot:
         while self._idle and self._idle[-1].knows_another_host(job, host):  # The build file was imported anew.

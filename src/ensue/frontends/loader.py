@@ -20,6 +20,7 @@ from ensue.records import Observed
 
 _TRIES = 3  # A `glob` may find a file that a task turns out to declare.
 _MOST_KEPT = 24
+_INSTALLED = ("//env/", "//python/")  # Thousands of a plan's paths start so, and no task's output does.
 
 
 class Planning(NamedTuple):
@@ -94,6 +95,8 @@ class PlanLoader:
         view, ownership = self._observer.view(None), self._project.ownership
         producers, observed = self._project.graph.producers, self._project.graph.plan.basis.observed
         for key in observed:
+            if key.startswith(_INSTALLED, 1):
+                continue
             path = observations.path_in(key)
             if key[0] == observations.GLOB:
                 is_about_outputs = self.is_new

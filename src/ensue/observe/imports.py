@@ -21,13 +21,16 @@ class Inherited(NamedTuple):
 
 def tokens_of(observer: Observer, trace: Trace, *phases: str) -> Tokens:
     """Return what some phases touched, less what the import wrote itself and the variables that are ignored."""
-    view, found = observer.view(None), {}
+    view = observer.view(None)
+    found: Tokens = {}
     for phase in phases:
-        for key, token in trace.phases.get(phase, {}).items():
-            if key[0] == observations.VARIABLE and view.ignores_variable(key[1:]):
-                continue
-            if key[0] not in observations.OF_FILES or key[1:] not in trace.written:
-                found[key] = token
+        found.update(trace.phases.get(phase, {}))
+    for path in trace.written:
+        for kind in observations.OF_FILES:
+            found.pop(kind + path, None)
+    if any(pattern[0] == "$" for pattern in view.ignore_patterns()):
+        for key in [key for key in found if key[0] == observations.VARIABLE and view.ignores_variable(key[1:])]:
+            del found[key]
     return found
 
 
