@@ -251,3 +251,14 @@ def test_a_library_that_sets_itself_up_on_its_first_import_is_kept_from_the_seco
     setup = f"if not os.path.exists({str(done)!r}): FILE = open({str(done)!r}, 'w')"
     edits.project.write("../site/lib.py", dedent(LIBRARY) + setup)
     assert [edits.edit("import lib")[1] for _ in range(3)] == [False, False, True]
+
+
+def test_a_module_of_the_projects_takes_the_place_of_a_kept_library(edits):
+    top = """
+        import lib, importlib.util as util, sys
+        spec = util.spec_from_file_location("lib", "stub.py")
+        sys.modules["lib"] = util.module_from_spec(spec)
+        spec.loader.exec_module(sys.modules["lib"])
+    """
+    edits.project.write("stub.py", "import os\nos.umask(0o027)")
+    assert edits.twice(top) == ([1, None, False], True)

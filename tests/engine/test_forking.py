@@ -390,3 +390,26 @@ def test_a_command_may_come_before_the_function_that_was_forked_ahead(project):
     """)
     assert project.value("second", "-j1").strip() == "QUIET"
     assert "to the log" in project.ensue("log", "second").stdout
+
+
+def test_a_large_library_keeps_one_generator_and_drops_another(project):
+    project.write("../site/part.py", "")
+    project.write(
+        "../site/large.py",
+        """
+        import numpy
+        numpy.random.default_rng()
+        KEPT, MANY = numpy.random.default_rng(), [[] for _ in range(50_000)]
+        import part
+        """,
+    )
+    project.declare("""
+        import large
+
+        @task
+        def draw(n):
+            return large.KEPT.random()
+
+        draw(1), draw(2)
+    """)
+    assert len(set(project.value("draw*", PYTHONPATH=str(project.root.parent / "site")).values())) == 2
