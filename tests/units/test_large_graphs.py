@@ -2,9 +2,11 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 
+import pytest
 from scratch import Build
 
 LOWERED = """
@@ -76,3 +78,27 @@ def test_a_certificate_that_is_cut_anywhere_hides_no_edit(project):
         (certificate,) = (project / ".ensue/certificates").iterdir()
         os.truncate(certificate, max(0, certificate.stat().st_size - lost))
         assert project.build().rested
+
+
+@pytest.mark.parametrize("is_cached", [True, False])
+def test_a_task_whose_output_was_deleted_still_follows_what_it_shares_with_another(project, is_cached):
+    for name in ("shared", "own"):
+        project.write(name, "1")
+    project.declare("""
+        sh("cat {a} > {o}", a=Path("shared"), o=out("first"))
+        sh("cat {a} own > {o}", a=Path("shared"), o=out("second"))
+    """)
+    project.build()
+    (project / "first").unlink()
+    project.write("own", "2")
+    if not is_cached:
+        shutil.rmtree(project.cache)
+    again = project.build()
+    assert (again.restored, again.ran) == ((["first"], ["second"]) if is_cached else ([], ["first", "second"]))
+
+    project.write("shared", "3")
+    (project / "first").unlink()
+    assert project.build().ran == ["first", "second"]
+    project.write("shared", "4")
+    assert project.build().ran == ["first", "second"]
+    assert (project.read("first"), project.read("second")) == ("4", "42")

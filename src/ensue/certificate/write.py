@@ -3,7 +3,7 @@
 A *user* of a path or a variable is a task of the plan, a shared set, the plan itself, or all added tasks together.
 """
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import Any, NamedTuple
 
 from ensue.certificate import check
@@ -65,6 +65,8 @@ class Certifier:
         self._old_head: Head | None = None
         self.covered = Covered((), set())  # The plan's tasks that are known to be up to date.
         self._suspects: set[str] = set()
+        self._changed_paths: dict[str, list[str]] = {}  # For each suspect that nothing but its own paths has reached.
+        self._partly_checked: set[str] = set()  # The suspects whose other paths were taken on trust.
         self._paths = PathRows([], [])
         self._variables: Rows = {}
         self._new_paths: Rows = {}
@@ -84,7 +86,11 @@ class Certifier:
         for name in last.variables:
             self._suspects.update(self._variables.pop(name)[1:])
         for folder, name in last.paths:
-            self._suspects.update(self._paths.block_of(folder, name).pop(name)[1:])
+            path = name if folder == "." else f"{folder}/{name}"
+            for user in self._paths.block_of(folder, name).pop(name)[1:]:
+                if user not in self._suspects:
+                    self._changed_paths.setdefault(user, []).append(path)
+        self._suspects.update(self._changed_paths)
 
     @property
     def vouched_plan(self) -> str:
@@ -100,6 +106,8 @@ class Certifier:
         graph, old = observer.project.graph, self._old
         sets = [user[1:] for user in self._suspects if user[0] == _SET]
         is_usable = old.plan == graph.plan.basis.stamp and (old.pushed or not pushes)
+        # Another run may have written history since the certificate was read.
+        is_usable &= self._old_head is not None and self._old_head.history == signature.of_path(HISTORY)
         if not is_usable or any(observer.set_differences(observer.view(None), digest) for digest in sets):
             self.forget()
             return False
@@ -112,7 +120,17 @@ class Certifier:
                 following.append(_ADDED)
             todo += [one for one in following if one not in self._suspects]
             self._suspects.update(following)
+            for one in following:
+                self._changed_paths.pop(one, None)
         self.covered = Covered(graph.plan.tasks, old.left_out.union(name for name in todo if name != _ADDED))
+        return True
+
+    def vouches_for_all_but(self, name: str, outputs: Container[str]) -> bool:
+        """Tell whether only these paths have changed of all that a task rests on. It says so only once for a task."""
+        changed = self._changed_paths.pop(name, None)
+        if changed is None or not all(path in outputs for path in changed):
+            return False
+        self._partly_checked.add(name)
         return True
 
     def _kept_added(self) -> Tail:
@@ -213,7 +231,8 @@ class Certifier:
     def _merge(self, unvouched: set[str], has_plan: bool) -> None:
         for path in unvouched & self._new_paths.keys():
             self._new_paths[path][0] = signature.UNKNOWN
-        redone = self._suspects | {_SET + digest for digest in self._sets} | ({_PLAN} if has_plan else set())
+        redone = self._suspects - self._partly_checked
+        redone |= {_SET + digest for digest in self._sets} | ({_PLAN} if has_plan else set())
         self._paths.merge(self._new_paths, redone)
         for name, row in self._new_variables.items():
             merge_row(self._variables, name, row, redone)

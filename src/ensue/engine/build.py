@@ -281,7 +281,8 @@ class Build:
         goals, context, certified = self._goals(instead_of_defaults), self.context, self._certifier.covered
         hears = [one for one in (self._certifier, self._parts.dependencies) if one]
         forced = set(self.chosen or goals).difference(this_pass.settled) if self.request.force else set()
-        updater = Updater(context, self._executors, this_pass._replace(chosen=self.chosen), hears)
+        this_pass = this_pass._replace(chosen=self.chosen, vouches_for_all_but=self._certifier.vouches_for_all_but)
+        updater = Updater(context, self._executors, this_pass, hears)
         sweeper = temporary.Sweeper(context, self.chosen, certified)
         work = BuildWork(context, updater, certified, forced, hears, self._executors[0].capacity.jobs, sweeper)
         self._schedule = schedule = Schedule(

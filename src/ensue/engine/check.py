@@ -26,6 +26,7 @@ class Decision(NamedTuple):
     reasons: list[Reason]  # Why the task is due; empty if it is up to date.
     consulted: Consulted  # All that the answer rests on.
     given: Consulted  # The part of that on which the manifest rests.
+    is_vouched: bool = False  # The manifest is the last record's, on a certificate's word, and so `given` is empty.
 
 
 class Checker:
@@ -42,6 +43,12 @@ class Checker:
         view = self.observer.view(task)
         manifest = self.manifests.of(task, view)
         return Decision(manifests.key_of(manifest), manifest, [], view.consulted, view.consulted)
+
+    def vouched(self, task: Task, record: Record) -> Decision:
+        """Decide for a task of which a certificate shows that nothing has changed but its outputs."""
+        view = self.observer.view(task)
+        reasons = shortened(self.output_changes(view, record))
+        return Decision(record.key, record.manifest, reasons, view.consulted, Consulted(), is_vouched=True)
 
     def decide(self, task: Task, declared: Decision, record: Record | None) -> Decision:
         """Compare a task with its last record."""

@@ -3,7 +3,7 @@
 Whenever a task must wait, its steps yield what for, and the scheduler resumes them.
 """
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Container
 from typing import NamedTuple
 
 from ensue.engine import restore, state, temporary, verify, waits
@@ -33,6 +33,8 @@ class Pass(NamedTuple):
     chosen: Collection[str] = ()  # The tasks that the targets name.
     settled: Collection[str] = ()  # Those that an earlier pass has decided. They do not run again just as a rule.
     keeps_edits: bool = False  # No output may be replaced because of an edit: `verify` is to follow.
+    # It tells whether nothing that a task rests on has changed since its last record, apart from the given paths.
+    vouches_for_all_but: Callable[[str, Container[str]], bool] = lambda name, outputs: False
 
 
 class Updater:
@@ -80,8 +82,12 @@ class Updater:
                 return updated
 
     def _decide(self, task: Task, checker: Checker, attempts: Attempts) -> tuple[Decision, Record | None]:
+        history = self._project.history
+        record = history.record(task.name)
+        may_trust = self._mode is Mode.RUN and not attempts.forced and not history.is_shared
+        if record and may_trust and self._pass.vouches_for_all_but(task.name, record.entry.outputs):
+            return checker.vouched(task, record), record
         declared, options = checker.declaration(task), task.spec.options
-        record = self._project.history.record(task.name)
         has_had_its_turn = task.name in self._pass.settled or self._context.request.as_if_just_run
         if options.always and not has_had_its_turn and self._mode is not Mode.ACCEPT:
             return declared._replace(reasons=[Reason(Why.EFFECT if options.effect else Why.ALWAYS)]), record
@@ -217,6 +223,8 @@ class Updater:
                     return self._restored(task, decision, restored, record, found, checker)
             elif found.near_miss and not record:
                 decision = decision._replace(reasons=[*decision.reasons, found.near_miss])
+        if decision.is_vouched:  # An execution must know the signatures of its inputs.
+            return None
         if record and record.entry.origin.seconds > EXPENSIVE and all(one.outside for one in decision.reasons):
             if not self._context.listener.confirm(task, record.entry.origin.seconds, decision.reasons):
                 return (yield from self._accept(task, decision, checker))
