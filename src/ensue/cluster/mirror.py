@@ -165,8 +165,9 @@ class Mirror:
             file.seek(placed.size if placed and only_appended else 0)
             digest = self._store.put(scanner.scanned(iter(lambda: file.read(CHUNK), b"")))
         state = states.of_file(digest, stat.st_mode)
-        names_the_mirror = scanner.found_root or packed_place.in_file(real, [self.base]) is Finding.FOUND
-        return Change(before, state, mode, stat.st_mtime_ns, only_appended, names_the_mirror)
+        finding = Finding.FOUND if scanner.found_root else packed_place.in_file(real, [self.base])
+        names_the_mirror, is_unsearchable = finding is Finding.FOUND, finding is Finding.UNREADABLE
+        return Change(before, state, mode, stat.st_mtime_ns, only_appended, names_the_mirror, is_unsearchable)
 
     def tidy(self, changed: list[str]) -> None:
         """Remove what a job has left. It comes back in, if it is needed, as any other file."""

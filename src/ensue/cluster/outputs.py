@@ -94,14 +94,17 @@ class Outputs:
             raise _refusal(next(culprits, "a file behind a link"), "no task may own")
 
     def naming_the_mirror(self) -> str:
-        """Return a file that contains the mirror's path. That does no harm in a log, or in a tool's own files."""
-        for path, change in self._changes.items():
-            if not change.names_the_mirror:
-                continue
-            is_tools = paths.tool_folder(path, self._job.cwd) or self._marked.around(path)
-            if self._is_declared(path) or not (change.is_appended or is_tools or self._is_ignored(path)):
-                return path
-        return ""
+        """Return a file that contains the mirror's path."""
+        return next((path for path, one in self._changes.items() if one.names_the_mirror and self._is_result(path)), "")
+
+    def unsearchable(self) -> str:
+        """Return a file that could not be searched for that path."""
+        return next((path for path, one in self._changes.items() if one.is_unsearchable and self._is_result(path)), "")
+
+    def _is_result(self, path: str) -> bool:
+        """The mirror's path does no harm in a log, or in a tool's own files."""
+        is_tools = paths.tool_folder(path, self._job.cwd) or self._marked.around(path)
+        return self._is_declared(path) or not (self._changes[path].is_appended or is_tools or self._is_ignored(path))
 
     def _is_in_use(self, path: str) -> bool:
         """A program that has a file open, such as a database, would go on writing to the one that was replaced."""

@@ -56,7 +56,8 @@ class Packer:
                 if change.state != change.before or change.is_appended:
                     changes[name] = change
             changes = without_checkpoints(changes, self._store)
-            result = result._replace(changes=changes, value=self._store_value(report, mirror, scanner))
+            value, is_unsearchable = self._store_value(report, mirror, scanner)
+            result = result._replace(changes=changes, value=value, is_value_unsearchable=is_unsearchable)
         finally:
             mirror.tidy(touched)
         scanner.scan(report.stdout)
@@ -69,10 +70,10 @@ class Packer:
             return result
         return result._replace(small_files=[chunk for batch in chunks.batches(made) for chunk in batch])
 
-    def _store_value(self, report: Report, mirror: Mirror, scanner: Scanner) -> str:
-        """Return the digest of the task's result, unless that is small enough to be in the report."""
+    def _store_value(self, report: Report, mirror: Mirror, scanner: Scanner) -> tuple[str, bool]:
+        """Return the digest of the task's result, unless that is in the report, and whether it is unsearchable."""
         if "value" not in report.reply:
-            return ""
+            return "", False
         value = Value(*report.reply["value"])
         for path in value.paths:
             if mirror.callers(path):
@@ -81,7 +82,8 @@ class Packer:
                     "elsewhere; return a path that is relative to the project"
                 )
         digest, stored = "", value.data or report.reply["file"]
-        scanner.found_root = packed_place.in_value(stored, [mirror.base]) is Finding.FOUND
+        finding = packed_place.in_value(stored, [mirror.base])
+        scanner.found_root = finding is Finding.FOUND
         scanner.unpack_value(stored)
         if value.data is not None:
             scanner.scan(value.data)
@@ -92,7 +94,7 @@ class Packer:
             if digest:
                 self._store.discard(digest)
             raise EnsueError(holds_workers_path("its result"))
-        return digest
+        return digest, finding is Finding.UNREADABLE
 
 
 def _touched(request: RunJob, report: Report, mirror: Mirror) -> list[str]:

@@ -141,6 +141,7 @@ class Change(NamedTuple):
     mtime: int = 0
     is_appended: bool = False  # `state` then describes only the bytes that it added.
     names_the_mirror: bool = False  # Those bytes contain the mirror's own path.
+    is_unsearchable: bool = False  # They are packed in a format that cannot be opened, and so may contain it.
 
 
 class JobResult(NamedTuple):
@@ -150,6 +151,7 @@ class JobResult(NamedTuple):
     wrote_outside: bool = False  # It changed the worker's own files.
     unsupplied: list[str] = []  # The keys of observations whose files were used without being fetched.
     small_files: Batch = []  # All that it made, if that is so little that it is not worth a request.
+    is_value_unsearchable: bool = False  # As for a `Change`.
 
     def digests(self) -> set[str]:
         made = [self.value, *(change.state for change in self.changes.values())]
