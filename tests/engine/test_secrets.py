@@ -261,8 +261,16 @@ def test_a_short_secret_is_sought_only_for_the_tasks_that_can_have_read_it(proje
     project.env["DB_PASSWORD"] = "plum"
     project.build()
     logs = [project.ensue("log", f"build/{name}").stdout.strip() for name in ("named", "nested", "fruit")]
-    assert logs == ["***", "said ***", "plum"]
+    assert logs == ["***", "said ***", "***"] and project.read("build/fruit") == "plum\n"
     assert project.clone("other").build().restored == ["build/fruit", "fruit"]
+
+
+def test_a_short_secret_that_a_nested_script_prints_is_masked_as_it_appears(project):
+    project.write("outer.sh", "sh inner.sh")
+    project.write("inner.sh", "echo said $DB_PASSWORD; echo said $DB_PASSWORD >&2")
+    project.declare('sh("sh outer.sh").options(name="deploy")')
+    done = project.ensue("run", "deploy", DB_PASSWORD="plum")
+    assert "said ***" in done.stdout + done.stderr and "plum" not in done.stdout + done.stderr
 
 
 def test_nothing_that_can_have_read_a_secret_is_pushed_however_it_hides_it(project):

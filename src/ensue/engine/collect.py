@@ -13,7 +13,6 @@ from ensue.engine.context import Context
 from ensue.engine.run import Preparation
 from ensue.engine.secrets import masked
 from ensue.execute.job import Job, Report
-from ensue.execute.output import mask_again
 from ensue.fingerprint import signature, states
 from ensue.fingerprint.states import MISSING
 from ensue.observe import diagnose
@@ -47,9 +46,9 @@ def collect(
         project.forget()
     for path in (*report.interventions.removed, *report.interventions.copies):
         project.files.forget(path)
-    error = (
-        masked(diagnose.error_of(task, report), job.secrets) if report.status or report.ending or report.reply else ""
-    )
+    error = ""
+    if report.status or report.ending or report.reply:
+        error = masked(diagnose.error_of(task, report), job.secrets + job.short_secrets)
     if options.depfile and not error:
         error = _read_depfile(context, task, prepared, report)
     start = Start(decision.given.paths, prepared.continuation.kept, list(prepared.state.logs))
@@ -89,14 +88,11 @@ def collect(
 
 
 def _scanner(context: Context, task: Task, job: Job, report: Report) -> Scanner:
-    """A short secret is sought only if the task can have read it. If that is news, its log is masked now."""
+    """A short secret is sought only if the task can have read it."""
     if not context.secrets.has_short:
         return Scanner(context.project.root, job.secrets, job.names_a_secret)
     names = context.exposure.variables_read(task, report.trace)
-    secrets = context.secrets.of(task, names)
-    if report.logged and (unmasked := [secret for secret in secrets if secret not in job.secrets]):
-        mask_again(job.log, unmasked)
-    return Scanner(context.project.root, secrets, bool(names))
+    return Scanner(context.project.root, context.secrets.of(task, names), bool(names))
 
 
 def _read_depfile(context: Context, task: Task, prepared: Preparation, report: Report) -> str:

@@ -218,6 +218,7 @@ def job_for(
         blobs={digest: project.graph.blob(digest) for digest in spec.blobs},
         variables=[os.environ.get(one.name, one.default) for one in spec.variables],
         secrets=context.secrets.of(task, named),
+        short_secrets=context.secrets.short,
         names_a_secret=bool(named),
         cwd=options.cwd,
         folder=options.folder,

@@ -37,7 +37,7 @@ class Secrets:
         self._added = -1  # How many secrets tasks had added to the graph when the next three were worked out.
         self._common: list[str] = []
         self._by_variable: dict[str, list[str]] = {}
-        self._has_short = False
+        self._short: list[str] = []
         self._named: dict[tuple[str, int, frozenset[str]], set[str]] = {}  # By path, signature and the names sought.
 
     def _catch_up(self) -> None:
@@ -57,7 +57,7 @@ class Secrets:
         self._common = printed_forms(secret for secrets in found.values() for secret in secrets)
         found |= {name: [*found.get(name, ()), value] for name, value in short.items()}
         self._by_variable = {name: ones for name, ones in found.items() if ones and name not in variables.PRIVATE}
-        self._has_short = bool(short)
+        self._short = printed_forms(value for name, value in short.items() if name not in variables.PRIVATE)
 
     def common(self) -> list[str]:
         """Return those that are sought for every task, since each gets all the caller's variables."""
@@ -71,10 +71,17 @@ class Secrets:
         return self._by_variable
 
     @property
-    def has_short(self) -> bool:
-        """Whether one is so short that ordinary files hold it by chance. It is sought only for tasks that read it."""
+    def short(self) -> list[str]:
+        """Those that ordinary files hold by chance, and that are sought only in what their readers make.
+
+        They are masked in all that is printed, which is shown before it is known what a task will read.
+        """
         self._catch_up()
-        return self._has_short
+        return self._short
+
+    @property
+    def has_short(self) -> bool:
+        return bool(self.short)
 
     def of(self, task: Task, names: Iterable[str] = ()) -> list[str]:
         """Add those that a task is given or can get from earlier results, and those in the variables `names`."""

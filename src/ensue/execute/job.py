@@ -76,6 +76,7 @@ class Job(NamedTuple):
     lane: int = 0  # The jobs of one lane run in turn on one worker: see `engine.room`.
     number: int = 0  # Its report repeats this.
     transient: list[str] = []  # The files to remove after a success, if the task has written them.
+    short_secrets: list[str] = []  # These are masked in what it prints, but are sought only if among `secrets`.
     names_a_secret: bool = False  # Its outputs are searched below several encodings.
 
 

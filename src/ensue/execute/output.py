@@ -46,18 +46,6 @@ class _LazyFile:
         self._descriptor, self._path = None, ""
 
 
-def mask_again(log: str, secrets: list[str]) -> None:
-    """Mask further secrets in the files of a finished log. They keep their inodes, since a display may follow them."""
-    for path in (log, log + STDERR_SUFFIX):
-        with contextlib.suppress(FileNotFoundError), open(path, "r+b", buffering=0) as file:
-            masker, offset = Masker(tuple(secrets)), 0
-            while data := os.pread(file.fileno(), _READ_SIZE, offset):
-                offset += len(data)
-                file.write(masker.feed(data))
-            file.write(masker.feed(b"", last=True))
-            file.truncate()
-
-
 class Log:
     """Both streams of one task in one file, and its standard error alone in a second one beside it.
 

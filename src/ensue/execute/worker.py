@@ -75,7 +75,7 @@ class Worker:
     def _run(self, job: Job) -> Report:
         started, supervisor = time.monotonic(), self._supervisor
         self._count += 1
-        log = Log(job.log, job.secrets)
+        log = Log(job.log, job.secrets + job.short_secrets)
         supervisor.begin(job, log, f"{self._scratch}/{self._count}.value")
         cwd = self._site.root if job.cwd == "." else os.path.realpath(job.cwd)
         env = {**job.env, "TMPDIR": self._temporary, "PWD": cwd}
