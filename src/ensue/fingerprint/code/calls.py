@@ -1,10 +1,13 @@
 """What is known of calls into libraries. A call at import is taken to change its library's state unless listed here."""
 
+import dis
 import re
+from functools import lru_cache
+from types import CodeType, FunctionType
 
 from ensue.fingerprint.code.bytecode import Chain
 
-# In these packages, a call whose result is used changes nothing, unless `_SETTERS` or `_OTHER_SETTERS` has its name.
+# In these packages, a call whose result is used changes nothing, unless it is a setter by its name or its code.
 _KNOWN_PACKAGES = frozenset(
     """abc argparse array ast base64 binascii bisect builtins bz2 calendar cmath codecs collections colorsys concurrent
     configparser contextlib contextvars copy csv dataclasses datetime decimal difflib enum filecmp fnmatch fractions
@@ -31,33 +34,50 @@ _READERS = {
     "resource": r"get\w+",
 }
 _ALIASES = {"posix": "os", "thread": "threading", "frozen_importlib_external": "importlib"}
-# These change a library's state even where their result is kept.
-_SETTERS = re.compile(
-    r"(manual_)?seed\w*|set(_\w+|err\w*|locale|env|attr)|(de|un)?register\w*|load_dotenv|chdir|umask|putenv"
-    r"|(en|dis)able\w*|init(iali[sz]e)?|configure\w*|setup|patch\w*|install|activate|reload|__enter__"
+# These change a library's state even where their result is kept. Calling one a second time does no harm.
+_REPEATABLE_SETTERS = re.compile(
+    r"set(_\w+|[A-Z]\w+|locale|recursionlimit|firstweekday|bufsize|defaulttimeout)?|use(_\w+)?|(en|dis)able\w*"
+    r"|(un)?register\w*|configure|reset_\w+|(manual_)?seed(_\w+)?"
 )
-_OTHER_SETTERS = {
-    "builtins": r"exec",
-    "calendar": r"setfirstweekday",
+_OTHER_REPEATABLE_SETTERS = {
     "csv": r"field_size_limit",
-    "decimal": r"setcontext|clear_\w+",
-    "duckdb": r"sql|execute|query|\w+_extension|create_function",
-    "jax": r"update|parse_flags_with_absl|config_with_absl|initialize_cache",
+    "duckdb": r"load_extension|create_function",
+    "jax": r"update|initialize_cache",
     "joblib": r"parallel_(config|backend)",
-    "logging": r"\w+Config|set[A-Z]\w+|(add|remove)[A-Z]\w+|captureWarnings",
-    "loguru": r"add|remove|level",
-    "matplotlib": r"use|rc\w*|update|pop|setdefault|switch_backend|io(n|ff)|xkcd|addfont|figure|subplots?\w*|axes",
     "mimetypes": r"add_type",
-    "numpy": r"setbufsize",
-    "pandas": r"reset_option",
     "polars": r"Config|restore_defaults|load|load_from_file",
-    "seaborn": r"set|reset_\w+|\w+plot",
     "time": r"tzset",
-    "torch": r"use_\w+|init_\w+|load_library|define|impl|custom_op|add_safe_globals",
+    "torch": r"load_library|add_safe_globals",
     "tqdm": r"pandas",
     "warnings": r"\w*filter\w*|resetwarnings",
     "yaml": r"add_\w+",
 }
+# These change it too, but may do other work as well.
+_SETTERS = re.compile(
+    r"(manual_)?seed\w*|set(err\w*|env|attr)|deregister\w*|load_dotenv|chdir|umask|putenv"
+    r"|init(iali[sz]e)?|configure\w*|setup|patch\w*|install|activate|reload|__enter__"
+)
+_RUNS_SQL = r"sql|execute|query"
+_OTHER_SETTERS = {
+    "builtins": r"exec",
+    "decimal": r"setcontext|clear_\w+",
+    "duckdb": _RUNS_SQL + r"|install_extension",
+    "jax": r"parse_flags_with_absl|config_with_absl",
+    "logging": r"\w+Config|(add|remove)[A-Z]\w+|captureWarnings",
+    "loguru": r"add|remove|level",
+    "matplotlib": r"rc\w*|update|pop|setdefault|switch_backend|io(n|ff)|xkcd|addfont|figure|subplots?\w*|axes",
+    "seaborn": r"\w+plot",
+    "torch": r"init_\w+|define|impl|custom_op",
+}
+_LONGEST_SETTER, _LONGEST_STORE = 60, 3  # In instructions. The second is enough for `limit = int(value)`.
+_MOST_BYTES_PER_INSTRUCTION = 20
+# Of the known packages, these and the functions that are named like these only work out a result.
+_COMPUTING_PACKAGES = frozenset(
+    """ast base64 binascii cmath collections colorsys copy dataclasses datetime difflib fnmatch fractions functools
+    genericpath glob hashlib hmac html inspect io itertools math operator os pathlib platform posixpath re shlex
+    statistics string struct sys sysconfig textwrap tomllib typing unicodedata uuid zlib""".split()
+)
+_COMPUTING = re.compile(r"(safe_)?(read|scan|load|get|parse|open|find|from|to_|is_|has_|make_|dump)\w*|\w*_count")
 # Of the known packages, these calls leave nothing behind in the process even where their result is dropped. What they
 # do to files, a task sees by reading the files.
 _HARMLESS_PACKAGES = {"builtins", "heapq", "bisect", "json", "pickle", "pprint", "rich", "shutil", "subprocess", "time"}
@@ -112,10 +132,51 @@ def is_harmless(path: Chain) -> bool:
 def is_setter(path: Chain) -> bool:
     if _draws(path) or (path[:2] == ("os", "environ") and path[-1] in ("setdefault", "pop")):
         return True
-    others = _OTHER_SETTERS.get(_package(path[0]))
+    return is_repeatable_setter(path) or _is_listed(path, _SETTERS, _OTHER_SETTERS)
+
+
+def is_repeatable_setter(path: Chain) -> bool:
+    return _is_listed(path, _REPEATABLE_SETTERS, _OTHER_REPEATABLE_SETTERS)
+
+
+def _is_listed(path: Chain, in_any_package: re.Pattern[str], by_package: dict[str, str]) -> bool:
+    others = by_package.get(_package(path[0]))
     if others and re.fullmatch(others, path[-1]):
         return True
-    return path[0] != "builtins" and _SETTERS.fullmatch(path[-1]) is not None
+    return path[0] != "builtins" and in_any_package.fullmatch(path[-1]) is not None
+
+
+def runs_sql(path: Chain) -> bool:
+    """Whether this gives a statement to a connection that the whole process shares."""
+    return _package(path[0]) == "duckdb" and re.fullmatch(_RUNS_SQL, path[-1]) is not None
+
+
+def only_computes(path: Chain) -> bool:
+    """Whether a function of a known package changes nothing, even if its result is never used."""
+    return _package(path[0]) in _COMPUTING_PACKAGES or _COMPUTING.fullmatch(path[-1]) is not None
+
+
+def stores_its_argument(function: object) -> bool:
+    """Whether this is a short function that puts an argument into its module, as a setter of any name does."""
+    return type(function) is FunctionType and _stores_its_argument(function.__code__)
+
+
+@lru_cache(maxsize=1024)
+def _stores_its_argument(code: CodeType) -> bool:
+    if len(code.co_code) > _LONGEST_SETTER * _MOST_BYTES_PER_INSTRUCTION:
+        return False
+    instructions = list(dis.get_instructions(code))
+    if len(instructions) > _LONGEST_SETTER:
+        return False
+    parameters = set(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount])
+    for end, store in enumerate(instructions):
+        before = instructions[max(0, end - _LONGEST_STORE) : end]
+        is_into_global = store.opname == "STORE_GLOBAL" or (
+            store.opname in ("STORE_ATTR", "STORE_SUBSCR") and any(one.opname == "LOAD_GLOBAL" for one in before[-2:])
+        )
+        if is_into_global and any(one.opname.startswith("LOAD_FAST") and one.argval in parameters for one in before):
+            return True
+    return False
 
 
 def starts_something(method: str) -> bool:

@@ -177,6 +177,8 @@ class Frame:
     def _is_effect(self, statement: syntax.Statement) -> bool:
         if any(self._call_is_effect(call, call in statement.discarded) for call in calls_of(statement)):
             return True
+        if self._keeps_result_in_vain(statement):
+            return True
         owners = {self.target(part).owner for part in self._changed_by(statement)}
         if LIBRARY in owners or (OTHER in owners and not self._declares(statement)):
             return True
@@ -198,7 +200,29 @@ class Frame:
 
     @staticmethod
     def _is_library_effect(found: Target, dropped: bool) -> bool:
-        return found.owner == LIBRARY and calls.may_change_state(found.path, dropped)
+        if found.owner != LIBRARY:
+            return False
+        return calls.may_change_state(found.path, dropped) or calls.stores_its_argument(found.value)
+
+    def _keeps_result_in_vain(self, statement: syntax.Statement) -> bool:
+        """Whether it is like `old = library.limit(3)` where nothing reads `old`, so that the call is for its effect."""
+        node = statement.node
+        if not isinstance(node, ast.Assign | ast.AnnAssign) or not isinstance(node.value, ast.Call):
+            return False
+        found = self.target(node.value.func)
+        if statement.targets or not self._is_library_effect(found, dropped=True) or calls.only_computes(found.path):
+            return False
+        if issubclass(type(found.value), type):
+            return False
+        if self.function is not None:
+            return statement.binds <= self.locals and all(
+                statement.binds.isdisjoint(_names_read(other.node)) for other in self.body.statements
+            )
+        held = [(self.scope.namespace or {}).get(name, MISSING) for name in statement.binds]
+        if any(type(value).__module__ != "builtins" or callable(value) for value in held):  # It made an object.
+            return False
+        scopes = dict.fromkeys([self.scope, *self.scopes.loaded])
+        return all(statement.binds.isdisjoint(_names_read(scope.tree)) for scope in scopes)
 
     def _is_of_unknown_library(self, callee: ast.expr, value: object) -> bool:
         """Whether this calls an object that an unknown library has made, or one of its methods."""
@@ -281,6 +305,17 @@ def methods_of(scopes: Scopes) -> Methods:
             if scopes.is_project_function(method):
                 found.setdefault(name, []).append((cls, method))
     return found
+
+
+@functools.lru_cache(maxsize=1024)
+def _names_read(tree: ast.AST) -> frozenset[str]:
+    """The variables and attributes that some code reads or imports."""
+    found = set()
+    for node in ast.walk(tree):
+        match node:
+            case ast.Name(id=name, ctx=ast.Load()) | ast.Attribute(attr=name) | ast.alias(name=name):
+                found.add(name)
+    return frozenset(found)
 
 
 def calls_of(statement: syntax.Statement) -> list[ast.Call]:
