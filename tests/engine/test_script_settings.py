@@ -1,5 +1,7 @@
 """What a script sets in any library holds in the tasks of `ensue.run`, or is refused by name."""
 
+import subprocess
+import sys
 from importlib.util import find_spec
 from textwrap import dedent
 
@@ -21,6 +23,15 @@ LIBRARY = """
 
     def set_option(name, value):
         _named[name] = value
+
+    def set_scale(scale):
+        precision(scale)
+
+    def get_scale():
+        return _digits
+
+    def set_rule(rule):
+        precision(rule(1))
 
     def upload(name):
         with open(name, "a") as file:
@@ -62,6 +73,10 @@ SETTINGS = {
     "a helper": f"def put(name, value=5):\n    exact.set_option(name, value)\nput('a', N)\nput('b')\n{CHECK}",
     "a running function": f"def main(n):\n    exact.set_digits(n)\n    {CHECK}\n    exact.set_digits(0)\nmain(N)",
     "a running loop": f"for n in [N]:\n    exact.set_digits(n)\n    {CHECK}\n    exact.set_digits(0)",
+    "a loop that has ended": f"for n in range(N + 1):\n    exact.set_digits(n)\n{CHECK}",
+    "a loop over pairs": f"for k, v in dict(a=N, b=5).items():\n    w = v + 1\n    exact.set_option(k, w)\n{CHECK}",
+    "an unclear call with a getter": f"while exact.digits() < N:\n    exact.set_scale(N)\n{CHECK}",
+    "a lambda": f"exact.set_rule(lambda n: sum([n * N for _ in 'ab']))\n{CHECK}",
     "a block": f"with exact.digits_context(9):\n    pass\nwith exact.digits_context(N):\n    {CHECK}",
     "a module's import": f"import setup\n{CHECK}",
     "a module's function": f"import helpers\nhelpers.prepare(N)\n{CHECK}",
@@ -88,8 +103,9 @@ def test_a_setting_holds_in_the_task_and_counts(scripts, name):
 @pytest.mark.parametrize(
     "setting, named",
     [
-        ("for n in range(3):\n    exact.set_digits(n)", "exact.set_digits(n)"),
-        ("for name in 'a':\n    exact.set_option(name, 2)\nexact.set_option('b', 3)", "exact.set_option(name, 2)"),
+        ("for n in range(3):\n    exact.set_digits(n)\n    break", "exact.set_digits(n)"),
+        ("ns = [2]\nns = ns[:].copy()\nfor n in ns:\n    exact.set_digits(n)\nns = [5]", "exact.set_digits(n)"),
+        ("for k in iter('a'):\n    exact.set_option(k, 2)\nexact.set_option('b', 3)", "exact.set_option(k, 2)"),
         ("exact.set_digits(next(iter([4])))", "exact.set_digits(next("),
         ("import threading\nchosen.lock = threading.Lock()", "exact.options.lock"),
     ],
@@ -101,9 +117,41 @@ def test_a_setting_that_cannot_be_repeated_is_refused_by_name(scripts, setting, 
 
 
 def test_a_plain_call_after_an_unclear_one_settles_it(scripts):
-    assert (
-        scripts.script(f"{START}for n in range(3):\n    exact.set_digits(n)\nexact.set_digits(4)\n{CHECK}") == "4 4\n"
-    )
+    assert scripts.script(f"{START}exact.set_digits(next(iter([3])))\nexact.set_digits(4)\n{CHECK}") == "4 4\n"
+
+
+def test_a_setting_that_cannot_be_repeated_stops_only_the_tasks_that_use_its_library(scripts):
+    printed = scripts.script("""
+        import ensue, exact
+
+        exact.set_digits(next(iter([4])))
+        print(ensue.run(ensue.task(lambda: 1)()))
+
+        @ensue.task
+        def late():
+            import exact
+            return exact.digits()
+
+        try:
+            ensue.run(late())
+        except Exception as error:
+            print(error)
+    """)
+    assert printed.startswith("1\n") and "exact.set_digits(next(" in printed
+
+
+@pytest.mark.parametrize("how", ["-c", "-"])
+@pytest.mark.parametrize(
+    "name",
+    ["an attribute", "through other names", "a setter", "a setter of another name", "an unclear call with a getter"],
+)
+def test_a_script_without_a_file_has_its_settings_too(scripts, name, how):
+    text = START + SETTINGS[name]
+    command = [sys.executable, "-c", text] if how == "-c" else [sys.executable, "-"]
+    done = subprocess.run(command, input=text, cwd=scripts.root, env=scripts.env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    in_task, in_script = done.stdout.split()
+    assert in_task == in_script != "1"
 
 
 def test_other_calls_into_a_library_are_not_repeated(scripts):
@@ -139,6 +187,10 @@ def test_the_settings_of_earlier_cells_hold(scripts):
 
 REAL = {
     "csv": ("csv.field_size_limit(9)", "csv.field_size_limit()"),
+    "duckdb": (
+        "duckdb.sql(\"SET default_order = 'desc'; COPY (SELECT 1) TO 'once.csv'\"); duckdb.sql('SELECT 1')",
+        "duckdb.sql('SELECT * FROM range(3) ORDER BY 1').fetchall()",
+    ),
     "numpy": ("numpy.set_printoptions(precision=2)", "str(numpy.ones(1) / 3)"),
     "pandas": ("pandas.options.display.float_format = lambda x: 'x'", "pandas.Series([0.5]).to_string()"),
     "polars": ("polars.Config.set_float_precision(1)", "str(polars.Series([0.123]))"),

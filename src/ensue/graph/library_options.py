@@ -9,6 +9,7 @@ import importlib
 import pickle
 import sys
 from collections.abc import Callable, Mapping
+from importlib.machinery import ModuleSpec
 from typing import Any, NamedTuple
 
 from ensue.errors import Mistake
@@ -95,12 +96,22 @@ def changed(script: ScriptState, named: bool, is_project_file: Callable[[str], b
     imported = [sys.modules.get(step.module) for step in script.steps if isinstance(step, Import)]
     own = [one for one in imported if one and one.__name__ != MAIN and is_project_file(one.__file__ or "<none>")]
     modules = [module.__name__ for module in own if script_settings.are_made_by(module)]
-    sent = _Sent(_options(), modules, script_settings.of_script(named and is_build_file_the_script()))
+    settings = script_settings.of_script(named and is_build_file_the_script())
+    sent = _Sent(_options(), modules, [*map(_sendable, settings)])
     data = pickled(sent) if any(sent) else b""
     if data is None:
-        culprit = next((str(one.place) for one in sent.settings if pickled(one) is None), "a library's option")
-        raise Mistake(f"tasks cannot get what the script gave {culprit}, which cannot be pickled; set it in the task")
+        raise Mistake(_unpicklable("a library's option"))
     return data
+
+
+def _sendable(setting: LibrarySetting) -> LibrarySetting:
+    if pickled(setting) is None:
+        return LibrarySetting(Kind.REFUSAL, setting.place, (_unpicklable(str(setting.place)),))
+    return setting
+
+
+def _unpicklable(what: str) -> str:
+    return f"tasks cannot get what the script gave {what}, which cannot be pickled; set it in the task"
 
 
 def _options() -> dict[str, Options]:
@@ -121,8 +132,10 @@ def apply(data: bytes, overrides_project: bool) -> Options:
     for name in sent.modules:
         with contextlib.suppress(Exception, SystemExit):  # If a task needs it, it fails again there.
             importlib.import_module(name)
-    applied: Options = {}
-    for position, setting in enumerate(sent.settings):
+    refusals = {one.place.package: one.args[0] for one in sent.settings if one.kind is Kind.REFUSAL}
+    applied: Options = {f"the script's setting of {package}": "refused" for package in refusals}
+    _refuse(refusals)
+    for position, setting in enumerate(one for one in sent.settings if one.place.package not in refusals):
         try:
             _repeat(setting)
         except Exception as error:  # A notebook's cell may have failed in the same way.
@@ -131,7 +144,32 @@ def apply(data: bytes, overrides_project: bool) -> Options:
             applied.setdefault(f"the script's setting {setting.place}", []).append(
                 (position, setting.args, setting.keywords)
             )
-    return applied | _apply_options(sent.options, overrides_project)
+    options = {name: one for name, one in sent.options.items() if name not in refusals}
+    return applied | _apply_options(options, overrides_project)
+
+
+def _refuse(refusals: Mapping[str, str]) -> None:
+    """A setting that is lost matters only to the code that uses its library. Raises Mistake if some does already."""
+    for package, message in refusals.items():
+        if package in sys.modules:
+            raise Mistake(message)
+        sys.meta_path.insert(0, _Refused(package, message))
+
+
+class _Refused:
+    """Fails the import of a package."""
+
+    def __init__(self, package: str, message: str) -> None:
+        self._package, self._message = package, message
+
+    def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
+        return ModuleSpec(name, self) if name == self._package else None  # type: ignore[arg-type]
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: object) -> None:
+        raise Mistake(self._message)
 
 
 def _repeat(setting: LibrarySetting) -> None:

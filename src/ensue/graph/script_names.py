@@ -7,7 +7,7 @@ import builtins
 import importlib
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -15,10 +15,15 @@ from ensue.fingerprint.code import calls
 from ensue.fingerprint.code.modules import is_installed
 
 # An expression is worked out a second time only if it calls nothing but these.
-_PURE_BUILTINS = frozenset("abs bool dict float frozenset int len list max min pow range round set str tuple".split())
+_PURE_BUILTINS = frozenset(
+    """abs all any bool dict enumerate float frozenset getattr hasattr int isinstance len list max min pow range
+    reversed round set sorted str sum tuple zip""".split()
+)
+_PURE_METHODS = ("get", "lower", "upper", "items", "keys", "values", "startswith", "endswith", "format", "split")
+_PURE_MODULES = ("platform", "math", "posixpath", "os.path")
 _ASKS = re.compile(r"(is|has)_\w+|get\w*|\w*cpu_count|device\w*|dtype|Path|Decimal|Fraction|timedelta|join")
 _GIVES_SETTINGS = re.compile(r"(get|current)\w*(context|config|settings|options)")
-_NOT_REPEATABLE = (ast.Await, ast.NamedExpr, ast.Yield, ast.YieldFrom, ast.Lambda, ast.comprehension)
+_NOT_REPEATABLE = (ast.Await, ast.NamedExpr, ast.Yield, ast.YieldFrom, ast.GeneratorExp)
 
 
 class Unclear(Exception):
@@ -65,6 +70,14 @@ class Binding:
 
     def __init__(self, library: InLibrary | None = None, expression: Expression | None = None) -> None:
         self.library, self.expression = library, expression
+
+
+class Item(Binding):
+    """What a loop's variable held in one round."""
+
+    def __init__(self, value: Any) -> None:
+        super().__init__()
+        self.value = value
 
 
 class Scope:
@@ -122,12 +135,25 @@ class Expression:
         self._node = node
         self._names: dict[str, tuple[Scope, Binding | None]] = {}
         self._is_repeatable = True
-        for inner in ast.walk(node):
-            if isinstance(inner, ast.Name):
-                owner = scope.owner_of(inner.id)
-                self._names[inner.id] = owner, owner.bindings.get(inner.id)
-            elif isinstance(inner, _NOT_REPEATABLE) or (isinstance(inner, ast.Call) and not _is_pure(inner, scope)):
-                self._is_repeatable = False
+        self._read(node, scope, frozenset(), is_run=True)
+
+    def _read(self, node: ast.AST, scope: Scope, own: frozenset[str], is_run: bool) -> None:
+        """`own` are the variables of the lambdas and comprehensions around it. A lambda's body is not run."""
+        if isinstance(node, ast.Name) and node.id not in own:
+            owner = scope.owner_of(node.id)
+            self._names[node.id] = owner, owner.bindings.get(node.id)
+        elif is_run and (
+            isinstance(node, _NOT_REPEATABLE) or (isinstance(node, ast.Call) and not _is_pure(node, scope))
+        ):
+            self._is_repeatable = False
+        if isinstance(node, ast.Lambda):
+            self._read(node.args, scope, own, is_run)
+            parameters = {one.arg for one in ast.walk(node.args) if isinstance(one, ast.arg)}
+            return self._read(node.body, scope, own | parameters, is_run=False)
+        for loop in getattr(node, "generators", ()):
+            own |= {one.id for one in ast.walk(loop.target) if isinstance(one, ast.Name)}
+        for inner in ast.iter_child_nodes(node):
+            self._read(inner, scope, own, is_run)
 
     def value(self) -> Any:
         """Raises Unclear. Ask once all the statements that have run are read, since a later one may rebind a name."""
@@ -135,7 +161,9 @@ class Expression:
             raise Unclear
         try:
             names = {name: _value_of(name, *found) for name, found in self._names.items()}
-            return eval(compile(ast.Expression(self._node), "<script>", "eval"), names)
+            if any(isinstance(value, Iterator) for value in names.values()):  # Reading it would use it up.
+                raise Unclear
+            return eval(compile(ast.Expression(self._node), "<script>", "eval"), {"__name__": "__main__", **names})
         except Exception:
             raise Unclear from None
 
@@ -147,6 +175,8 @@ class Expression:
 
 
 def _value_of(name: str, scope: Scope, binding: Binding | None) -> Any:
+    if isinstance(binding, Item):
+        return binding.value
     if binding is scope.bindings.get(name) and name in scope.present:
         return scope.present[name]
     if binding is None:
@@ -163,5 +193,6 @@ def _is_pure(call: ast.Call, scope: Scope) -> bool:
         return True
     if library := scope.library_of(call.func):
         name = str(library).rpartition(".")[2]
-        return bool(_ASKS.fullmatch(name)) and calls.is_known_package(library.module)
-    return isinstance(call.func, ast.Attribute) and call.func.attr in ("get", "lower", "upper")
+        is_known = calls.is_known_package(library.module)
+        return str(library).rpartition(".")[0] in _PURE_MODULES or (is_known and bool(_ASKS.fullmatch(name)))
+    return isinstance(call.func, ast.Attribute) and call.func.attr in _PURE_METHODS

@@ -1,31 +1,34 @@
 """Finds what a script or notebook has set in libraries, by reading the statements that it has run.
 
 No hook can see those, since they often come before Ensue is imported. An assignment into a library is sent with the
-value that is there now. A call of a setter is sent with its arguments, and is refused if it cannot be told what they
-were or whether it ran.
+value that is there now. A call of a setter is sent with its arguments. If it cannot be told what they were or whether
+it ran, the library is asked for its state; and if it cannot say, the tasks that use that library are refused.
 """
 
 from __future__ import annotations
 
 import ast
 import inspect
+import itertools
 import linecache
 import sys
 import threading
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from enum import Enum, auto
 from functools import lru_cache
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
-from ensue.errors import Mistake
 from ensue.fingerprint.code.modules import is_installed
-from ensue.graph import setters
-from ensue.graph.script_names import Binding, Expression, InLibrary, Scope, Unclear
+from ensue.graph import script_bytecode, setters
+from ensue.graph.script_names import Binding, Expression, InLibrary, Item, Scope, Unclear
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+_STANDARD_INPUT = "<stdin>"
+_EXITS = (ast.Break, ast.Continue, ast.Return)
 _DEEPEST_CALL = 4
+_MOST_ROUNDS = 200  # Of all the loops that are followed round by round.
 _NOT_RUN_BY_A_CALL = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
@@ -33,18 +36,20 @@ class Kind(Enum):
     ASSIGNMENT = auto()
     CALL = auto()
     CONTEXT = auto()  # A `with` block around the call of `ensue.run`.
+    REFUSAL = auto()  # It cannot be repeated.
 
 
 class LibrarySetting(NamedTuple):
     kind: Kind
     place: InLibrary
-    args: tuple[Any, ...]  # For an assignment, the value.
+    args: tuple[Any, ...]  # For an assignment, the value; for a refusal, the message.
     keywords: dict[str, Any] = {}
 
 
 class _Condition(NamedTuple):
     test: Expression | None = None  # Without one, nothing tells whether the statement ran.
     outcome: bool = True
+    items: list[Any] | None = None  # For a loop, what `test` was taken to give. A later statement may disprove that.
 
 
 _Conditions = tuple[_Condition, ...]
@@ -56,6 +61,7 @@ class _Found(NamedTuple):
     arguments: Expression | None = None  # It gives the positional ones and the keywords.
     conditions: _Conditions = ()
     call: ast.Call | None = None
+    leading: Expression | None = None  # It gives the positional arguments but the last.
 
     @property
     def shape(self) -> object:
@@ -66,7 +72,7 @@ class _Found(NamedTuple):
 
 
 def of_script(from_main_block: bool) -> list[LibrarySetting]:
-    """Return the settings in their order, without those that a later one replaces. Raises Mistake."""
+    """Return the settings in their order, without those that a later one replaces."""
     reader, main = _Reader(), vars(sys.modules["__main__"])
     for cell in main.get("_ih", ())[:-1]:  # IPython keeps the text of its cells here. The last is among the frames.
         reader.read(_parsed(cell).body, reader.module_scope(main), ())
@@ -81,11 +87,8 @@ def of_script(from_main_block: bool) -> list[LibrarySetting]:
                 later_shapes.add(found.shape)
         except Unclear:
             if found.call and found.shape not in later_shapes:
-                raise Mistake(
-                    f"tasks cannot get the script's setting {ast.unparse(found.call)}, since it is unclear whether "
-                    "that call ran or what it was given. Make it with constants or variables just before ensue.run, "
-                    "or in the task"
-                ) from None
+                refusal = _refusal(found.place, found.call)
+                latest.setdefault(refusal.args, refusal)
     return list(latest.values())[::-1]
 
 
@@ -98,7 +101,21 @@ def are_made_by(module: ModuleType) -> bool:
 def _are_made_by(module: ModuleType, text: str) -> bool:
     reader = _Reader()
     reader.read(_parsed(text).body, reader.module_scope(vars(module)), ())
-    return bool(reader.found)
+    return any(not setters.runs_sql(one.place) or _has_sql_setting(one.call) for one in reader.found)
+
+
+def _has_sql_setting(call: ast.Call | None) -> bool:
+    """Go by the constant parts of its text."""
+    constants = [one.value for one in ast.walk(call) if isinstance(one, ast.Constant)] if call else []
+    return bool(setters.sql_settings(" ".join(one for one in constants if isinstance(one, str))))
+
+
+def _refusal(place: InLibrary, call: ast.Call) -> LibrarySetting:
+    message = (
+        f"tasks cannot get the script's setting {ast.unparse(call)}, since it is unclear whether that call ran or "
+        "what it was given. Make it with constants or variables just before ensue.run, or in the task"
+    )
+    return LibrarySetting(Kind.REFUSAL, place, (message,))
 
 
 def _settled(found: _Found) -> LibrarySetting | None:
@@ -108,12 +125,46 @@ def _settled(found: _Found) -> LibrarySetting | None:
             return LibrarySetting(found.kind, found.place, (found.place.get(),))
         except Exception:
             return None
-    for test, outcome in found.conditions:
-        if test is None:
+    if setters.runs_sql(found.place):
+        return _settled_sql(found, found.arguments)
+    try:
+        return LibrarySetting(found.kind, found.place, *found.arguments.value()) if _has_run(found) else None
+    except Unclear:
+        if found.kind is not Kind.CALL or found.leading is None:
+            raise
+        return LibrarySetting(found.kind, found.place, *setters.arguments_for_now(found.place, found.leading.value()))
+
+
+def _settled_sql(found: _Found, arguments: Expression) -> LibrarySetting | None:
+    """Most SQL sets nothing, so a text that cannot be told any more goes by its constant parts."""
+    try:
+        args, keywords = arguments.value()
+    except Unclear:
+        if _has_sql_setting(found.call) and _has_run(found):
+            raise
+        return None
+    text = setters.sql_settings(args[0]) if args and isinstance(args[0], str) and "connection" not in keywords else ""
+    if not text or not _has_run(found):
+        return None
+    return LibrarySetting(found.kind, found.place, (text, *args[1:]), keywords)
+
+
+def _has_run(found: _Found) -> bool:
+    """Raises Unclear."""
+    for test, outcome, items in found.conditions:
+        if test is None or (items is not None and repr(_items_of(test)) != repr(items)):
             raise Unclear
-        if test.is_true() != outcome:
-            return None
-    return LibrarySetting(found.kind, found.place, *found.arguments.value())
+        if items is None and test.is_true() != outcome:
+            return False
+    return True
+
+
+def _items_of(iterable: Expression) -> list[Any]:
+    """Raises Unclear. Only plain collections are read, since going through any other object may do work."""
+    value = iterable.value()
+    if type(value).__module__ != "builtins" or not isinstance(value, Iterable):
+        raise Unclear
+    return list(itertools.islice(value, _MOST_ROUNDS + 1))
 
 
 def _subject_of(setting: LibrarySetting) -> object:
@@ -156,16 +207,29 @@ def _parsed(text: str) -> ast.Module:
 
 
 def _tree_of(filename: str) -> ast.Module:
-    return _parsed("".join(linecache.getlines(filename)))
+    return _parsed(_command_text() if filename == "<string>" else "".join(linecache.getlines(filename)))
+
+
+def _command_text() -> str:
+    """Return the program that `python -c` was given."""
+    if sys.argv[:1] != ["-c"]:
+        return ""
+    pairs = itertools.pairwise(sys.orig_argv)
+    return next((text for flag, text in pairs if flag.startswith("-") and flag.endswith("c")), "")
 
 
 @lru_cache(maxsize=1024)
 def _definition_of(code: CodeType, filename: str) -> ast.FunctionDef | ast.AsyncFunctionDef | None:
+    if filename == _STANDARD_INPUT:
+        return script_bytecode.definition_of(code)
     for node in ast.walk(_tree_of(filename)):
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.name == code.co_name:
             if min(one.lineno for one in (node, *node.decorator_list)) == code.co_firstlineno:
                 return node
     return None
+
+
+_statements_of = lru_cache(maxsize=1)(script_bytecode.statements_of)
 
 
 def _blocks_of(node: ast.stmt) -> list[list[ast.stmt]]:
@@ -189,6 +253,17 @@ def _targets_in(node: ast.AST) -> Iterator[ast.expr]:
             yield target.value if isinstance(target, ast.Starred) else target
 
 
+def _unpacked(target: ast.expr, value: Any) -> Iterator[tuple[str, Binding]]:
+    """Yield what a loop's variables get from one item. Raises Unclear."""
+    if isinstance(target, ast.Name):
+        yield target.id, Item(value)
+    elif isinstance(target, ast.Tuple) and isinstance(value, tuple | list) and len(value) == len(target.elts):
+        for inner, part in zip(target.elts, value, strict=True):
+            yield from _unpacked(inner, part)
+    else:
+        raise Unclear
+
+
 class _Reader:
     def __init__(self) -> None:
         self.found: list[_Found] = []
@@ -196,6 +271,7 @@ class _Reader:
         self._calling: list[CodeType] = []
         self._without_settings: set[CodeType] = set()
         self._has_raised_warnings = False
+        self._rounds_left = _MOST_ROUNDS
 
     def module_scope(self, namespace: dict[str, Any]) -> Scope:
         if id(namespace) not in self._modules:
@@ -207,7 +283,9 @@ class _Reader:
 
     def read_frame(self, frame: FrameType, from_main_block: bool) -> None:
         code, scope = frame.f_code, self.module_scope(frame.f_globals)
-        if code.co_name == "<module>":
+        if code.co_name == "<module>" and code.co_filename == _STANDARD_INPUT:
+            self.read([one for one in _statements_of(code) if one.lineno < frame.f_lineno], scope, ())
+        elif code.co_name == "<module>":
             body = _tree_of(code.co_filename).body
             if from_main_block:  # Tasks repeat the rest as they import the build file.
                 guards = (at for at, one in enumerate(body) if isinstance(one, ast.If) and _is_main_guard(one))
@@ -245,12 +323,36 @@ class _Reader:
                 self.read(node.orelse, scope, (*conditions, _Condition(test, False)))
                 if self._calling and isinstance(node.body[-1], ast.Return):
                     conditions = (*conditions, _Condition(test, False))
+            elif isinstance(node, ast.For):
+                self._read_loop(node, scope, conditions)
             else:
                 self._read_other(node, scope, conditions)
 
+    def _read_loop(self, node: ast.For, scope: Scope, conditions: _Conditions) -> None:
+        """Follow a loop that has ended round by round, if it calls a setter and its rounds can be told."""
+        iterable, before, bindings = scope.expression(node.iter), len(self.found), dict(scope.bindings)
+        self._read_other(node, scope, conditions)
+        if not any(one.call for one in self.found[before:]) or any(isinstance(one, _EXITS) for one in ast.walk(node)):
+            return
+        after, scope.bindings = scope.bindings, bindings
+        try:
+            items = _items_of(iterable)
+            rounds = [dict(_unpacked(node.target, item)) for item in items]
+        except Unclear:
+            scope.bindings = after
+            return
+        if len(rounds) <= self._rounds_left:
+            self._rounds_left -= len(rounds)
+            del self.found[before:]
+            for variables in rounds:
+                scope.bindings |= variables
+                self.read(node.body, scope, (*conditions, _Condition(iterable, items=items)))
+            self.read(node.orelse, scope, conditions)
+        scope.bindings = after
+
     def _read_other(self, node: ast.stmt, scope: Scope, conditions: _Conditions) -> None:
         if isinstance(call := getattr(node, "value", None), ast.Call):
-            self._read_call(call, scope, conditions, is_dropped=isinstance(node, ast.Expr))
+            self._read_call(call, scope, conditions)
         self._assign(node, scope, conditions)
         for block in filter(None, _blocks_of(node)):
             is_handler = any(block is handler.body for handler in getattr(node, "handlers", ()))
@@ -262,9 +364,8 @@ class _Reader:
             if isinstance(target, ast.Name):
                 binding = Binding()
                 if isinstance(node, ast.Assign) and target in node.targets:
-                    binding = Binding(
-                        scope.library_of(node.value), None if conditions else scope.expression(node.value)
-                    )
+                    is_sure = all(one.items is not None for one in conditions)
+                    binding = Binding(scope.library_of(node.value), scope.expression(node.value) if is_sure else None)
                 scope.bindings[target.id] = binding
             elif place := scope.library_of(target):
                 if setters.can_be_a_setting(place):
@@ -275,10 +376,12 @@ class _Reader:
                 if isinstance(target, ast.Name):
                     scope.owner_of(target.id).bindings[target.id] = Binding()
 
-    def _read_call(self, call: ast.Call, scope: Scope, conditions: _Conditions, is_dropped: bool) -> None:
+    def _read_call(self, call: ast.Call, scope: Scope, conditions: _Conditions) -> None:
         if place := scope.library_of(call.func):
             has_arguments = bool(call.args or call.keywords)
-            if setters.is_setter(place, is_dropped and has_arguments) and not _changes_own_object(call, scope):
+            if setters.runs_sql(place):
+                self._note_call(Kind.CALL, place, call, scope, conditions)
+            elif setters.is_setter(place, has_arguments) and not _changes_own_object(call, scope):
                 if place.package != "warnings" or self._concerns_errors(call):
                     self._note_call(Kind.CALL, place, call, scope, conditions)
         elif function := _users_function(call.func, scope):
@@ -320,7 +423,8 @@ class _Reader:
         names: list[ast.expr | None] = [ast.Constant(one.arg) if one.arg else None for one in call.keywords]
         both = [ast.Tuple(call.args, ast.Load()), ast.Dict(names, [one.value for one in call.keywords])]
         arguments = scope.expression(ast.fix_missing_locations(ast.Tuple(both, ast.Load())))
-        self.found.append(_Found(kind, place, arguments, conditions, call))
+        leading = scope.expression(ast.fix_missing_locations(ast.Tuple(call.args[:-1], ast.Load())))
+        self.found.append(_Found(kind, place, arguments, conditions, call, leading))
 
 
 def _is_main_guard(node: ast.If) -> bool:

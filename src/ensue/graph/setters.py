@@ -2,29 +2,26 @@
 
 from __future__ import annotations
 
-import dis
 import re
-from types import FunctionType
+from typing import Any
 
-from ensue.graph.script_names import InLibrary
+from ensue.fingerprint.code import calls
+from ensue.graph.script_names import InLibrary, Unclear
 
-_SETTER = re.compile(
-    r"set(_\w+|[A-Z]\w+|locale|recursionlimit|firstweekday|bufsize|defaulttimeout)?|use(_\w+)?|(en|dis)able\w*"
-    r"|(un)?register\w*|configure|reset_\w+|(manual_)?seed(_\w+)?|field_size_limit|simplefilter|filterwarnings"
-    r"|add_(type|safe_globals|\w*constructor|\w*representer|\w*resolver)"
-)
 _UPDATE_OF_OPTIONS = re.compile(r"(?i).*(config|options|settings|params|defaults)\.update")
 _CONTEXT = re.compile(
     r"(?i)(no|enable)_grad|\w+_mode|autocast|\w*context|\w*config|\w*options?|work(dps|prec)|set(_\w+)?|default_\w+"
     r"|(en|dis)able_\w+|parallel_backend|threadpool_limits"
 )
+_OWN_GETTERS = ("field_size_limit", "setlocale")  # Without a value, these give the present one.
 _STARTS_WORK = re.compile(r"(init|start|log|connect|run|launch|serve|download)\w*")
-_LONGEST_SETTER, _LONGEST_STORE = 60, 3  # In instructions. The second is enough for `limit = int(value)`.
+_SQL_SETTING = re.compile(r"(?is)\s*(set|reset|load|pragma(?=\s+(\w+\s*=|(en|dis)able_)))\s")
 
 # These concern the script's own process or screen, and no result.
 _OF_THE_PROCESS = re.compile(
     r"(ensue|os|sys(?!\.set(recursionlimit|_int_max_str_digits))|signal|atexit|gc|faulthandler|threading|asyncio|pdb"
-    r"|logging|loguru|IPython|ipykernel|streamlit|pytest|matplotlib\.(use|pyplot))\b"
+    r"|logging|loguru|IPython|ipykernel|streamlit|pytest|matplotlib\.(use|pyplot)|builtins\.print|contextlib"
+    r"|[\w.]+\.(logging|\w*(verbosity|progress_bar|log_?level|able_warnings)\w*))\b"
 )
 # `library_options` and `generators` read these from the library itself, which is exact.
 _READ_DIRECTLY = re.compile(
@@ -42,9 +39,9 @@ def is_setter(function: InLibrary, may_go_by_code: bool) -> bool:
     if not can_be_a_setting(function):
         return False
     name = function.path.rpartition(".")[2]
-    if _SETTER.fullmatch(name) or _UPDATE_OF_OPTIONS.fullmatch(str(function)):
+    if calls.is_repeatable_setter(_path_of(function)) or _UPDATE_OF_OPTIONS.fullmatch(str(function)):
         return True
-    return may_go_by_code and not _STARTS_WORK.fullmatch(name) and _sets_a_global(function)
+    return may_go_by_code and not _STARTS_WORK.fullmatch(name) and _stores_its_argument(function)
 
 
 def takes_one_value(setter: InLibrary) -> bool:
@@ -57,22 +54,42 @@ def is_context(function: InLibrary) -> bool:
     return can_be_a_setting(function) and _CONTEXT.fullmatch(function.path.rpartition(".")[2]) is not None
 
 
-def _sets_a_global(place: InLibrary) -> bool:
+def runs_sql(function: InLibrary) -> bool:
+    return calls.runs_sql(_path_of(function))
+
+
+def sql_settings(text: str) -> str:
+    """Return those statements of some SQL that set something. The others may write files, and are never repeated."""
+    statements = re.findall(r"""(?:'[^']*'|"[^"]*"|[^;])+""", re.sub(r"(?m)^\s*--.*", "", text))
+    return ";".join(filter(_SQL_SETTING.match, statements))
+
+
+def arguments_for_now(setter: InLibrary, leading: tuple[Any, ...]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """Ask the library for the arguments that give a setter's present state. Raises Unclear.
+
+    `leading` are those that say what is set, such as an option's name.
+    """
+    holder, _, name = setter.path.rpartition(".")
     try:
-        function = place.get()
+        if name in _OWN_GETTERS:
+            value = setter.get()(*leading)
+        elif str(setter) == "jax.config.update":
+            value = InLibrary("jax", ".config.values").get()[leading[0]]
+        elif name.startswith("set"):
+            value = setter._replace(path=f"{holder}.get{name.removeprefix('set')}").get()(*leading)
+        else:
+            raise Unclear
+    except Exception:
+        raise Unclear from None
+    return ((), value) if isinstance(value, dict) and not leading else ((*leading, value), {})
+
+
+def _path_of(place: InLibrary) -> tuple[str, ...]:
+    return tuple(str(place).split("."))
+
+
+def _stores_its_argument(place: InLibrary) -> bool:
+    try:
+        return calls.stores_its_argument(place.get())
     except Exception:
         return False
-    if type(function) is not FunctionType:
-        return False
-    instructions, code = list(dis.get_instructions(function)), function.__code__
-    if len(instructions) > _LONGEST_SETTER:
-        return False
-    parameters = set(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount])
-    for end, store in enumerate(instructions):
-        before = instructions[max(0, end - _LONGEST_STORE) : end]
-        is_into_global = store.opname == "STORE_GLOBAL" or (
-            store.opname in ("STORE_ATTR", "STORE_SUBSCR") and any(one.opname == "LOAD_GLOBAL" for one in before[-2:])
-        )
-        if is_into_global and any(one.opname.startswith("LOAD_FAST") and one.argval in parameters for one in before):
-            return True
-    return False
