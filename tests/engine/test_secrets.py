@@ -307,6 +307,23 @@ def test_nothing_that_can_have_read_a_secret_is_pushed_however_it_hides_it(proje
     assert restored == ["build/login.1", "build/login.2", "build/plain", "build/plain.1", "build/plain.2", "one"]
 
 
+@pytest.mark.parametrize(
+    "body, is_pushed",
+    [
+        ("mine = os.environ.copy(); mine['A'] = '1'; return subprocess.check_output(['echo'], env=mine)", True),
+        ("return subprocess.check_output(['env', 'A=1', 'echo'], env={**os.environ, 'B': '1'})", True),
+        ("return subprocess.check_output(['make', '-s'])", True),
+        ("mine = dict(os.environ); subprocess.run(['true'], env=mine); return str(mine)[::-1]", False),
+        ("return subprocess.check_output('env | rev', shell=True, env=os.environ.copy())", False),
+    ],
+)
+def test_handing_the_variables_on_to_a_program_is_not_reading_them(project, body, is_pushed):
+    project.write("Makefile", "# It needs no (env)\nexport\nall:\n\techo hello\n")
+    project.declare(f"import subprocess\n@task\ndef work():\n    {body}\nwork()")
+    project.env.update(MY_TOKEN=TOKEN, ENSUE_REMOTE=str(project.root.parent / "team"))
+    assert ("can have read a secret" not in project.build(ENSUE_PUSH="1").stderr) == is_pushed
+
+
 def test_a_later_run_without_the_secret_does_not_push_what_was_made_with_it(project):
     project.declare('sh("env | rev > {to}", to=out("build/all"))')
     project.build(MY_TOKEN=TOKEN)

@@ -19,16 +19,8 @@ from ensue.spec import Command
 
 DOTENV_FILES = (".env", ".env.local")
 _LARGEST_TEXT = 1 << 20
-_SHELL_SCRIPTS = (".sh", ".bash", ".mk", "Makefile", "makefile")
-# These ways of reading variables need no name. `env PROGRAM` and `set -e` are not among them.
-_ALL_IN_A_SHELL = (
-    r"(?m)(?:^|[;&|(`{@'\"]|\b(?:then|do)\b)\s*(?:/usr/bin/)?(?:env|printenv|set|export|declare)(?: -[0px]+)?"
-    r"(?<!set -x)[ \t]*(?:$|[|>;)&`])|/proc/\S+/environ"
-)
-_ALL_IN_A_PROGRAM = (
-    r"""(?<!['"] in )(?<!['"] not in )\bos\.environb?\b(?!\[|\.(?:get|setdefault|pop|update)\b)"""
-    r"|\bprocess\.env\b(?![.\[])|%ENV\b|\bSys\.getenv\(\)"
-)
+_MAKEFILES = (".mk", "Makefile", "makefile")
+_SHELL_SCRIPTS = (".sh", ".bash", *_MAKEFILES)
 
 
 class Secrets:
@@ -126,7 +118,7 @@ class Secrets:
         if which not in self._named:
             text = _text_of(path)
             is_shell = path.endswith(_SHELL_SCRIPTS) or re.match(r"#!.*sh\b", text) is not None
-            self._named[which] = _named_in(text, names, is_shell)
+            self._named[which] = _named_in(text, names, is_shell, path.endswith(_MAKEFILES))
         return self._named[which]
 
     def earlier(self, task: Task) -> list[Task]:
@@ -172,12 +164,12 @@ def _text_of(path: str) -> str:
     return "" if b"\0" in data else os.fsdecode(data)
 
 
-def _named_in(text: str, names: Collection[str], is_shell: bool) -> set[str]:
-    if is_shell and any(word in text for word in ("env", "set", "export", "declare")):
-        if re.search(_ALL_IN_A_SHELL, text):
+def _named_in(text: str, names: Collection[str], is_shell: bool, is_makefile: bool = False) -> set[str]:
+    if any(word in text for word in ("env", "%ENV", "set", "export", "declare")):
+        from ensue.engine import variable_listings
+
+        if (is_shell and variable_listings.in_shell(text, is_makefile)) or variable_listings.in_program(text):
             return set(names)
-    if ("env" in text or "%ENV" in text) and re.search(_ALL_IN_A_PROGRAM, text):
-        return set(names)
     return {name for name in names if name in text}
 
 
