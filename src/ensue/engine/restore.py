@@ -43,6 +43,8 @@ def restore(context: Context, task: Task, decision: Decision, entry: Entry) -> R
 def record_of_reuse(
     project: Project, task: Task, decision: Decision, entry: Entry, times: dict[str, int] | None = None
 ) -> Record:
+    last = project.history.record(task.name) if decision.is_vouched else None
+    has_read_the_same = last is not None and last.entry.observed == entry.observed
     files = ""
     if task.spec.options.changes:
         files = project.history.intern(incremental.input_files(project, task, decision.manifest))
@@ -55,7 +57,7 @@ def record_of_reuse(
         parent=task.parent,
         files=files,
         times=times or {},
-        after=learned_needs(project, task, entry.observed),
+        after=last.after if last and has_read_the_same else learned_needs(project, task, entry.observed),
     )
 
 

@@ -72,7 +72,7 @@ def of_tree(digest: str) -> str:
 
 def trees_among(found: "Iterable[str]") -> list[str]:
     """Return that digest for each of these states that has one."""
-    return [state[2:] for state in found if state.startswith(_TREE)]
+    return [state[2:] for state in found if state[:2] == _TREE]
 
 
 def tree_in(state: str) -> str:
