@@ -33,6 +33,9 @@ LIBRARY = """
     def set_rule(rule):
         precision(rule(1))
 
+    def register(name):
+        _named[name] = 2
+
     def upload(name):
         with open(name, "a") as file:
             file.write("once")
@@ -107,6 +110,7 @@ def test_a_setting_holds_in_the_task_and_counts(scripts, name):
         ("ns = [2]\nns = ns[:].copy()\nfor n in ns:\n    exact.set_digits(n)\nns = [5]", "exact.set_digits(n)"),
         ("for k in iter('a'):\n    exact.set_option(k, 2)\nexact.set_option('b', 3)", "exact.set_option(k, 2)"),
         ("exact.set_digits(next(iter([4])))", "exact.set_digits(next("),
+        ("exact.register(next(iter('a')))\nexact.register('b')", "exact.register(next("),
         ("import threading\nchosen.lock = threading.Lock()", "exact.options.lock"),
     ],
 )
@@ -146,7 +150,7 @@ def test_a_setting_that_cannot_be_repeated_stops_only_the_tasks_that_use_its_lib
     ["an attribute", "through other names", "a setter", "a setter of another name", "an unclear call with a getter"],
 )
 def test_a_script_without_a_file_has_its_settings_too(scripts, name, how):
-    text = START + SETTINGS[name]
+    text = START + SETTINGS[name].replace(CHECK, f"[{CHECK} for _ in 'a']")
     command = [sys.executable, "-c", text] if how == "-c" else [sys.executable, "-"]
     done = subprocess.run(command, input=text, cwd=scripts.root, env=scripts.env, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

@@ -16,12 +16,17 @@ from typing import NamedTuple
 _NAMES = ("LOAD_NAME", "LOAD_GLOBAL", "LOAD_FAST", "LOAD_FAST_CHECK", "LOAD_FAST_BORROW", "LOAD_DEREF")
 _STORES = ("STORE_NAME", "STORE_GLOBAL", "STORE_FAST", "STORE_DEREF")
 _WITHOUT_OPERANDS = ("RESUME", "NOP", "PUSH_NULL", "PRECALL", "EXTENDED_ARG", "KW_NAMES", "COPY", "SWAP")
+_ON_ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR")
+_GATHERING = ("BUILD_", "LIST_", "DICT_", "CALL_INTRINSIC")
 _UNKNOWN = ast.Name("…", ast.Load())  # No scope has this name.
 
 
+_Position = tuple[int, int]  # A line and a column.
+
+
 class _Operand(NamedTuple):
-    start: tuple[int, int]
-    end: tuple[int, int]
+    start: _Position
+    end: _Position
     node: ast.expr
 
 
@@ -40,9 +45,9 @@ def statements_of(code: CodeType) -> list[ast.stmt]:
 
 
 def definition_of(code: CodeType) -> ast.FunctionDef:
-    parameters = ", ".join(code.co_varnames[: code.co_argcount])
-    definition = ast.parse(f"def function({parameters}): pass").body[0]
+    definition = ast.parse("def function(): pass").body[0]
     assert isinstance(definition, ast.FunctionDef)
+    definition.args.args = [ast.arg(name) for name in code.co_varnames[: code.co_argcount]]
     definition.body = statements_of(code)
     return definition
 
@@ -56,17 +61,15 @@ def _statements(code: CodeType, instructions: list[dis.Instruction]) -> Iterator
         if one.opname == "KW_NAMES" or following.opname == "CALL_KW":
             keywords = code.co_consts[one.arg or 0]
         elif one.opname == "IMPORT_NAME":
-            module = one.argval
+            module = one.argval if isinstance(previous.argval, tuple) else ""  # The tuple has the names after `from`.
         elif one.opname in _STORES and previous.opname == "IMPORT_FROM":
-            yield one, ast.ImportFrom(module, [ast.alias(previous.argval, one.argval)], 0)
+            if module:
+                yield one, ast.ImportFrom(module, [ast.alias(previous.argval, one.argval)], 0)
         elif one.opname in _STORES and previous.opname != "IMPORT_NAME":
             value = _UNKNOWN if previous.opname in ("FOR_ITER", "UNPACK_SEQUENCE", *_STORES) else _top(stack)
             yield one, ast.Assign([ast.Name(one.argval, ast.Store())], value)
         elif one.opname not in _WITHOUT_OPERANDS and (span := _span_of(one)):
-            operands: list[ast.expr] = []
-            while stack and span[0] <= stack[-1].start and stack[-1].end <= span[1]:
-                operands.insert(0, stack.pop().node)
-            node = _expression(one, operands, keywords)
+            node = _expression(one, _take_operands(stack, one.opname, *span), keywords)
             stack.append(_Operand(*span, node))
             if one.opname in ("STORE_ATTR", "STORE_SUBSCR"):
                 yield one, ast.Assign([loaded.get(span, node)], _UNKNOWN)
@@ -78,11 +81,22 @@ def _statements(code: CodeType, instructions: list[dis.Instruction]) -> Iterator
                     yield one, ast.Expr(node)
 
 
+def _take_operands(stack: list[_Operand], operation: str, start: _Position, end: _Position) -> list[ast.expr]:
+    if operation in _ON_ATTRIBUTES and stack and stack[-1].end < start:  # Its columns start at a dot on a later line.
+        return [stack.pop().node]
+    operands: list[ast.expr] = []
+    while stack and start <= stack[-1].start and stack[-1].end <= end:
+        if operation.startswith(_GATHERING) and stack[-1].start == start and stack[-1].node is not _UNKNOWN:
+            break  # In `f(*args)`, the arguments are gathered under the columns of the whole call.
+        operands.insert(0, stack.pop().node)
+    return operands
+
+
 def _top(stack: list[_Operand]) -> ast.expr:
     return stack[-1].node if stack else _UNKNOWN
 
 
-def _span_of(instruction: dis.Instruction) -> tuple[tuple[int, int], tuple[int, int]] | None:
+def _span_of(instruction: dis.Instruction) -> tuple[_Position, _Position] | None:
     line, end_line, column, end_column = instruction.positions or (None,) * 4
     if line is None or end_line is None or column is None or end_column is None:
         return None
@@ -95,7 +109,7 @@ def _expression(instruction: dis.Instruction, operands: list[ast.expr], keywords
         return ast.Name(argument, ast.Load())
     if operation in ("LOAD_CONST", "LOAD_SMALL_INT") and not operands and not isinstance(argument, CodeType):
         return ast.Constant(argument)
-    if operation in ("LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR") and len(operands) == 1:
+    if operation in _ON_ATTRIBUTES and len(operands) == 1:
         return ast.Attribute(operands[0], argument, ast.Load())
     if (operation in ("BINARY_SUBSCR", "STORE_SUBSCR") or instruction.argrepr == "[]") and len(operands) == 2:
         return ast.Subscript(operands[0], operands[1], ast.Load())

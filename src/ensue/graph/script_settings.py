@@ -68,6 +68,10 @@ class _Found(NamedTuple):
         """What a call says apart from its value. A later call of the same shape is taken to replace it."""
         if self.call is None:
             return self.place
+        if setters.runs_sql(self.place):
+            return self.place, _constant_text(self.call).partition("=")[0]
+        if not setters.takes_one_value(self.place):
+            return self.place, ast.unparse(self.call)
         return self.place, *map(ast.unparse, self.call.args[:-1]), *(one.arg for one in self.call.keywords)
 
 
@@ -106,8 +110,11 @@ def _are_made_by(module: ModuleType, text: str) -> bool:
 
 def _has_sql_setting(call: ast.Call | None) -> bool:
     """Go by the constant parts of its text."""
-    constants = [one.value for one in ast.walk(call) if isinstance(one, ast.Constant)] if call else []
-    return bool(setters.sql_settings(" ".join(one for one in constants if isinstance(one, str))))
+    return call is not None and bool(setters.sql_settings(_constant_text(call)))
+
+
+def _constant_text(call: ast.Call) -> str:
+    return " ".join(one.value for one in ast.walk(call) if isinstance(one, ast.Constant) and isinstance(one.value, str))
 
 
 def _refusal(place: InLibrary, call: ast.Call) -> LibrarySetting:
