@@ -290,6 +290,13 @@ def test_what_a_task_wrote_outside_the_project_is_made_again_once_it_is_gone(pro
         (os.rmdir if write.startswith("mkdir") else os.unlink)(sent)
 
 
+def test_the_folders_above_a_tools_cache_in_a_fresh_home_are_no_part_of_a_result(project):
+    project.declare("sh('test -d ~/.cache/pip || mkdir -p ~/.cache/pip; touch {o}', o=out('build/o'))")
+    first, second = (project.write(f"../{name}/.profile", "").parent.resolve() for name in ("home", "other home"))
+    project.build(HOME=str(first), XDG_CACHE_HOME="")
+    assert project.clone("other").build(HOME=str(second), XDG_CACHE_HOME="").restored == ["build/o"]
+
+
 def test_another_checkout_gets_its_own_file_beside_the_project(project):
     project.declare("sh('echo hello > ../sent; touch {o}', o=out('build/o'))")
     project.build()

@@ -24,6 +24,7 @@ from ensue.project.file_kinds import (
     kind_of,
 )
 from ensue.records import States
+from ensue.trace.scope import tool_caches
 
 # What experiment trackers read of their earlier runs. Anything else that a task reads in their folders is data.
 _BOOKKEEPING_FOLDERS = frozenset({"tags", "params", "metrics", "inputs", "outputs", "logs", "tmp"})
@@ -92,6 +93,15 @@ def sort_outside_write(path: str, before: Any, tokens: Tokens, only_appended: bo
     if database_of(path) or was_read or (EXAMINED + path in tokens and not only_appended):
         return OutsideWrite.COUNTS_AS_LEFT
     return OutsideWrite.DOES_NOT_COUNT
+
+
+def _is_folder_for_tools(path: str) -> bool:
+    """In a fresh home, as in CI, a tool first makes the folders above its cache. They are no part of a result."""
+    home = os.path.expanduser("~")
+    if not paths.under(path, home) or not os.path.isdir(path):
+        return False
+    own = [*tool_caches(os.environ), f"{home}/.config/matplotlib"]
+    return any(paths.under(folder, path) for folder in own)
 
 
 class _Sorter:
@@ -261,6 +271,8 @@ class _Sorter:
             found.changed.append(path)
             if path not in self._trace.moved.values():  # It may have been copied in from another disk, or packed.
                 found.consumed.add(MISSING)
+        elif before == MISSING and _is_folder_for_tools(path):
+            self._own.add(path)
         elif kind is OutsideWrite.COUNTS_AS_LEFT:
             self._count_as_left(path, self._files.state(path))
         else:
