@@ -43,6 +43,11 @@ def secret_states(task: Task) -> dict[str, str]:
     }
 
 
+def _is_same_execution(one: Entry, other: Entry) -> bool:
+    """The origin alone does not tell, since an accepted result keeps that of the execution before it."""
+    return (one.origin, one.sets, one.observed) == (other.origin, other.sets, other.observed)
+
+
 class Cache:
     def __init__(self, project: Project, warn: Callable[[str], None]) -> None:
         self._project, self._store, self._settings, self._warn = project, project.store, project.settings, warn
@@ -87,6 +92,8 @@ class Cache:
             for key in keys:
                 entries = (yield self.remote.entries(key)) if is_shared else self._store.entries(key)
                 for entry in entries:
+                    if decision.refuted and _is_same_execution(entry, decision.refuted):
+                        continue
                     found = self._judge(task, decision, checker, Lookup(entry, key, Consulted(), is_shared))
                     if found.entry:
                         return found

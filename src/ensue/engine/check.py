@@ -27,6 +27,7 @@ class Decision(NamedTuple):
     consulted: Consulted  # All that the answer rests on.
     given: Consulted  # The part of that on which the manifest rests.
     is_vouched: bool = False  # The manifest is the last record's, on a certificate's word, and so `given` is empty.
+    refuted: Entry | None = None  # The last record's entry, if something that it observed is different now.
 
 
 class Checker:
@@ -55,14 +56,17 @@ class Checker:
         view = self.observer.view(task)
         view.consulted.add(declared.given)
         is_unfinished = self._project.history.has_unfinished(task.name)
+        refuted = None
         if record is None:
             reasons = [Reason(Why.CUT_SHORT) if is_unfinished else _NEVER_RAN]
         else:
             reasons = self._changes_since(record, task, view, declared)
+            if reasons and record.key == declared.key and reasons[0].kind is not Why.PROJECT_MOVED:
+                refuted = record.entry
             if record.due or is_unfinished:
                 reasons.append(record.due or Reason(Why.CUT_SHORT))
             reasons = shortened(reasons + self.output_changes(view, record))
-        return Decision(declared.key, declared.manifest, reasons, view.consulted, declared.given)
+        return Decision(declared.key, declared.manifest, reasons, view.consulted, declared.given, refuted=refuted)
 
     def _changes_since(self, record: Record, task: Task, view: View, declared: Decision) -> list[Reason]:
         if record.key != declared.key and record.key != self.manifests.released_key(declared.manifest):
