@@ -53,3 +53,21 @@ def test_the_path_in_compressed_debug_information_is_found(project):
     project.build()
     assert bytes(project.root) not in (project / "build/tied.o").read_bytes()
     assert project.clone("other").build().restored == ["build/free.o"]
+
+
+@pytest.mark.parametrize("variables", [{}, {"API_TOKEN": "a-token-that-no-task-reads"}], ids=["plain", "with a secret"])
+def test_a_task_that_returns_many_tasks_is_restored_elsewhere(project, variables):
+    project.declare("""
+        @task
+        def square(n):
+            return n * n
+
+        @task
+        def study():
+            return [square(n) for n in range(40)]
+
+        study()
+    """)
+    assert "study" in project.build(**variables).ran
+    there = project.clone("other").build(**variables)
+    assert there.ran == [] and "study" in there.restored

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections import namedtuple
 from struct import Struct
+from struct import error as StructError
 
 from ensue.errors import EnsueError, Unstorable
 from ensue.values import kinds
@@ -94,8 +95,15 @@ def is_plain(source: str | bytes) -> bool:
 
 
 def parts_without_arrays(source: str | bytes) -> list[memoryview]:
-    """Return the root and the pieces of a stored value, but for its NumPy arrays, which hold nothing compressed."""
-    stored = _Stored(_view(source) if isinstance(source, str) else memoryview(source))
+    """Return the root and the pieces of a stored value, but for its NumPy arrays, which hold nothing compressed.
+
+    Other bytes are one part: the description of the tasks that a task has returned, or a value that is damaged.
+    """
+    view = _view(source) if isinstance(source, str) else memoryview(source)
+    try:
+        stored = _Stored(view)
+    except (ValueError, StructError):
+        return [view]
     return [stored.root, *(piece for piece in stored.pieces.values() if bytes(piece[:6]) != b"\x93NUMPY")]
 
 
