@@ -16,6 +16,8 @@ import tempfile
 import time
 from pathlib import Path
 
+import accounts
+
 ENSUE = str(Path(sys.executable).with_name("ensue"))
 
 # A pipeline's code is the same for both tools but for these lines. Under joblib, a file counts by its bytes.
@@ -110,22 +112,26 @@ import json, statistics, sys, time
 @libraries
 if sys.argv[1] == "ensue":
     import ensue
+    from ensue.formats import frames
     task, value = ensue.task, lambda handle: ensue.run(handle, quiet=True)
+    recording = lambda: frames.read(".ensue/last-run")[0]["recording"]
 else:
     from joblib import Memory
     task, value = Memory("../cache", verbose=0).cache, lambda result: result
+    recording = lambda: 0.0
 
 @task
 def work(n):
     return @body
 
 def timed(numbers):
-    times, values = [], []
+    times, values, recordings = [], [], []
     for n in numbers:
         start = time.perf_counter()
         values.append(value(work(n)))
         times.append(time.perf_counter() - start)
-    return statistics.median(times), values
+        recordings.append(recording())
+    return statistics.median(times), values, statistics.median(recordings)
 
 rows = {"a miss": range(40), "a hit among 40 different calls": range(40), "a hit, repeated": [7] * 40}
 print(json.dumps({name: timed(numbers) for name, numbers in rows.items()}))
@@ -151,6 +157,7 @@ class Copy:
         self.files, self.blanks, self.command = files, blanks, command
         self.env = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
         self.env["ENSUE_CACHE_DIR"] = str(self.cache)
+        self.recording = accounts.Recording(self.root)
         self.edit_code(0)
         self.edit_data(0)
 
@@ -186,8 +193,8 @@ class Copy:
 
 
 def compare(copies, change, numbers):
-    """Make each change in both copies, and return the two median times."""
-    times = [[] for _ in copies]
+    """Make each change in both copies, and return the two median times, and what history has added to the first."""
+    times, shares = [[] for _ in copies], []
     for number in numbers:
         results = []
         for copy, taken in zip(copies, times, strict=True):
@@ -195,15 +202,16 @@ def compare(copies, change, numbers):
             seconds, result = copy.run()
             taken.append(seconds)
             results.append(result)
+        shares.append(copies[0].recording.share_of(times[0][-1]))
         if results[0] != results[1]:
             sys.exit(f"the results differ: {results}")
-    return [statistics.median(taken) for taken in times]
+    return [statistics.median(taken) for taken in (*times, shares)]
 
 
-def row(work, shape, ours, theirs, target):
-    print(
-        f"| {work} | {shape} | {ours * 1000:.1f} | {theirs * 1000:.1f} | {ours / theirs:.2f} | {target} |", flush=True
-    )
+def row(work, shape, ours, theirs, history_share, target):
+    figures = f"{ours * 1000:.1f} | {theirs * 1000:.1f} | {ours / theirs:.2f}"
+    history = f" {history_share:.1%} |" if history_share else ""
+    print(f"| {work} | {shape} | {figures} | {target} |{history}", flush=True)
 
 
 def pipeline_rows(place, shape, files, rounds):
@@ -229,14 +237,17 @@ def call_rows(place, shape, blanks):
         Copy(place / tool, {"calls.py": CALLS}, blanks, [sys.executable, "calls.py", tool]).run()[1]
         for tool in ("ensue", "joblib")
     )
-    for name, (seconds, values) in ours.items():
+    for name, (seconds, values, recording) in ours.items():
         if values != theirs[name][1]:
             sys.exit(f"the results of {name} differ")
-        row(f"`ensue.run`, {name}", shape, seconds, theirs[name][0], "30 ms" if name == "a miss" else "4 ms")
+        # A hit starts no run, and so leaves no account of its own.
+        share, target = (recording / (seconds - recording), "30 ms") if name == "a miss" else (0.0, "4 ms")
+        row(f"`ensue.run`, {name}", shape, seconds, theirs[name][0], share, target)
 
 
 def main(rounds):
-    print("| Work | Shape | Ensue, ms | joblib.Memory, ms | Ratio | Target |\n|---|---|---|---|---|---|")
+    print("| Work | Shape | Ensue, ms | joblib.Memory, ms | Ratio | Target | History adds |")
+    print("|---|---|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         for number, (shape, files) in enumerate(PIPELINES.items()):
             pipeline_rows(Path(folder, f"pipeline{number}"), shape, files, rounds)

@@ -59,7 +59,8 @@ class Archiver:
         self._new_texts = dict(_unkept_sources(self._code))
         for name, text in context.request.script_code.items():
             self._code[name] = of_bytes(text)
-            self._new_texts[self._code[name]] = text
+            if not journal.has_text(self._code[name]):
+                self._new_texts[self._code[name]] = text
         self._note = None
         with contextlib.suppress(OSError):
             self._note = journal.leave_note(self._run)
