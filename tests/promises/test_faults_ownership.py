@@ -377,13 +377,16 @@ def test_orphans_are_known_behind_a_task_that_always_runs(project):
     assert os.listdir(project / "build") == ["a"]
 
 
-def test_a_lock_file_that_another_task_creates_meanwhile_leaves_nothing_due(project):
+@pytest.mark.parametrize("name", ["tool.lock", "genome.index"])
+def test_a_file_that_another_task_creates_meanwhile_leaves_nothing_due(project, name):
     project.write("ensue.toml", 'jobs = 2\nignore = ["*.sign"]\n')
-    project.declare("""
+    project.declare(
+        """
         wait = "until test -e {sign}; do sleep 0.01; done"
         sh(f"cat tool.lock || :; touch looked.sign; {wait}; cat tool.lock > {{o}}", sign="made.sign", o=out("reader"))
         sh(f"{wait}; echo pinned > tool.lock; touch made.sign {{o}}", sign="looked.sign", o=out("maker"))
-    """)
-    assert "'reader' starts again: 'maker' created tool.lock meanwhile" in project.build().stderr
+    """.replace("tool.lock", name)
+    )
+    assert f"'reader' starts again: 'maker' created {name} meanwhile" in project.build().stderr
     assert project.read("reader") == "pinned\n"
     assert project.build().rested

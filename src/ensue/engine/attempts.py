@@ -111,7 +111,8 @@ class Runner:
                 self._after_loss(task, prepared, execution.report, attempts)
                 yield waits.Release()
                 return None
-            conclusion = Recording(context, task, decision, checker, prepared, job).conclude(execution, is_forced)
+            recording = Recording(context, task, decision, checker, prepared, job)
+            conclusion = recording.conclude(execution, is_forced, attempts.restarts)
         finally:
             self._project.locks.release_all(reservation.held)
         for one in self._hears:

@@ -25,7 +25,6 @@ from ensue.observe import diagnose, place
 from ensue.observe.view import Consulted
 from ensue.plan.task import Task
 from ensue.project.context import Project
-from ensue.project.file_kinds import is_lock_file
 from ensue.project.locks import stderr_path
 from ensue.project.removal import Claim
 from ensue.project.state_log import StateRun
@@ -33,6 +32,8 @@ from ensue.reasons import Reason, Why
 from ensue.records import Entry, Observed, Origin, Outcome, Record, Spans, States, Unfinished
 from ensue.spec import Command
 from ensue.store.scanner import places_of
+
+_MOST_RESTARTS_FOR_NEW_FILES = 2
 
 
 class Conclusion(NamedTuple):
@@ -97,7 +98,7 @@ class Recording:
         self._context, self._project, self._task, self._decision = context, context.project, task, decision
         self._checker, self._observer, self._prepared, self._job = checker, checker.observer, prepared, job
 
-    def conclude(self, execution: Execution, is_forced: bool) -> Conclusion:
+    def conclude(self, execution: Execution, is_forced: bool, restarts: int) -> Conclusion:
         context, task, report = self._context, self._task, execution.report
         collected = collect(context, task, self._decision, self._checker, self._prepared, self._job, report)
         self._journal(collected)
@@ -109,7 +110,9 @@ class Recording:
         conclusion = Conclusion(record, seen.consulted, error, undeclared=_undeclared(task, collected))
         if not report.ending:
             conclusion = self._check_reads(self._check_folders(conclusion, execution))
-            conclusion = self._check_lock_files(conclusion, seen)
+            # A file that keeps changing must not fail the task, which then only stays due.
+            if restarts < _MOST_RESTARTS_FOR_NEW_FILES:
+                conclusion = self._check_new_by_products(conclusion, seen)
         if collected.files.state or "go" in report.trace.programs:
             conclusion = self._check_state(conclusion, collected, seen, execution)
         if conclusion.error or conclusion.again:
@@ -271,12 +274,12 @@ class Recording:
                     return conclusion._replace(again=f"it read {path}, which '{owners[path]}' makes only later")
         return conclusion
 
-    def _check_lock_files(self, conclusion: Conclusion, seen: _Observations) -> Conclusion:
-        """Start again if another task created a lock file meanwhile, as `cargo build` does beside `cargo test`."""
-        history = self._project.history
-        for path in filter(is_lock_file, seen.changed) if not self._task.spec.options.effect else ():
+    def _check_new_by_products(self, conclusion: Conclusion, seen: _Observations) -> Conclusion:
+        """Start again if another task created a file that this one used meanwhile, such as an index or a lock file."""
+        history, options = self._project.history, self._task.spec.options
+        for path in () if options.effect or options.always or options.lenient else seen.changed:
             owner = history.owners.get(path)
-            if owner and owner != self._task.name:
+            if owner and owner != self._task.name and not self._project.ownership.is_output_of(owner, path):
                 record = history.record(owner)
                 if history.has_unfinished(owner) or (record and record.entry.origin.run == self._project.run):
                     return conclusion._replace(again=f"'{owner}' created {path} meanwhile")
