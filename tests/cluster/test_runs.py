@@ -48,11 +48,10 @@ def test_a_file_or_a_result_that_names_the_workers_folder_fails_and_is_not_store
     assert remote.read("build/where") == remote.read("undeclared") == f"{remote.root}\n"
 
 
-def test_a_file_that_cannot_be_searched_for_the_workers_folder_is_not_stored(remote):
+def test_a_file_that_cannot_be_searched_for_the_workers_folder_fails(remote):
     remote.declare(r"""sh(r"printf '\004\042\115\030 as LZ4 starts' > {dst}", dst=out("build/data.lz4"))""")
-    assert "build/data.lz4 cannot be searched for the path of a worker's copy" in remote.build().stderr
-    (remote / "build/data.lz4").unlink()
-    assert remote.build().ran == ["build/data.lz4"]
+    assert "cannot be searched for the path of a worker's copy" in remote.build(status=1).why("build/data.lz4")
+    assert remote.build(ENSUE_CLUSTER="").ran == ["build/data.lz4"]
 
 
 def test_the_workers_folder_may_be_printed_logged_or_mapped_away(remote):

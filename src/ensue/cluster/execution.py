@@ -11,7 +11,7 @@ from ensue.cluster.connection import Connection
 from ensue.cluster.exchange import Exchange, RemoteLog
 from ensue.cluster.inputs import Selection, Sender
 from ensue.cluster.outputs import Outputs
-from ensue.cluster.protocol import Inputs, JobResult, RunJob, holds_workers_path
+from ensue.cluster.protocol import Inputs, JobResult, RunJob, holds_workers_path, may_hold_workers_path
 from ensue.cluster.resources import Placement
 from ensue.engine.collect import appears
 from ensue.engine.executor import Execution, ExecutorParts
@@ -29,7 +29,6 @@ from ensue.plan.task import Task
 from ensue.project.removal import Move
 from ensue.records import Value
 from ensue.spec import Options
-from ensue.store.capture import Captured
 
 _MOST_CONFLICTS = 5
 _STATES = {signature.ABSENT: MISSING, signature.A_FOLDER: FOLDER}
@@ -176,21 +175,15 @@ class RemoteExecution:
                 f"'{self._task.name}' wrote {strays[0]}, outside the project, without declaring it; what it wrote "
                 f"there is in {outputs.stray_folder()}"
             )
-        path = outputs.naming_the_mirror()
-        if path and not report.status and not report.ending:
-            report = report._replace(ending=holds_workers_path(path))
-        elif what := outputs.unsearchable() or ("its result" if result.is_value_unsearchable else ""):
-            report = self._unstored(report, f"{what} cannot be searched for the path of a worker's copy of the project")
+        if not report.status and not report.ending:
+            if path := outputs.naming_the_mirror():
+                report = report._replace(ending=holds_workers_path(path))
+            elif what := outputs.unsearchable() or ("its result" if result.is_value_unsearchable else ""):
+                report = report._replace(ending=may_hold_workers_path(what))
         interventions = self.sender.interventions()
         interventions.moves.extend(map(tuple, workspace.remover.take_moves()))
         reply = {**report.reply, "file": value_file} if "value" in report.reply else report.reply
         return report._replace(trace=trace, interventions=interventions, reply=reply)
-
-    def _unstored(self, report: Report, why: str) -> Report:
-        captured = Captured(*report.captured)
-        if not captured.refusal and not report.status and not report.ending:
-            self._parts.listener.say(f"'{self._task.name}' is not cached: {why}. Set shared_disk, or use gzip or xz")
-        return report._replace(captured=tuple(captured._replace(refusal=captured.refusal or why)))
 
     def _declared_inputs(self) -> list[str]:
         return [path for _, path, _ in inputs_of(self._task, self._project.graph, self._project.root)]

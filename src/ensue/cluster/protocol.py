@@ -238,3 +238,11 @@ def holds_workers_path(what: str) -> str:
         f"{what} contains the path of a worker's copy of the project, which lasts only for this run; have the task "
         "use relative paths (a compiler needs -ffile-prefix-map=$PWD=.), set shared_disk, or run it without --cluster"
     )
+
+
+def may_hold_workers_path(what: str) -> str:
+    """Return the error for a file or a result of which nothing shows that a local run would have made the same."""
+    return (
+        f"{what} cannot be searched for the path of a worker's copy of the project; pack it with gzip or xz, install "
+        "zstandard or pyarrow on the workers if it is in their formats, set shared_disk, or run it without --cluster"
+    )
