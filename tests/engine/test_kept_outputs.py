@@ -188,3 +188,31 @@ def test_make_stays_incremental_in_an_output_folder_after_an_edit_of_a_header(pr
     for status, steps in enumerate([4, 2, 2]):
         project.write("status.h", f"#define STATUS {status}")
         assert project.build().stderr.count("cc ") == steps
+
+
+MARKS = "mkdir -p work; touch work/CACHEDIR.TAG\n"
+
+
+def test_a_folder_that_is_only_marked_keeps_no_file_on_signs(site):
+    site.ensue("clean")
+    site.declare('sh("sh tool.sh", d=out_dir("site"))')
+    shutil.rmtree(site / "work")
+    with_tool(site, "    " + MARKS + CHECKING_TOOL + "    test -e site/map || true")
+    site.write("settings", "none")
+    site.build()
+    assert made(site) == {"a.html", "b.html"}
+    assert site.build().rested
+
+
+@pytest.mark.parametrize("taking", ["cat work/*.part", "cat work/b.part"])
+def test_a_file_that_is_no_longer_made_is_not_taken_from_a_marked_folder(project, taking):
+    project.write("tool.sh", MARKS + "for name in $(cat list); do cp $name work/$name.part; done")
+    for path, text in {"list": "a b", "a": "", "b": "b"}.items():
+        project.write(path, text)
+    project.write("join.sh", f"sh tool.sh; cat b > /dev/null; {taking} || true")
+    project.declare('sh("sh join.sh > {to}", to=out("joined"))')
+    project.build()
+    assert project.read("joined") == "b"
+    project.write("list", "a")
+    project.build()
+    assert project.read("joined") == ""

@@ -2,7 +2,8 @@
 
 An edit may make a tool stop writing a file, and few tools then remove it. Only a run from empty can prove that it has
 not, and that would undo the point of keeping state. So each such file needs a sign that the tool still wants it, and a
-result that rests on signs stands only where it was made: see `rests_on_signs`.
+result that rests on signs stands only where it was made: see `rests_on_signs`. Signs are enough only for a task that
+has asked for state. One whose tool has merely marked a folder gets the proof: see `unproven`.
 """
 
 from __future__ import annotations
@@ -22,20 +23,33 @@ class Leftovers:
     """The files from earlier runs that one run has left in its output folders, or has gathered from its state."""
 
     def __init__(self, kept: States, folders: Collection[str], state: Collection[str], trace: Trace) -> None:
-        self._trace, self._looks = trace, _Looks(trace)
+        self._trace, self._looks, self._state = trace, _Looks(trace), state
         self._outputs = _unwritten(kept, folders, trace)
+        self._taken = [path for path in self._looks.read_paths() if path not in trace.written and _lies_in(path, state)]
         # As with `cat work/*`, which also takes what the tool no longer makes.
-        self._gathered = [
-            path
-            for path in self._looks.read_paths()
-            if path not in trace.written and _lies_in(path, state) and self._looks.was_gathered(path)
-        ]
+        self._gathered = list(filter(self._looks.was_gathered, self._taken))
         self._rewritten = [path for path in trace.written if _lies_in(path, folders) and os.path.lexists(path)]
         self._has_new_outputs = any(path not in kept for path in self._rewritten)
 
     @property
     def rests_on_signs(self) -> bool:
         return bool(self._outputs or self._gathered)
+
+    def unproven(self, declared: Iterable[str]) -> str:
+        """Return a file from an earlier run that is part of this result. `declared` are the outputs' paths."""
+        # To carry a file over into a new folder of the state, as rustc does for each session, is the tool's own affair.
+        carried = {os.path.basename(path) for path in self._trace.written if _lies_in(path, self._state)}
+        if left := [*self._outputs, *(path for path in self._gathered if os.path.basename(path) not in carried)]:
+            return left[0]
+        # As with `cp target/debug/app …`, which goes on working once the program has been given another name.
+        made_again = [path for path in declared if path in self._trace.written] + self._rewritten
+        by_size: dict[int, list[str]] = {}
+        for path in filter(os.path.isfile, made_again):
+            by_size.setdefault(os.path.getsize(path), []).append(path)
+        for path in filter(os.path.isfile, self._taken):
+            if any(_have_same_bytes(path, output) for output in by_size.get(os.path.getsize(path), ())):
+                return path
+        return ""
 
     def without_a_sign(self, earlier: Observed, changed: Observed, has_other_settings: bool, is_edit: bool) -> str:
         """Return a file that the tool may no longer make. `changed` are those of the `earlier` observations."""
@@ -75,6 +89,14 @@ class Leftovers:
 
 def _lies_in(path: str, folders: Collection[str]) -> bool:
     return any(paths.under(path, folder) for folder in folders)
+
+
+def _have_same_bytes(one: str, other: str) -> bool:
+    with open(one, "rb") as first, open(other, "rb") as second:
+        while piece := first.read(1 << 20):
+            if piece != second.read(len(piece)):
+                return False
+    return True
 
 
 def _is_edited_source(key: str, now: str) -> bool:

@@ -207,6 +207,10 @@ def objection(context: Context, task: Task, start: StateStart, files: SortedFile
         return ""
     if path := _neglected_output(task, start, start.last, files):
         return f"its tool did not check its earlier output {path}"
+    if start.is_after_an_edit and not task.spec.options.state:
+        leftovers = Leftovers(start.kept, task.spec.output_folders, files.state, files.trace)
+        if path := leftovers.unproven(output.path for output in task.spec.outputs):
+            return f"its tool may no longer make {path}, and the task names no state(…)"
     others = [run for log in start.logs.values() for name, run in log.runs.items() if name != task.name]
     for key, now in start.changed.items():
         was_seen = _has_seen(seen, key) or any(run.observed.get(key) == now for run in others)
