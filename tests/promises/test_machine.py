@@ -169,7 +169,8 @@ class Abuse(RuleBasedStateMachine):
             self.check(["run"])
             tasks[task.id] = task._replace(name=task.name + "x")
         else:
-            what, tasks[task.id] = "code", task._replace(salt=(task.salt + 1) % 3)
+            # Three versions take turns. After `accept`, they are three new ones: the accepted code must not come back.
+            what, tasks[task.id] = "code", task._replace(salt=task.salt // 3 * 3 + (task.salt + 1) % 3)
         self.did(what, task.id)
         if what == "rename task":
             self.check(["run", "--json"])
@@ -222,7 +223,7 @@ class Abuse(RuleBasedStateMachine):
         self.project.ensue("run", task.name, *self.parameters(), **self.variables())
         assert self.project.read(path) == text, "an accepted file was replaced"
         self.serial += 1
-        self.model.tasks[task.id] = task._replace(salt=self.serial)
+        self.model.tasks[task.id] = task._replace(salt=3 * self.serial)
         self.did("accept", path)
 
     @rule()
