@@ -2,8 +2,8 @@
 
 An edit may make a tool stop writing a file, and few tools then remove it. Only a run from empty can prove that it has
 not, and that would undo the point of keeping state. So each such file needs a sign that the tool still wants it, and a
-result that rests on signs stands only where it was made: see `rests_on_signs`. Signs are enough only for a task that
-has asked for state. One whose tool has merely marked a folder gets the proof: see `unproven`.
+result that rests on signs stands only where it was made: see `rests_on_signs`. Signs are enough only for a task
+that has asked for state. One whose tool has merely marked a folder gets the proof: see `unproven`.
 """
 
 from __future__ import annotations

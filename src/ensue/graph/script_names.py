@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from ensue.fingerprint.code import calls
+from ensue.fingerprint.code import pure
 from ensue.fingerprint.code.modules import is_installed
 
 # An expression is worked out a second time only if it calls nothing but these.
@@ -193,6 +193,6 @@ def _is_pure(call: ast.Call, scope: Scope) -> bool:
         return True
     if library := scope.library_of(call.func):
         name = str(library).rpartition(".")[2]
-        is_known = calls.is_known_package(library.module)
+        is_known = pure.is_known_package(library.module)
         return str(library).rpartition(".")[0] in _PURE_MODULES or (is_known and bool(_ASKS.fullmatch(name)))
     return isinstance(call.func, ast.Attribute) and call.func.attr in _PURE_METHODS

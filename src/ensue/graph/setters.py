@@ -90,6 +90,7 @@ def _path_of(place: InLibrary) -> tuple[str, ...]:
 
 def _stores_its_argument(place: InLibrary) -> bool:
     try:
-        return calls.stores_its_argument(place.get())
+        function = place.get()
+        return not isinstance(function, type) and calls.stores_its_argument(function)
     except Exception:
         return False

@@ -1,39 +1,15 @@
-"""What is known of calls into libraries. A call at import is taken to change its library's state unless listed here."""
+"""What is known of calls into libraries. One at import counts as a change of state unless it is known to be none."""
 
 import dis
+import inspect
 import re
 from functools import lru_cache
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, MethodType
 
+from ensue.fingerprint.code import pure
 from ensue.fingerprint.code.bytecode import Chain
+from ensue.fingerprint.code.pure import package_of
 
-# In these packages, a call whose result is used changes nothing, unless it is a setter by its name or its code.
-_KNOWN_PACKAGES = frozenset(
-    """abc argparse array ast base64 binascii bisect builtins bz2 calendar cmath codecs collections colorsys concurrent
-    configparser contextlib contextvars copy csv dataclasses datetime decimal difflib enum filecmp fnmatch fractions
-    functools genericpath getpass glob graphlib gzip hashlib heapq hmac html importlib inspect io ipaddress itertools
-    json keyword logging lzma math mimetypes multiprocessing numbers operator pathlib pickle platform posixpath pprint
-    queue random re reprlib secrets shlex shutil sqlite3 statistics string struct subprocess sysconfig tarfile tempfile
-    textwrap threading time tomllib types typing unicodedata urllib uuid warnings weakref xml zipfile zlib zoneinfo
-
-    ai_edge_litert attr attrs beartype Bio cachetools catboost click cloudpickle dateutil dotenv duckdb einops equinox
-    flax geopandas h5py jax jaxlib jaxtyping jinja2 joblib lightgbm loguru matplotlib ml_dtypes more_itertools msgspec
-    natsort networkx numba numpy omegaconf openpyxl optax orjson packaging pandas PIL polars psutil pyarrow pydantic
-    pydantic_settings pytz requests rich ruamel safetensors scipy seaborn shapely sklearn statsmodels structlog sympy
-    tenacity toml tomli tomlkit toolz torch torchvision tqdm typeguard typer typing_extensions xarray xgboost yaml
-    zarr""".split()
-)
-# In these, only the functions that match are known to change nothing.
-_READERS = {
-    "os": r"get\w*|list\w+|scandir|walk|l?stat|access|readlink|fspath|fs(en|de)code|(process_)?cpu_count|uname|"
-    r"sched_get\w+|sysconf|isatty|urandom|popen|system|copy|items|keys|values|"
-    r"makedirs|mkdir|remove|unlink|rmdir|rename|replace|chmod|symlink",
-    "sys": r"get\w+|exit|intern|exc_info|write\w*|flush|isatty|fileno|index|count|copy|(start|end)swith|split|lower",
-    "socket": r"gethostname|getfqdn",
-    "locale": r"get\w+",
-    "resource": r"get\w+",
-}
-_ALIASES = {"posix": "os", "thread": "threading", "frozen_importlib_external": "importlib"}
 # These change a library's state even where their result is kept. Calling one a second time does no harm.
 _REPEATABLE_SETTERS = re.compile(
     r"set(_\w+|[A-Z]\w+|locale|recursionlimit|firstweekday|bufsize|defaulttimeout)?|use(_\w+)?|(en|dis)able\w*"
@@ -42,10 +18,12 @@ _REPEATABLE_SETTERS = re.compile(
 _OTHER_REPEATABLE_SETTERS = {
     "csv": r"field_size_limit",
     "duckdb": r"load_extension|create_function",
+    "flax": r"var_defaults",
     "jax": r"update|initialize_cache",
     "joblib": r"parallel_(config|backend)",
     "mimetypes": r"add_type",
     "polars": r"Config|restore_defaults|load|load_from_file",
+    "sympy": r"init_printing|pprint_(try_)?use_unicode",
     "time": r"tzset",
     "torch": r"load_library|add_safe_globals",
     "tqdm": r"pandas",
@@ -66,6 +44,7 @@ _OTHER_SETTERS = {
     "logging": r"\w+Config|(add|remove)[A-Z]\w+|captureWarnings",
     "loguru": r"add|remove|level",
     "matplotlib": r"rc\w*|update|pop|setdefault|switch_backend|io(n|ff)|xkcd|addfont|figure|subplots?\w*|axes",
+    "operator": r"(set|del)item",
     "seaborn": r"\w+plot",
     "torch": r"init_\w+|define|impl|custom_op",
 }
@@ -80,11 +59,12 @@ _COMPUTING_PACKAGES = frozenset(
 _COMPUTING = re.compile(r"(safe_)?(read|scan|load|get|parse|open|find|from|to_|is_|has_|make_|dump)\w*|\w*_count")
 # Of the known packages, these calls leave nothing behind in the process even where their result is dropped. What they
 # do to files, a task sees by reading the files.
-_HARMLESS_PACKAGES = {"builtins", "heapq", "bisect", "json", "pickle", "pprint", "rich", "shutil", "subprocess", "time"}
+_HARMLESS_PACKAGES = {"builtins", "heapq", "bisect", "json", "pickle", "pprint", "shutil", "subprocess", "time"}
 _HARMLESS = {
     *("mkdir", "makedirs", "touch", "unlink", "rmdir", "rename", "chmod", "symlink", "symlink_to"),
     *("write", "write_text", "write_bytes", "writelines", "flush", "save", "savez", "to_csv", "to_parquet"),
     *("debug", "info", "warn", "warning", "error", "exception", "critical", "log", "exit", "system", "options"),
+    *("print", "pprint", "print_json"),
 }
 _ON_OWN_OBJECTS = {"start", "install", "activate", "enable", "__enter__", "seed", "manual_seed"}
 # These read no file and no variable.
@@ -103,24 +83,11 @@ _MARKING |= {"typing_extensions", "typeguard", "beartype", "jaxtyping"}
 
 def may_change_state(path: Chain, dropped: bool) -> bool:
     """Whether a call of the library function at `path` may leave something behind that a task could notice."""
-    return is_setter(path) or not is_known(path) or (dropped and not is_harmless(path))
-
-
-def is_known_package(module: str) -> bool:
-    package = _package(module.partition(".")[0])
-    return package in _KNOWN_PACKAGES or package in _READERS
-
-
-def _package(name: str) -> str:
-    """A module that is written in C, like `_csv`, belongs to the one that offers its functions."""
-    return _ALIASES.get(name.lstrip("_"), name.lstrip("_"))
-
-
-def is_known(path: Chain) -> bool:
-    package = _package(path[0])
-    if package in _READERS:
-        return path[:2] == ("os", "path") or re.fullmatch(_READERS[package], path[-1]) is not None
-    return package in _KNOWN_PACKAGES
+    if is_setter(path):
+        return True
+    if is_harmless(path) and pure.is_known_package(path[0]):
+        return False
+    return dropped or not pure.is_listed(path)
 
 
 def is_harmless(path: Chain) -> bool:
@@ -140,7 +107,7 @@ def is_repeatable_setter(path: Chain) -> bool:
 
 
 def _is_listed(path: Chain, in_any_package: re.Pattern[str], by_package: dict[str, str]) -> bool:
-    others = by_package.get(_package(path[0]))
+    others = by_package.get(package_of(path[0]))
     if others and re.fullmatch(others, path[-1]):
         return True
     return path[0] != "builtins" and in_any_package.fullmatch(path[-1]) is not None
@@ -148,16 +115,20 @@ def _is_listed(path: Chain, in_any_package: re.Pattern[str], by_package: dict[st
 
 def runs_sql(path: Chain) -> bool:
     """Whether this gives a statement to a connection that the whole process shares."""
-    return _package(path[0]) == "duckdb" and re.fullmatch(_RUNS_SQL, path[-1]) is not None
+    return package_of(path[0]) == "duckdb" and re.fullmatch(_RUNS_SQL, path[-1]) is not None
 
 
 def only_computes(path: Chain) -> bool:
     """Whether a function of a known package changes nothing, even if its result is never used."""
-    return _package(path[0]) in _COMPUTING_PACKAGES or _COMPUTING.fullmatch(path[-1]) is not None
+    return package_of(path[0]) in _COMPUTING_PACKAGES or _COMPUTING.fullmatch(path[-1]) is not None
 
 
 def stores_its_argument(function: object) -> bool:
-    """Whether this is a short function that puts an argument into its module, as a setter of any name does."""
+    """Whether this is a short function, method or constructor that puts an argument into its module, as setters do."""
+    if issubclass(type(function), type):
+        function = inspect.getattr_static(function, "__init__")
+    elif type(function) is MethodType:
+        function = function.__func__
     return type(function) is FunctionType and _stores_its_argument(function.__code__)
 
 
@@ -171,12 +142,18 @@ def _stores_its_argument(code: CodeType) -> bool:
     parameters = set(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount])
     for end, store in enumerate(instructions):
         before = instructions[max(0, end - _LONGEST_STORE) : end]
-        is_into_global = store.opname == "STORE_GLOBAL" or (
-            store.opname in ("STORE_ATTR", "STORE_SUBSCR") and any(one.opname == "LOAD_GLOBAL" for one in before[-2:])
-        )
+        is_into_global = store.opname == "STORE_GLOBAL" or _is_into_global_object(store, before)
         if is_into_global and any(one.opname.startswith("LOAD_FAST") and one.argval in parameters for one in before):
             return True
     return False
+
+
+def _is_into_global_object(store: dis.Instruction, before: list[dis.Instruction]) -> bool:
+    """As in `options.limit = n` and `TABLE[key] = n`, but not in `self.limit = LIMIT`."""
+    names = [one.opname for one in before[-2:]]
+    if store.opname == "STORE_ATTR":
+        return names[-1:] == ["LOAD_GLOBAL"] or names == ["LOAD_GLOBAL", "LOAD_ATTR"]
+    return store.opname == "STORE_SUBSCR" and names[:1] == ["LOAD_GLOBAL"]
 
 
 def starts_something(method: str) -> bool:

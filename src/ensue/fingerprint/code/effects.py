@@ -10,7 +10,7 @@ import inspect
 from functools import partial
 from types import FunctionType
 
-from ensue.fingerprint.code import calls, syntax
+from ensue.fingerprint.code import calls, pure, syntax
 from ensue.fingerprint.code.bytecode import Chain
 from ensue.fingerprint.code.frames import ENSUE, LIBRARY, Frame, Target, calls_of, methods_of
 from ensue.fingerprint.code.nodes import Node
@@ -199,7 +199,7 @@ class Effects:
 
     def _is_quiet(self, frame: Frame, found: Target, chain: Chain) -> bool:
         if found.owner == LIBRARY:
-            return calls.is_quiet(found.path) and (calls.is_known_package(found.path[0]) or calls.is_setter(found.path))
+            return calls.is_quiet(found.path) and (pure.is_known_package(found.path[0]) or calls.is_setter(found.path))
         return not frame.is_project_code(found.value) and chain[-1] not in self._methods and calls.is_quiet(chain)
 
 

@@ -11,7 +11,7 @@ from functools import cached_property
 from types import BuiltinMethodType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
-from ensue.fingerprint.code import calls, definitions, syntax
+from ensue.fingerprint.code import calls, definitions, pure, syntax
 from ensue.fingerprint.code.bytecode import Chain
 from ensue.fingerprint.code.objects import is_ours
 from ensue.fingerprint.code.scopes import MISSING, Scope, Scopes, attribute, imports_of, namespace_of
@@ -196,6 +196,8 @@ class Frame:
             return any(map(self._is_library_state, [*call.args, *(keyword.value for keyword in call.keywords)]))
         if dropped and isinstance(call.func, ast.Attribute) and calls.starts_something(call.func.attr):
             return True
+        if type(found.value) is MethodType and calls.stores_its_argument(found.value):
+            return True
         return self._is_of_unknown_library(call.func, found.value)
 
     @staticmethod
@@ -241,7 +243,7 @@ class Frame:
     def _is_unknown_library(self, module: Any) -> bool:
         if not self.scopes.is_library(module) or module.partition(".")[0] == "ensue":
             return False
-        return not calls.is_known_package(module)
+        return not pure.is_known_package(module)
 
     @cached_property
     def _made_by_unknown_libraries(self) -> set[str]:
@@ -249,7 +251,7 @@ class Frame:
         names: set[str] = set()
         for statement in self.body.statements if self.function else ():
             callees = [self.target(call.func) for call in calls_of(statement)]
-            if any(one.owner == LIBRARY and not calls.is_known_package(one.path[0]) for one in callees):
+            if any(one.owner == LIBRARY and not pure.is_known_package(one.path[0]) for one in callees):
                 names |= statement.binds
         return names
 
