@@ -260,11 +260,14 @@ class Tracer:
         born = message.value
         self.affinity.born(born, parent, is_thread=event == _EVENT_CLONE)
         libc.ptrace(PTRACE_CONT, parent, None, None)
+        self._note_birth(parent, born)
+
+    def _note_birth(self, parent: int, born: int) -> None:
         if parent == self._launcher:
             self._root = born
             self.status = self._ended.get(born)
-        # Ids are used again, so one that has ended may be alive once more.
-        if born and (born not in self._ended or (born != self._root and _exists(born))):
+        # Ids are used again, so one that has ended may be alive once more. Or it only waits for its parent to reap it.
+        if born and (born not in self._ended or (born != self._root and _is_alive(born))):
             self.live.add(born)
         self._check_done()
 
@@ -322,6 +325,15 @@ def threads_of(pid: int) -> set[int]:
 
 def _exists(pid: int) -> bool:
     return os.path.exists(f"/proc/{pid}")
+
+
+def _is_alive(pid: int) -> bool:
+    try:
+        with open(f"/proc/{pid}/stat", "rb") as file:
+            state = file.read().rpartition(b") ")[2][:1]
+    except OSError:
+        return False
+    return state not in (b"Z", b"X")
 
 
 def _is_first_thread(pid: int) -> bool:
