@@ -1,5 +1,7 @@
 """An incremental build and pipeline engine that watches what each task really touches."""
 
+import sys
+
 __version__ = "0.1.0"
 
 # Names load on first use: the command line imports this package, and a run with nothing to do needs none of them.
@@ -30,6 +32,8 @@ if TYPE_CHECKING:
     from ensue.graph.subprojects import include
     from ensue.transforms import convert, transform
 else:
+    if hasattr(sys, "ps1") or sys.flags.inspect:  # At Python's plain prompt, statements must be kept from now on.
+        __import__("ensue.graph.script_prompt", fromlist=["watch"]).watch()
 
     def _watch_script():
         if not __import__("ensue.graph.context", fromlist=["current"]).current.hosted:

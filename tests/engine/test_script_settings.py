@@ -46,8 +46,34 @@ LIBRARY = """
         yield
         precision(1)
 
+    def be_exact():
+        global _digits
+        _digits = 4
+
+    def tune(n):
+        precision(n)
+        return "tuned"
+
+    class Profile:
+        digits = 1
+
+        def apply(self):
+            precision(self.digits + 2)
+
+    _profile = Profile()
+
+    def profile():
+        return _profile
+
+    def send(name):
+        upload(name)
+
+    def roughly(digits):
+        return digits_context(digits)
+
     def digits():
-        return options.digits * TABLE["digits"] * _digits * _named.get("a", 1) * _named.get("b", 1)
+        named = _named.get("a", 1) * _named.get("b", 1)
+        return _profile.digits * options.digits * TABLE["digits"] * _digits * named
 """
 START = """
 import os, sys
@@ -81,6 +107,19 @@ SETTINGS = {
     "an unclear call with a getter": f"while exact.digits() < N:\n    exact.set_scale(N)\n{CHECK}",
     "a lambda": f"exact.set_rule(lambda n: sum([n * N for _ in 'ab']))\n{CHECK}",
     "a block": f"with exact.digits_context(9):\n    pass\nwith exact.digits_context(N):\n    {CHECK}",
+    "a call within another": f"done = [str(exact.set_digits(N))]\n{CHECK}",
+    "a library's table": f"TABLE.update(digits=N)\n{CHECK}",
+    "an object that the library keeps": f"mine = exact.profile()\nmine.digits = N\n{CHECK}",
+    "setattr": f"setattr(chosen, 'digits', N)\n{CHECK}",
+    "a patch": f"from unittest import mock\nwith mock.patch('exact._digits', N):\n    {CHECK}",
+    "a method": f"class A:\n    def put(self, n):\n        exact.set_digits(n)\nA().put(N)\n{CHECK}",
+    "a decorator": f"@exact.digits_context(N)\ndef main():\n    {CHECK}\nmain()",
+    "a block in a function": "def main(n):\n    with exact.digits_context(n), open(os.devnull):\n"
+    f"        {CHECK}\nmain(N)",
+    "a handler": f"try:\n    exact.set_digits(N)\nexcept OSError:\n    pass\n{CHECK}\nexact.set_digits(0)",
+    "a block in a loop": f"for n in [N]:\n    with exact.digits_context(n):\n        {CHECK}",
+    "a block of the script's own": "import contextlib\n@contextlib.contextmanager\ndef own(n):\n"
+    f"    with exact.digits_context(n):\n        yield\nwith own(N):\n    {CHECK}",
     "a module's import": f"import setup\n{CHECK}",
     "a module's function": f"import helpers\nhelpers.prepare(N)\n{CHECK}",
 }
@@ -111,6 +150,12 @@ def test_a_setting_holds_in_the_task_and_counts(scripts, name):
         ("for k in iter('a'):\n    exact.set_option(k, 2)\nexact.set_option('b', 3)", "exact.set_option(k, 2)"),
         ("exact.set_digits(next(iter([4])))", "exact.set_digits(next("),
         ("exact.register(next(iter('a')))\nexact.register('b')", "exact.register(next("),
+        ("exact.be_exact()", "exact.be_exact()"),
+        ("mine = exact.Profile()\nmine.apply()", "mine.apply()"),
+        ("exact.Profile().apply()", "exact.Profile().apply()"),
+        ("said = exact.tune(3)", "exact.tune(3)"),
+        ("held = exact.digits_context(3)\nheld.__enter__()", "exact.digits_context(3)"),
+        ("import contextlib\nheld = contextlib.ExitStack()\nheld.enter_context(exact.roughly(3))", "exact.roughly(3)"),
         ("import threading\nchosen.lock = threading.Lock()", "exact.options.lock"),
     ],
 )
@@ -147,7 +192,11 @@ def test_a_setting_that_cannot_be_repeated_stops_only_the_tasks_that_use_its_lib
 @pytest.mark.parametrize("how", ["-c", "-"])
 @pytest.mark.parametrize(
     "name",
-    ["an attribute", "through other names", "a setter", "a setter of another name", "an unclear call with a getter"],
+    [
+        *("an attribute", "through other names", "a setter", "a setter of another name"),
+        *("an unclear call with a getter", "a block", "a block in a function", "a block in a loop"),
+        *("a block of the script's own", "a handler"),
+    ],
 )
 def test_a_script_without_a_file_has_its_settings_too(scripts, name, how):
     text = START + SETTINGS[name].replace(CHECK, f"[{CHECK} for _ in 'a']")
@@ -158,8 +207,44 @@ def test_a_script_without_a_file_has_its_settings_too(scripts, name, how):
     assert in_task == in_script != "1"
 
 
+def test_an_unknown_block_is_refused_only_while_it_is_open(scripts):
+    printed = scripts.script(f"""{START}
+with exact.roughly(3):
+    try:
+        check()
+    except Exception as error:
+        print(error)
+{CHECK}""")
+    assert "exact.roughly(3)" in printed and printed.endswith("\n1 1\n")
+
+
+def at_the_prompt(project, typed, *arguments):
+    command = [sys.executable, "-i", *arguments]
+    return subprocess.run(command, input=typed, cwd=project.root, env=project.env, capture_output=True, text=True)
+
+
+@pytest.mark.parametrize("name", ["an attribute", "a setter", "a block", "a module's function"])
+def test_settings_at_the_plain_prompt_hold(scripts, name):
+    start = START.replace("\n\n    ", "\n    ")
+    typed = SETTINGS[name].replace("pass\n", "pass\n\n")
+    done = at_the_prompt(scripts, f"import ensue{start}\n{typed}\n\n")
+    assert done.stdout == "2 2\n", done.stderr
+
+
+def test_the_settings_of_a_script_hold_at_the_prompt_after_it(scripts):
+    scripts.write("first.py", f"import ensue{START}exact.set_digits(3)")
+    done = at_the_prompt(scripts, f"chosen.digits = 2\n{CHECK}\n", "first.py")
+    assert done.stdout == "6 6\n", done.stderr
+
+
+def test_a_library_that_was_used_at_the_prompt_before_ensue_is_refused(scripts):
+    start = START.replace("\n\n    ", "\n    ")
+    done = at_the_prompt(scripts, f"{start}\nexact.set_digits(3)\n{CHECK}\n")
+    assert not done.stdout and "set in exact at this prompt" in done.stderr
+
+
 def test_other_calls_into_a_library_are_not_repeated(scripts):
-    assert scripts.script(f"{START}exact.upload('sent')\n{CHECK}") == "1 1\n" and scripts.read("sent") == "once"
+    assert scripts.script(f"{START}exact.send('sent')\n{CHECK}") == "1 1\n" and scripts.read("sent") == "once"
 
 
 def test_a_build_file_that_is_the_script_makes_its_own_settings(scripts):
@@ -187,6 +272,30 @@ def test_the_settings_of_earlier_cells_hold(scripts):
             shell.run_cell(cell, store_history=True).raise_error()
     """)
     assert printed == "3 3\n10 10\n"
+
+
+def test_ordinary_work_with_real_libraries_refuses_nothing(project):
+    printed = project.script("""
+        import ensue, joblib, numpy as np, pandas as pd, scipy.stats, yaml
+        from sklearn.linear_model import LinearRegression
+        from sklearn.model_selection import train_test_split
+
+        table = pd.DataFrame({"x": np.arange(8.0), "y": np.arange(8.0)})
+        table.info(); table.describe(); table.to_csv("table.csv"); table.set_index("x", inplace=False)
+        pd.testing.assert_frame_equal(table, table)
+        train, _ = train_test_split(table)
+        model = LinearRegression()
+        model.fit(train[["x"]], train["y"])
+        joblib.dump(model, "model"); np.savez("both", a=np.ones(1)); yaml.safe_dump({}); scipy.stats.norm.pdf(0)
+
+        @ensue.task
+        def uses():
+            return len([joblib, np, pd, scipy.stats, yaml, LinearRegression])
+
+        with np.load("both.npz"), joblib.Parallel(1):
+            print(ensue.run(uses(), quiet=True))
+    """)
+    assert printed.endswith("\n6\n")
 
 
 REAL = {

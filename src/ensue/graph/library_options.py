@@ -14,9 +14,8 @@ from typing import Any, NamedTuple
 
 from ensue.errors import Mistake
 from ensue.fingerprint.code.modules import MAIN
-from ensue.graph import script_settings
-from ensue.graph.script_settings import Kind, LibrarySetting
 from ensue.graph.script_state import Import, ScriptState, is_build_file_the_script, pickled
+from ensue.graph.setters import Kind, LibrarySetting
 
 Options = dict[str, Any]
 
@@ -93,6 +92,8 @@ class _Sent(NamedTuple):
 
 def changed(script: ScriptState, named: bool, is_project_file: Callable[[str], bool]) -> bytes:
     """Return a pickle of all that this process has set; nothing if there is none. Raises Mistake."""
+    from ensue.graph import script_settings  # The process that takes the settings has no need of it.
+
     imported = [sys.modules.get(step.module) for step in script.steps if isinstance(step, Import)]
     own = [one for one in imported if one and one.__name__ != MAIN and is_project_file(one.__file__ or "<none>")]
     modules = [module.__name__ for module in own if script_settings.are_made_by(module)]
@@ -175,10 +176,20 @@ class _Refused:
 def _repeat(setting: LibrarySetting) -> None:
     if setting.kind is Kind.ASSIGNMENT:
         return setting.place.set(*setting.args)
+    if setting.kind is Kind.CONTENTS:
+        return _refill(setting.place.get(), *setting.args)
     result = setting.place.get()(*setting.args, **setting.keywords)
     if setting.kind is Kind.CONTEXT:
         result.__enter__()
         _ENTERED.append(result)
+
+
+def _refill(container: Any, contents: Any) -> None:
+    container.clear()
+    if isinstance(container, list):
+        container.extend(contents)
+    else:
+        container.update(contents)
 
 
 def _apply_options(wanted: Mapping[str, Options], overrides_project: bool) -> Options:

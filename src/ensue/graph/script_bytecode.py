@@ -1,4 +1,4 @@
-"""Rebuilds the plain statements of a script that has no text, as when Python reads it from standard input.
+"""Rebuilds the plain statements of a script that has no text, as on standard input or at Python's prompt.
 
 Each instruction knows the columns of its expression, and its operands are the expressions within those columns. Only
 names, constants, attributes, items and calls are rebuilt. Anything else becomes an expression that cannot be repeated.
@@ -9,7 +9,9 @@ from __future__ import annotations
 import ast
 import dis
 import itertools
+import sys
 from collections.abc import Iterator
+from functools import lru_cache
 from types import CodeType
 from typing import NamedTuple
 
@@ -30,18 +32,67 @@ class _Operand(NamedTuple):
     node: ast.expr
 
 
-def statements_of(code: CodeType) -> list[ast.stmt]:
-    """One that a branch or a loop may have skipped is put under a `while`, which says that this is unclear."""
-    instructions = list(dis.get_instructions(code))
-    jumps = [sorted((one.offset, one.argval)) for one in instructions if one.opcode in dis.hasjrel]
+@lru_cache(maxsize=1024)
+def _rebuilt(code: CodeType, identity: int) -> list[tuple[int, ast.stmt]]:
+    """Return each statement with its offset. Code objects that are equal may differ in their columns."""
     found = []
-    for instruction, statement in _statements(code, instructions):
-        if any(start <= instruction.offset < end for start, end in jumps):
-            statement = ast.While(_UNKNOWN, [statement], [])
-        line = (instruction.positions and instruction.positions.end_lineno) or 0
-        statement.lineno = statement.end_lineno = line
-        found.append(ast.fix_missing_locations(statement))
+    for instruction, statement in _statements(code, list(dis.get_instructions(code))):
+        statement.lineno = statement.end_lineno = (instruction.positions and instruction.positions.end_lineno) or 0
+        found.append((instruction.offset, ast.fix_missing_locations(statement)))
     return found
+
+
+def statements_of(code: CodeType, now: int | None = None) -> list[ast.stmt]:
+    """Return those that may have run by the time of the instruction at the offset `now`, or else all.
+
+    One that a branch or a loop may have skipped is put under a `while`, which says that this is unclear. A `with` is
+    given, without a body, only if its block is open.
+    """
+    jumps, handlers = _jumps(code)
+    end = len(code.co_code) if now is None else now
+    line = next((line or 0 for start, stop, line in code.co_lines() if start <= end < stop), sys.maxsize)
+    # An earlier round of a loop that is running may have gone further.
+    reached = max((source for source, target in jumps if target <= end <= source), default=0)
+    found: list[ast.stmt] = []
+    for offset, statement in sorted(_rebuilt(code, id(code)), key=lambda pair: pair[1].lineno):
+        if isinstance(statement, ast.With):
+            if now is not None and _is_open(code, offset, now):
+                found.append(statement)
+        elif offset < reached or (statement.lineno, offset) < (line, end):
+            if offset >= handlers or any(min(jump) <= offset < max(jump) for jump in jumps):
+                statement = ast.copy_location(ast.While(_UNKNOWN, [statement], []), statement)
+            found.append(statement)
+    return found
+
+
+def statements_before_yield(code: CodeType) -> list[ast.stmt]:
+    offsets = (one.offset for one in dis.get_instructions(code) if one.opname == "YIELD_VALUE")
+    return statements_of(code, next(offsets, 0))
+
+
+@lru_cache(maxsize=1024)
+def _jumps(code: CodeType) -> tuple[list[tuple[int, int]], int]:
+    """Return where each jump is and where it leads, and the offset from which there are only handlers of exceptions.
+
+    From Python 3.12 those lie at the end, and jump back to after their blocks. That is no loop.
+    """
+    instructions = list(dis.get_instructions(code))
+    handlers = len(code.co_code)
+    if sys.version_info >= (3, 12):
+        handlers = next((one.offset for one in instructions if one.opname == "PUSH_EXC_INFO"), handlers)
+    jumps = [(one.offset, one.argval) for one in instructions if one.opcode in dis.hasjrel and one.offset < handlers]
+    return jumps, handlers
+
+
+def _is_open(code: CodeType, start: int, now: int) -> bool:
+    """A block is open if an exception now would reach the handler that was set up as the block began."""
+    entries = dis.Bytecode(code).exception_entries  # type: ignore[attr-defined]
+    handler = next((entry.target for entry in entries if entry.start > start), None)
+    for _ in entries:
+        now = next((entry.target for entry in entries if entry.start <= now < entry.end), -1)
+        if now == handler:
+            return True
+    return False
 
 
 def definition_of(code: CodeType) -> ast.FunctionDef:
@@ -65,7 +116,12 @@ def _statements(code: CodeType, instructions: list[dis.Instruction]) -> Iterator
         elif one.opname in _STORES and previous.opname == "IMPORT_FROM":
             if module:
                 yield one, ast.ImportFrom(module, [ast.alias(previous.argval, one.argval)], 0)
-        elif one.opname in _STORES and previous.opname != "IMPORT_NAME":
+        elif one.opname in _STORES and previous.opname == "IMPORT_NAME":
+            yield one, ast.Import([ast.alias(previous.argval.partition(".")[0], one.argval)])
+        elif one.opname == "BEFORE_WITH" or (one.opname == "LOAD_SPECIAL" and "__exit__" in one.argrepr):
+            yield one, ast.With([ast.withitem(_top(stack))], [])
+            stack.clear()
+        elif one.opname in _STORES:
             value = _UNKNOWN if previous.opname in ("FOR_ITER", "UNPACK_SEQUENCE", *_STORES) else _top(stack)
             yield one, ast.Assign([ast.Name(one.argval, ast.Store())], value)
         elif one.opname not in _WITHOUT_OPERANDS and (span := _span_of(one)):
@@ -77,7 +133,7 @@ def _statements(code: CodeType, instructions: list[dis.Instruction]) -> Iterator
                 loaded[span] = node
             elif isinstance(node, ast.Call):
                 keywords = ()
-                if following.opname == "POP_TOP":
+                if following.opname in ("POP_TOP", "PRINT_EXPR") or following.argrepr == "INTRINSIC_PRINT":
                     yield one, ast.Expr(node)
 
 

@@ -13,6 +13,8 @@ from collections.abc import Iterable, Iterator
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
+from ensue.graph.script_prompt import prompt
+
 _IMMUTABLE = (type(None), bool, int, float, str, bytes, frozenset)
 _REFLECTION = {"setattr", "vars", "__dict__", "patch"}
 # Libraries offer functions of these names to seed all generators at once.
@@ -58,6 +60,8 @@ class Mentions:
         return self._seeds_numpy or "manual_seed" in self._loaded or ("random" in sys.modules and self.seeds_random())
 
     def seeds_random(self) -> bool:
+        if prompt.may_have_seeded:
+            return True
         random = sys.modules["random"]
         for variable, attribute in self._attributes:
             is_random = variable == "random" or any(names.get(variable) is random for names in self._namespaces)
@@ -126,6 +130,8 @@ def _code_that_ran() -> Iterator[tuple[CodeType, int]]:
         if frame.f_globals is main:
             yield frame.f_code, frame.f_lasti
         frame = frame.f_back
+    for code in prompt.statements:
+        yield code, sys.maxsize
     for cell in main.get("_ih", ()):  # IPython keeps the text of its cells here.
         try:
             with warnings.catch_warnings(action="ignore"):

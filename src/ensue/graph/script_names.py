@@ -65,11 +65,23 @@ def library_named(name: str) -> InLibrary | None:
     return InLibrary(name)
 
 
+def place_of(value: object) -> InLibrary | None:
+    """Return the global in which a library keeps this very object, if that is one whose attributes can be set."""
+    home = library_named(str(type(value).__module__))
+    if home is None or home.package in sys.stdlib_module_names or not type(value).__dictoffset__:
+        return None
+    return next(
+        (home.attribute(name) for name, one in list(vars(sys.modules[home.module]).items()) if one is value), None
+    )
+
+
 class Binding:
     """One assignment to a name. With neither argument, only the name's present value can tell what it gave."""
 
     def __init__(self, library: InLibrary | None = None, expression: Expression | None = None) -> None:
         self.library, self.expression = library, expression
+        self.call: ast.Call | None = None  # The call whose result it got.
+        self.shared: InLibrary | None = None  # Where the library itself keeps that result, as with `Config.instance()`.
 
 
 class Item(Binding):
@@ -107,7 +119,7 @@ class Scope:
         if isinstance(node, ast.Name):
             owner = self.owner_of(node.id)
             if node.id in owner.bindings:
-                return owner.bindings[node.id].library
+                return owner.bindings[node.id].library or owner.bindings[node.id].shared
             value = owner.present.get(node.id)
             return library_named(value.__name__) if isinstance(value, ModuleType) else None
         if isinstance(node, ast.Attribute):

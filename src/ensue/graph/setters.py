@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from typing import Any
+from enum import Enum, auto
+from typing import Any, NamedTuple
 
 from ensue.fingerprint.code import calls
 from ensue.graph.script_names import InLibrary, Unclear
@@ -13,7 +14,7 @@ _CONTEXT = re.compile(
     r"(?i)(no|enable)_grad|\w+_mode|autocast|\w*context|\w*config|\w*options?|work(dps|prec)|set(_\w+)?|default_\w+"
     r"|(en|dis)able_\w+|parallel_backend|threadpool_limits"
 )
-_OWN_GETTERS = ("field_size_limit", "setlocale")  # Without a value, these give the present one.
+_OWN_GETTERS = {"field_size_limit": 0, "setlocale": 1}  # With so many arguments, these give the present value.
 _STARTS_WORK = re.compile(r"(init|start|log|connect|run|launch|serve|download)\w*")
 _SQL_SETTING = re.compile(r"(?is)\s*(set|reset|load|pragma(?=\s+(\w+\s*=|(en|dis)able_)))\s")
 
@@ -30,6 +31,21 @@ _READ_DIRECTLY = re.compile(
 )
 
 
+class Kind(Enum):
+    ASSIGNMENT = auto()
+    CONTENTS = auto()  # A library's dict, list or set was changed in place.
+    CALL = auto()
+    CONTEXT = auto()  # A `with` block around the call of `ensue.run`.
+    REFUSAL = auto()  # It cannot be repeated.
+
+
+class LibrarySetting(NamedTuple):
+    kind: Kind
+    place: InLibrary
+    args: tuple[Any, ...]  # For an assignment, the value; for a refusal, the message.
+    keywords: dict[str, Any] = {}
+
+
 def can_be_a_setting(place: InLibrary) -> bool:
     return bool(place.path) and not _OF_THE_PROCESS.match(str(place)) and not _READ_DIRECTLY.match(str(place))
 
@@ -42,6 +58,11 @@ def is_setter(function: InLibrary, may_go_by_code: bool) -> bool:
     if calls.is_repeatable_setter(_path_of(function)) or _UPDATE_OF_OPTIONS.fullmatch(str(function)):
         return True
     return may_go_by_code and not _STARTS_WORK.fullmatch(name) and _stores_its_argument(function)
+
+
+def only_asks(function: InLibrary, arguments: int) -> bool:
+    """Tell whether a call gives the present setting, as some setters do without a value."""
+    return arguments <= _OWN_GETTERS.get(function.path.rpartition(".")[2], -1)
 
 
 def takes_one_value(setter: InLibrary) -> bool:
