@@ -18,6 +18,13 @@ write._MOST_AMENDMENTS, summary._BATCH, archive_rows._BATCH = 2, 4, 4
 from ensue.cli.start import main
 main()
 """
+NAMING_DECISIONS = """
+from ensue.cli.start import main
+from ensue.engine.check import Checker
+decide = Checker.decide
+Checker.decide = lambda self, task, *args, **more: print(task.name, flush=True) or decide(self, task, *args, **more)
+main()
+"""
 
 
 def test_edits_and_restores(project):
@@ -67,6 +74,27 @@ def test_an_edit_appends_to_the_certificate_and_a_new_input_rewrites_it(project)
     assert inode() != written
     project.write("b", "edited")
     assert project.build().ran == ["first"]
+
+
+def test_a_file_that_was_only_touched_has_no_task_decided(project):
+    def decided():
+        command = [sys.executable, "-c", NAMING_DECISIONS, "run"]
+        done = subprocess.run(command, cwd=project.root, env=project.env, capture_output=True, text=True, check=True)
+        return sorted(set(done.stdout.split()))
+
+    for name in "abc":
+        project.write(name, name)
+    project.declare('[sh("cat {i} c > {o}", i=Path(n), o=out(f"build/{n}")) for n in "ab"]')
+    assert decided() == ["build/a", "build/b"]
+    for name in "abc":
+        project.write(name, name)
+    assert decided() == []
+    project.write("a", "x")
+    project.write("c", "c")
+    assert decided() == ["build/a"]
+    project.write("c", "y")
+    assert decided() == ["build/a", "build/b"]
+    assert (project.read("build/a"), project.read("build/b")) == ("xy", "by")
 
 
 def test_a_certificate_that_is_cut_anywhere_hides_no_edit(project):

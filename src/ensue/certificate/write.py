@@ -12,6 +12,7 @@ from ensue.certificate.covered import Covered, Untouched
 from ensue.certificate.rows import PathRows, Rows, add_user, merge_row
 from ensue.execute.job import Result
 from ensue.fingerprint import signature
+from ensue.fingerprint.files import Files
 from ensue.formats import frames
 from ensue.frontends.loader import keep_newest
 from ensue.observe.observer import Observer
@@ -67,6 +68,7 @@ class Certifier:
         self._suspects: set[str] = set()
         self._changed_paths: dict[str, list[str]] = {}  # For each suspect that nothing but its own paths has reached.
         self._partly_checked: set[str] = set()  # The suspects whose other paths were taken on trust.
+        self._perhaps_touched: list[tuple[str, str]] = []  # Paths with new signatures, on which only tasks rest.
         self._paths = PathRows([], [])
         self._variables: Rows = {}
         self._new_paths: Rows = {}
@@ -86,8 +88,20 @@ class Certifier:
         for name in last.variables:
             self._suspects.update(self._variables.pop(name)[1:])
         for folder, name in last.paths:
-            path = name if folder == "." else f"{folder}/{name}"
-            for user in self._paths.block_of(folder, name).pop(name)[1:]:
+            users = self._paths.block_of(folder, name)[name][1:]
+            if any(user == _PLAN or user[0] == _SET for user in users):
+                self._suspects.update(self._paths.block_of(folder, name).pop(name)[1:])
+            else:
+                self._perhaps_touched.append((folder, name))
+
+    def _compare_contents(self, files: Files) -> None:
+        """A file that was only touched, as by a switch to another branch and back, concerns none of its users."""
+        for folder, name in self._perhaps_touched:
+            path, rows = name if folder == "." else f"{folder}/{name}", self._paths.block_of(folder, name)
+            if signed := files.new_signature_if_same(path, rows[name][0]):
+                rows[name][0] = signed
+                continue
+            for user in rows.pop(name)[1:]:
                 if user not in self._suspects:
                     self._changed_paths.setdefault(user, []).append(path)
         self._suspects.update(self._changed_paths)
@@ -112,6 +126,7 @@ class Certifier:
             self.forget()
             return False
         self._sets.update(sets)
+        self._compare_contents(observer.project.files)
         todo = [user for user in self._suspects if user[0] != _SET and user != _PLAN]
         for name in todo:
             following = list(old.roots if name == _ADDED else graph[name].users)

@@ -115,6 +115,15 @@ class Files:
         """Tell whether this run knows the state that goes with this signature of a path."""
         return path in self.seen and self.seen[path][0] == signed and path not in self._racy
 
+    def new_signature_if_same(self, path: str, old_signature: int) -> int | None:
+        """Return a file's signature, if it is known to have the state that it had under an older one."""
+        before = self._memo.get(path)
+        if before is None or before[0] != old_signature:
+            return None
+        signed, state = self._read(path)
+        self.seen.pop(path, None)  # Its tasks may be decided much later, and must look again then.
+        return signed if state == before[1] and path not in self._racy else None
+
     def fresh(self, path: str) -> tuple[int, str]:
         """Look at the disk again."""
         found = self.seen[path] = self._read(path)
