@@ -161,18 +161,21 @@ def commands(scratch):
 
 
 def huge(scratch):
-    contest = Contest(scratch, shapes.tree, 100_000)
-    started = time.perf_counter()
-    peak = contest.peak()
-    times = {"ensue": time.perf_counter() - started, "ninja": contest.call("ninja"), "history": contest.history_share}
-    row("100,000 small commands in 2,500 folders, from cold", times, "ninja")
-    note("… peak memory of that", f"{peak:.0f} MB", "500 MB")
-    row("… nothing changed", contest.time(None, 5), "ninja")
-    contest.daemon("start")
-    row("… with the daemon, nothing changed", contest.time(None, 5), "ninja", 0.1)
-    contest.daemon("stop")
-    # Without its outputs, Ninja does all the work again.
-    row("… outputs deleted, against Ninja from cold", times | contest.time(delete, 1, ["ensue"]), "ninja", 0.2)
+    for title, shape in [("in 2,500 folders", shapes.tree), ("in one folder", shapes.copies)]:
+        contest = Contest(scratch, shape, 100_000)
+        started = time.perf_counter()
+        peak = contest.peak()
+        times = {"ensue": time.perf_counter() - started, "history": contest.history_share}
+        times["ninja"] = contest.call("ninja")
+        row(f"100,000 small commands {title}, from cold", times, "ninja")
+        note("… peak memory of that", f"{peak:.0f} MB", "500 MB")
+        row("… nothing changed", contest.time(None, 5), "ninja")
+        contest.daemon("start")
+        row("… with the daemon, nothing changed", contest.time(None, 5), "ninja", 0.1)
+        contest.daemon("stop")
+        # Without its outputs, Ninja does all the work again.
+        row("… outputs deleted, against Ninja from cold", times | contest.time(delete, 1, ["ensue"]), "ninja", 0.2)
+        shutil.rmtree(contest.top)
 
 
 def functions(scratch):
