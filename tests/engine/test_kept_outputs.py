@@ -191,6 +191,7 @@ def test_make_stays_incremental_in_an_output_folder_after_an_edit_of_a_header(pr
 
 
 MARKS = "mkdir -p work; touch work/CACHEDIR.TAG\n"
+KEEPS_COPIES = "mkdir -p work/old; cp work/*.part work/old; cat work/*.part"
 
 
 def test_a_folder_that_is_only_marked_keeps_no_file_on_signs(site):
@@ -204,7 +205,7 @@ def test_a_folder_that_is_only_marked_keeps_no_file_on_signs(site):
     assert site.build().rested
 
 
-@pytest.mark.parametrize("taking", ["cat work/*.part", "cat work/b.part"])
+@pytest.mark.parametrize("taking", ["cat work/*.part", "cat work/b.part", KEEPS_COPIES])
 def test_a_file_that_is_no_longer_made_is_not_taken_from_a_marked_folder(project, taking):
     project.write("tool.sh", MARKS + "for name in $(cat list); do cp $name work/$name.part; done")
     for path, text in {"list": "a b", "a": "", "b": "b"}.items():
@@ -216,3 +217,17 @@ def test_a_file_that_is_no_longer_made_is_not_taken_from_a_marked_folder(project
     project.write("list", "a")
     project.build()
     assert project.read("joined") == ""
+
+
+def test_a_result_that_rests_on_old_files_of_a_marked_folder_is_never_restored(project):
+    project.write("tool.sh", MARKS + "cat b > /dev/null; for name in $(cat list); do cp $name work/$name.part; done")
+    project.write("join.sh", "sh tool.sh; cat work/a.part work/b.part || true")
+    for path, text in {"list": "a b", "a": "a", "b": "b"}.items():
+        project.write(path, text)
+    project.declare('sh("sh join.sh > {to}", to=out("joined"))')
+    project.build()
+    project.write("list", "a")
+    project.build()
+    project.ensue("clean")
+    project.build()
+    assert project.read("joined") == "a"

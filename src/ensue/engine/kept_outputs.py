@@ -37,9 +37,10 @@ class Leftovers:
 
     def unproven(self, declared: Iterable[str]) -> str:
         """Return a file from an earlier run that is part of this result. `declared` are the outputs' paths."""
-        # To carry a file over into a new folder of the state, as rustc does for each session, is the tool's own affair.
-        carried = {os.path.basename(path) for path in self._trace.written if _lies_in(path, self._state)}
-        if left := [*self._outputs, *(path for path in self._gathered if os.path.basename(path) not in carried)]:
+        # To move a file into a new folder of the state, as rustc does for each session, is the tool's own affair.
+        new_names = {os.path.basename(path) for path in self._trace.written if _lies_in(path, self._state)}
+        gathered = [path for path in self._gathered if os.path.basename(path) not in new_names or os.path.lexists(path)]
+        if left := [*self._outputs, *gathered]:
             return left[0]
         # As with `cp target/debug/app …`, which goes on working once the program has been given another name.
         made_again = [path for path in declared if path in self._trace.written] + self._rewritten

@@ -248,9 +248,11 @@ def _neglected_output(task: Task, start: StateStart, last: StateRun, files: Sort
 def to_store(task: Task, start: StateStart, files: SortedFiles, entry: Entry) -> Entry:
     """Return the entry for the cache. If a run from empty might leave other files, no lookup may find that it fits.
 
-    Its bytes are held all the same, so that the next run on this state may overwrite them.
+    Its bytes are held all the same, so that the next run on this state may overwrite them. A folder that is only
+    marked has not been vouched for by the user, so no result that rests on its old files goes any further.
     """
-    if Leftovers(start.kept, task.spec.output_folders, files.state, files.trace).rests_on_signs:
+    used_unnamed_state = bool(files.used_old_state.difference(task.spec.options.state, [go_cache_of(task)]))
+    if used_unnamed_state or Leftovers(start.kept, task.spec.output_folders, files.state, files.trace).rests_on_signs:
         return entry._replace(observed={**entry.observed, observations.NEVER_HOLDS: ""})
     return entry
 
