@@ -18,10 +18,12 @@ import numpy as np
 import pyarrow as pa
 import pytest
 import zstandard
-from pyarrow import feather, parquet
+from pyarrow import feather, orc, parquet
 
 from ensue.execute.masking import Masker
+from ensue.secret_forms import Forms
 from ensue.store.scanner import Scanner
+from ensue.store.unpacking import Finding, search_file
 
 SECRET = 'made-up/pass word&"é"?>~4417'
 TOKEN = "made_up_token_0123456789_abcdefghijklmnop"
@@ -139,6 +141,19 @@ def test_bombs_and_strange_files_end_in_little_memory(tmp_path):
     finally:
         tracemalloc.stop()
     assert search(tmp_path, gzip.compress(NOISE)[:-999]) == (False, True)
+
+
+def test_a_text_that_starts_like_an_archive_and_a_zip_of_many_files_can_be_searched(tmp_path):
+    forms = Forms((b"the text that is sought",))
+    (tmp_path / "people.csv").write_text("ORCID,name\n1,Ada\n")
+    assert search_file(str(tmp_path / "people.csv"), forms) is Finding.NOTHING
+    orc.write_table(pa.table({"name": ["Ada"] * 1000}), tmp_path / "people.orc", compression="zlib")
+    assert search_file(str(tmp_path / "people.orc"), forms) is Finding.UNREADABLE
+    with zipfile.ZipFile(tmp_path / "many.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        for number in range(9000):
+            archive.writestr(str(number), "x")
+        archive.writestr("last", "the text that is sought" * 3)
+    assert search_file(str(tmp_path / "many.zip"), forms) is Finding.FOUND
 
 
 def test_only_the_results_that_hold_a_packed_secret_stay_out_of_the_cache(project):

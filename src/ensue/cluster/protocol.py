@@ -243,6 +243,7 @@ def holds_workers_path(what: str) -> str:
 def may_hold_workers_path(what: str) -> str:
     """Return the error for a file or a result of which nothing shows that a local run would have made the same."""
     return (
-        f"{what} cannot be searched for the path of a worker's copy of the project; pack it with gzip or xz, install "
-        "zstandard or pyarrow on the workers if it is in their formats, set shared_disk, or run it without --cluster"
+        f"{what} cannot be searched for the path of a worker's copy of the project, since Ensue cannot open its format "
+        "or it unpacks to over 200 times its size; set shared_disk, run it without --cluster, put a scratch file in "
+        "ignore, use gzip or xz, or for zstd and Parquet install zstandard and pyarrow on the workers"
     )

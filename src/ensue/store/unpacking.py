@@ -29,6 +29,7 @@ _DEEPEST = 8
 # A file may unpack to this much, and to so many times its own size on top.
 _FREE_BYTES, _MOST_GROWTH = 256 << 20, 200
 _COST_OF_A_STREAM = 1 << 16  # It counts as so many bytes, so that the number of streams is bounded too.
+_COST_OF_A_ZIP_MEMBER = 1 << 13  # This is less than its own headers earn, so a zip file may have any number.
 _GZIP_OR_ZLIB = 32
 _LARGEST_ZSTD_WINDOW = 1 << 31  # As `zstd --long=31` makes. Only what is filled of it takes memory.
 _ZSTD_PIECE = 1 << 10  # Its decompressor takes no limit, and makes at most 32 MB of so much.
@@ -153,7 +154,7 @@ class _Search:
     def in_streams(self, reader: _Reader, depth: int) -> None:
         has_stream = reader.peek(signs.HEAD).startswith(signs.AT_THE_START) or reader.skip_to_a_stream()
         while has_stream:
-            self._spend(_COST_OF_A_STREAM)
+            self._spend(_COST_OF_A_ZIP_MEMBER if reader.peek(len(signs.ZIP)) == signs.ZIP else _COST_OF_A_STREAM)
             if depth == _DEEPEST:
                 self.finding = Finding.UNREADABLE
                 return
