@@ -25,7 +25,7 @@ TASKS = """
         packed(where, 0).options(name=f"{name} value")
         packed(where, 5000).options(name=f"{name} large value")
         table(where, out(f"build/{name}.parquet")).options(name=f"{name} table")
-    sh("echo LZIP | cat - /dev/zero | head -c 9 > {to}", to=out("build/closed")).options(name="tied for want of a search")
+    sh("(echo LZIP; head -c 1 /dev/zero) > {to}", to=out("build/closed")).options(name="tied for want of a search")
 """
 
 

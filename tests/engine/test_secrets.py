@@ -192,7 +192,7 @@ def test_a_file_that_cannot_be_searched_is_stored_only_if_its_task_had_no_secret
     project.write("settings", f"token={TOKEN}")
     project.declare("""
         for name, first in {"plain": "true", "named": "test -n $MY_TOKEN", "read": "wc -c settings"}.items():
-            sh(first + "; echo LZIP | cat - /dev/zero | head -c 9 > {to}", to=out(f"build/{name}"))
+            sh(first + "; (echo LZIP; head -c 1 /dev/zero) > {to}", to=out(f"build/{name}"))
     """)
     project.env["MY_TOKEN"] = TOKEN
     project.build()
