@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import csv
+import itertools
 import sys
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 from ensue.errors import Mistake, suggestion
 from ensue.provenance.answers import Row, flattened
@@ -16,16 +18,16 @@ _ORDER = ("task", "run", "time", "commit", "params", "arguments", "result", "sec
 _WIDEST_CELL = 60
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
-
-class Line(NamedTuple):
-    nested: Row
-    flat: Row
+Columns = dict[str, list[Any]]  # The cells under each name. None is an empty cell.
 
 
 class Table:
+    """It works a column at a time, which is several times as quick as a row at a time."""
+
     def __init__(self, rows: list[Row]) -> None:
-        self.rows = [Line(row, flattened(row)) for row in rows]
-        names = dict.fromkeys(name for row in self.rows for name in row.flat)
+        self.rows = rows
+        self._flat = [flattened(row) for row in rows]
+        names = dict.fromkeys(itertools.chain.from_iterable(self._flat))
         self.names = sorted(names, key=lambda name: _ORDER.index(name.partition(".")[0]))
 
     def column(self, word: str) -> str:
@@ -38,27 +40,46 @@ class Table:
 
     def keep(self, word: str, wanted: str) -> None:
         name = self.column(word)
-        self.rows = [row for row in self.rows if name in row.flat and _is_equal(row.flat[name], wanted)]
+        self._arrange([at for at, row in enumerate(self._flat) if name in row and _is_equal(row[name], wanted)])
 
     def sort(self, word: str) -> None:
-        name = self.column(word)
-        self.rows.sort(key=lambda row: _rank(row.flat.get(name)))
+        ranks = [_rank(cell) for cell in self._cells(self.column(word))]
+        self._arrange(sorted(range(len(ranks)), key=ranks.__getitem__))
 
-    def flat(self, names: list[str]) -> list[Row]:
-        return [{name: row.flat.get(name) for name in names or self.names} for row in self.rows]
+    def reverse(self) -> None:
+        self._arrange(range(len(self.rows))[::-1])
 
-    def telling(self) -> list[str]:
+    def _arrange(self, places: Sequence[int]) -> None:
+        self.rows = [self.rows[at] for at in places]
+        self._flat = [self._flat[at] for at in places]
+
+    def _cells(self, name: str) -> list[Any]:
+        return [row.get(name) for row in self._flat]
+
+    def columns(self, names: list[str]) -> Columns:
+        return {name: self._cells(name) for name in names}
+
+    def telling(self) -> Columns:
         """Return the columns worth a terminal's width: the run, the results, and whatever else varies, once."""
-        chosen, seen = [], []
+        chosen, seen = {}, []
         for name in self.names if self.rows else ():
-            cells = [row.flat.get(name) for row in self.rows]
+            cells = self._cells(name)
             group, _, leaf = name.partition(".")
             varies = cells.count(cells[0]) < len(cells) or (len(cells) == 1 and group in _GROUPS)
             is_wanted = group in ("run", "result", "seconds") or (varies and group != "time")
             if is_wanted and (not leaf or (leaf, cells) not in seen):
-                chosen.append(name)
+                chosen[name] = cells
                 seen.append((leaf, cells))
         return chosen
+
+
+def columns_of(rows: list[Row]) -> Columns:
+    """There must be a row, and all must have the same names."""
+    return {name: [row[name] for row in rows] for name in rows[0]}
+
+
+def rows_of(columns: Columns) -> list[Row]:
+    return [dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True)]
 
 
 def _is_equal(cell: Any, wanted: str) -> bool:
@@ -86,25 +107,25 @@ def _cell(name: str, item: Any) -> str:
     return text if len(text) <= _WIDEST_CELL else text[: _WIDEST_CELL - 1] + "…"
 
 
-def aligned(rows: list[Row]) -> list[str]:
+def aligned(columns: Columns) -> list[str]:
     """Return the lines of a table, without its empty columns."""
-    columns = []
-    for name in rows[0] if rows else ():
-        cells = [_cell(name, row[name]) for row in rows]
+    padded = []
+    for name, items in columns.items():
+        cells = [_cell(name, item) for item in items]
         if any(cells):
             width = max(map(len, [name, *cells]))
-            columns.append([cell.ljust(width) for cell in (name, *cells)])
-    return ["  ".join(line).rstrip() for line in zip(*columns, strict=True)]
+            padded.append([cell.ljust(width) for cell in (name, *cells)])
+    return ["  ".join(line).rstrip() for line in zip(*padded, strict=True)]
 
 
-def write_csv(rows: list[Row], names: list[str]) -> None:
+def write_csv(columns: Columns) -> None:
     writer = csv.writer(sys.stdout)
-    writer.writerow(map(_inert, names))
-    writer.writerows(map(_inert, row.values()) for row in rows)
+    writer.writerow(map(_inert, columns))
+    writer.writerows(zip(*(map(_inert, cells) for cells in columns.values()), strict=True))
 
 
 def _inert(item: Any) -> str:
     """A spreadsheet would take some texts for formulas. An apostrophe keeps them text."""
-    if isinstance(item, str) and item.lstrip(" ").startswith(_FORMULA_STARTS):
-        return "'" + item
+    if isinstance(item, str):
+        return "'" + item if item.lstrip(" ").startswith(_FORMULA_STARTS) else item
     return "" if item is None else word_of(item)

@@ -43,7 +43,7 @@ def _words(invocation: Invocation, counts: tuple[int, ...], example: str) -> lis
 
 
 def _print(lines: list[str]) -> None:
-    sys.stdout.writelines(printable(line.expandtabs(4)) + "\n" for line in lines)
+    sys.stdout.write("".join(printable(line.expandtabs(4)) + "\n" for line in lines))
 
 
 def runs(invocation: Invocation) -> int:
@@ -72,7 +72,7 @@ def runs(invocation: Invocation) -> int:
     if "json" in invocation.flags:
         print(json.dumps(rows))
     elif rows:
-        _print(columns.aligned([_run_for_people(row) for row in rows]))
+        _print(columns.aligned(columns.columns_of([_run_for_people(row) for row in rows])))
     else:
         print("No run is on record yet.", file=sys.stderr)
     return 0
@@ -107,14 +107,14 @@ def history(invocation: Invocation) -> int:
     if "sort" in flags:
         table.sort(flags["sort"])
     if "reverse" in flags:
-        table.rows.reverse()
+        table.reverse()
     picked = [table.column(name.strip()) for name in flags["columns"].split(",")] if "columns" in flags else []
     if "json" in flags:
-        print(_json_of(table.flat(picked) if picked else [row.nested for row in table.rows]))
+        print(_json_of(columns.rows_of(table.columns(picked)) if picked else table.rows))
     elif "csv" in flags:
-        columns.write_csv(table.flat(picked), picked or table.names)
+        columns.write_csv(table.columns(picked or table.names))
     else:
-        _print(columns.aligned(table.flat(picked or table.telling())))
+        _print(columns.aligned(table.columns(picked) if picked else table.telling()))
     return 0
 
 

@@ -30,7 +30,7 @@ _LARGEST_SOURCE = 1 << 20
 # A run folds the journal if that takes no more than this share of its time, at these measured costs.
 _SHARE_FOR_FOLDING, _SECONDS_TO_START, _BYTES_PER_SECOND = 0.02, 0.02, 10e6
 # Past either of these, a process of its own folds it. They bound the wait of the first question that follows.
-MOST_RUNS_UNFOLDED, LARGEST_JOURNAL = 200, 1 << 19
+MOST_RUNS_UNFOLDED, LARGEST_JOURNAL = 100, 1 << 17
 _LARGEST_FOLDED_IN_A_RUN = 4 << 20  # More would add to the peak of a large run's memory.
 
 

@@ -30,15 +30,19 @@ def row_of(result: Result, contents: Contents) -> Row:
     }
 
 
-def flattened(row: Row, prefix: str = "") -> Row:
+def flattened(row: Row) -> Row:
     """Give each leaf of nested dicts a column of its own, such as `result.loss`."""
-    flat = {}
-    for name, item in row.items():
-        if isinstance(item, dict):
-            flat.update(flattened(item, f"{prefix}{name}."))
+    flat: Row = {}
+    _add_leaves(flat, "", row)
+    return flat
+
+
+def _add_leaves(flat: Row, prefix: str, nested: Row) -> None:
+    for name, item in nested.items():
+        if type(item) is dict:
+            _add_leaves(flat, f"{prefix}{name}.", item)
         else:
             flat[prefix + name] = item
-    return flat
 
 
 def params_text(params: dict[str, Any]) -> str:
