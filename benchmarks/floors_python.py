@@ -39,7 +39,7 @@ from pathlib import Path
 from ensue.trace import probe, seccomp, syscalls
 {shapes.SHOUT}
 os.mkdir("build"), os.makedirs("../cache")
-names, program = sorted(os.listdir("src")), seccomp.program(True, probe.support().fstat_offset)
+names, program = sorted(os.listdir("src")), seccomp.program(True, probe.support().fstats)
 gc.freeze()
 other = os.fork()
 names = names[bool(other)::2]
