@@ -20,7 +20,7 @@ from ensue.provenance.journal import TaskRow, sources_among
 from ensue.records import SMALL_VALUE, Outcome, Record, States
 from ensue.spec import Command
 
-_BATCH = 500
+_BATCH = 50  # One row may list hundreds of inputs.
 _MOST_ITEMS = 100  # Of a list or dict among the arguments.
 _LONGEST_TEXT = 2000
 
