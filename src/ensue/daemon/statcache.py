@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import marshal
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from ensue.certificate import check
@@ -26,8 +26,14 @@ class _Group:
         self.folder, self.names = folder, joined.split("\0")
         self.now = [signature.UNKNOWN] * len(self.names)
         self.packed = b""
-        self.polled = list(range(len(self.names)))
         self._place: tuple[int, int] | None = None
+        self.poll(range(len(self.names)))
+
+    def poll(self, indexes: Iterable[int]) -> None:
+        """Look at these names from now on. Their paths and signatures are kept ready, since each call needs them."""
+        self.polled = list(indexes)
+        self._polled_paths = [self.path(index) for index in self.polled]
+        self._polled_signatures = [self.now[index] for index in self.polled]
 
     def path(self, index: int) -> str:
         return f"{self.folder}/{self.names[index]}"
@@ -39,16 +45,16 @@ class _Group:
         except OSError:
             place = None
         if place != self._place:
-            self._place, self.polled = place, list(range(len(self.names)))
+            self._place = place
+            self.poll(range(len(self.names)))
         if self.polled:
-            now, folder, names = self.now, self.folder, self.names
-            found = signature.of_names([f"{folder}/{names[index]}" for index in self.polled])
-            if found != [now[index] for index in self.polled]:
+            found = signature.of_names(self._polled_paths)
+            if found != self._polled_signatures:
                 for index, signed in zip(self.polled, found, strict=True):
-                    now[index] = signed
-                self.packed = check.pack(now)
+                    self.now[index] = signed
+                self._polled_signatures, self.packed = found, check.pack(self.now)
             if not alive.isdisjoint(found):
-                self.polled = [index for index in self.polled if now[index] not in alive]
+                self.poll(index for index in self.polled if self.now[index] not in alive)
 
 
 class StatCache:
@@ -61,7 +67,7 @@ class StatCache:
         if ended := self.watches.ended:
             for group in self._groups.values():
                 if not ended.isdisjoint(group.now):
-                    group.polled = list({*group.polled, *(i for i, one in enumerate(group.now) if one in ended)})
+                    group.poll({*group.polled, *(i for i, one in enumerate(group.now) if one in ended)})
             ended.clear()
 
     def _group(self, folder: str, joined: str) -> _Group:
