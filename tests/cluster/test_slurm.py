@@ -41,6 +41,7 @@ def test_the_manuals_example(queued):
     follow(Reader(queued), "On SLURM")
 
 
+@pytest.mark.slow
 def test_an_idle_job_is_cancelled_while_the_run_goes_on(queued, slurm, tmp_path):
     queued.declare(f"""
         wide = sh("printenv SLURM_JOB_ID > {{dst}}", dst=out("wide")).options(cpus=4)
@@ -114,6 +115,7 @@ def test_a_cancelled_jobs_task_runs_in_another(queued, slurm, tmp_path):
     assert run.returncode == 0 and "starts again" in said, said
 
 
+@pytest.mark.slow
 def test_what_slurm_refuses_or_holds_back_is_named(queued):
     queued.declare(TOUCH + '\nsh("touch {dst}", dst=out("build/huge")).options(memory="900G")')
     run = queued.build("-k", "--cluster", "slurm", status=1)

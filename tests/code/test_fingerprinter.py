@@ -96,6 +96,7 @@ def test_callables_of_every_kind_differ(tmp_path):
     assert forwards == backwards
 
 
+@pytest.mark.slow
 def test_long_chains_do_not_overflow_the_stack(tmp_path):
     calls = "".join(f"def g{i}(): return g{i + 1}()\n" for i in range(3000))
     text = f"import random\n{calls}def g3000(): random.seed(1)\nif not random: g0()\nf = g0\n"

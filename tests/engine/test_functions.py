@@ -241,6 +241,7 @@ def test_a_task_may_return_planned_handles_and_local_functions(project):
     assert project.value("pick", "right=5") == 15
 
 
+@pytest.mark.slow
 def test_a_long_loop_and_an_endless_one(project):
     project.declare("""
         @task

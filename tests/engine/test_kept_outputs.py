@@ -81,6 +81,7 @@ def test_a_plain_edit_redoes_one_step_and_is_never_restored(site):
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("sphinx"), reason="it needs Sphinx")
+@pytest.mark.slow
 def test_sphinx_stays_incremental_until_a_page_loses_its_picture(project):
     project.write("docs/conf.py", "import sys; sys.path.append('.'); extensions = ['sphinx.ext.autodoc']")
     project.write("docs/index.rst", "Index\n=====\n\n.. toctree::\n\n   api/index\n\n.. image:: logo.svg\n")

@@ -30,6 +30,7 @@ TASKS = """
 
 
 @pytest.mark.parametrize("is_shared", [False, True])
+@pytest.mark.slow
 def test_only_the_results_with_a_compressed_path_are_made_again_elsewhere(project, is_shared):
     if is_shared:
         project.env.update(ENSUE_REMOTE=str(project.root.parent / "team"), ENSUE_PUSH="1")

@@ -198,6 +198,7 @@ def test_a_setting_that_cannot_be_repeated_stops_only_the_tasks_that_use_its_lib
         *("a block of the script's own", "a handler"),
     ],
 )
+@pytest.mark.slow
 def test_a_script_without_a_file_has_its_settings_too(scripts, name, how):
     text = START + SETTINGS[name].replace(CHECK, f"[{CHECK} for _ in 'a']")
     command = [sys.executable, "-c", text] if how == "-c" else [sys.executable, "-"]
@@ -274,6 +275,7 @@ def test_the_settings_of_earlier_cells_hold(scripts):
     assert printed == "3 3\n10 10\n"
 
 
+@pytest.mark.slow
 def test_ordinary_work_with_real_libraries_refuses_nothing(project):
     printed = project.script("""
         import ensue, joblib, numpy as np, pandas as pd, scipy.stats, yaml
@@ -322,6 +324,7 @@ REAL = {
 
 
 @pytest.mark.parametrize("name", REAL)
+@pytest.mark.slow
 def test_the_settings_of_real_libraries_hold(project, name):
     if not find_spec(name):
         pytest.skip(f"{name} is not installed")

@@ -119,6 +119,7 @@ def test_parameters_outrank_what_the_script_imported_and_keep_their_values(proje
 
 
 @pytest.mark.parametrize("first", ["import ensue", "from ensue import task"])
+@pytest.mark.slow
 def test_seeds_hold_and_count_only_for_tasks_that_draw(project, first):
     text = f"""
         import random, time
@@ -185,6 +186,7 @@ def test_a_scripts_functions_and_classes_reach_workers_and_pickles(project):
     assert project.script(text.replace("100", "200")) == "[206]\n"
 
 
+@pytest.mark.slow
 def test_the_options_of_libraries_hold_in_a_task(project):
     for name in ("jax", "matplotlib", "sklearn"):
         if not find_spec(name):

@@ -69,6 +69,7 @@ def test_brotli_follows_headers_that_nobody_declared(example):
     assert "src/dec/huffman.h" in printed and "brotli 1.2.0" in printed
 
 
+@pytest.mark.slow
 def test_flights_follows_a_table_that_nobody_declared(example):
     project = example("flights")
     assert project.build().ran == ["by_airline", "by_hour", "chart", "flights"]
@@ -80,6 +81,7 @@ def test_flights_follows_a_table_that_nobody_declared(example):
     assert '"Hawaiian Airlines Inc.": 7.0' in follow_readme(project)
 
 
+@pytest.mark.slow
 def test_one_more_row_trains_one_model(example):
     project = example("penguins")
     assert len(project.build().ran) == 10
@@ -94,6 +96,7 @@ def test_one_more_row_trains_one_model(example):
     assert '"trees": 200' in follow_readme(project)
 
 
+@pytest.mark.slow
 def test_a_killed_sweep_loses_only_the_fit_in_flight(example):
     project = example("penguins")
     finished = set()
@@ -133,6 +136,7 @@ def test_variants_finds_the_mutations_and_maps_only_a_new_sample(example):
 
 
 @needs("npm")
+@pytest.mark.slow
 def test_monorepo_follows_a_header_into_the_site_and_the_tests(example):
     project = example("monorepo")
     assert "1 passed, 1 deselected" in follow_readme(project)

@@ -55,6 +55,7 @@ def test_asking_again_loads_nothing_heavy_and_new_samples_count(folder):
     assert json.loads(ask().stdout)["outputs"][0]["shape"] == [3, 10]
 
 
+@pytest.mark.slow
 def test_mistakes_exit_with_2_and_a_bound_out_of_reach_with_1(folder):
     words = "model", "quantize", "float.tflite", "--data", "samples.npz", "-o"
     folder.write("int8.tflite", "from before")
@@ -97,6 +98,7 @@ def test_the_manuals_pipeline_is_cached_and_calibrates_once(folder):
     assert "apply_recipe" in ran and "calibrate" not in ran
 
 
+@pytest.mark.slow
 def test_the_digits_example_gates_on_accuracy(project):
     shutil.copy(REPOSITORY / "examples/digits/ensuefile.py", project.root)
     assert project.value("gate", "rounds=1")["int8"] > 0.9
@@ -162,6 +164,7 @@ def test_the_history_of_verbs_stays_bounded_and_rescued_files_stay(tmp_path):
     assert not use("large", size=model_state.LARGEST_FOLDER + 1).exists()
 
 
+@pytest.mark.slow
 def test_another_model_replaces_an_output_without_a_rescue_or_a_word_of_the_first(project):
     saved(project / "x.npy", normal(4, 3, 8, 8))
     for name, opset in (("first.onnx", 17), ("second.onnx", 13)):

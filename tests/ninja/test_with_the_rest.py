@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 
+import pytest
 from cluster.parts import Cluster
 
 from ninja.calls import RULE, call, cmake, counts, needs, ninja
@@ -62,6 +63,7 @@ def test_history_has_each_result(project):
 
 
 @needs("cmake", "cc")
+@pytest.mark.slow
 def test_a_cluster_builds_from_sources_outside_the_build_folder(project, tmp_path):
     project.write("main.c", '#include <stdio.h>\n#include "word.h"\nint main(void) { puts(WORD); }\n')
     lists = """

@@ -171,6 +171,7 @@ def test_a_chain_5000_deep_is_planned_and_explained(project):
     assert len(project.build("-k", status=1).named("skipped")) == 5000
 
 
+@pytest.mark.slow
 def test_a_loop_deeper_than_pythons_stack_runs_and_replays(project):
     project.declare("""
         @task

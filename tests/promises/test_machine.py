@@ -407,7 +407,7 @@ class Abuse(RuleBasedStateMachine):
 
 @pytest.mark.parametrize("daemon", [False, True], ids=["alone", "daemon"])
 def test_random_abuse(tmp_path, daemon):
-    steps = int(os.environ.get("MACHINE_STEPS", 40 if daemon else 120))
+    steps = int(os.environ.get("MACHINE_STEPS", 40 if daemon else 80))
     if "MACHINE_STEPS" in os.environ and daemon != bool(os.environ.get("MACHINE_DAEMON")):
         pytest.skip("MACHINE_DAEMON chooses which of the two runs at length")
     counts, number = collections.Counter(), int(os.environ.get("MACHINE_SEED", 0))

@@ -151,6 +151,7 @@ def test_no_pickle_is_loaded_and_no_secret_is_shown(project):
 
 
 @pytest.mark.parametrize("needs", ["made[:1]", "made[-1:]"], ids=["wide", "deep"])
+@pytest.mark.slow
 def test_ten_thousand_tasks_make_a_small_page(project, view, needs):
     project.declare(f"""
         made = []

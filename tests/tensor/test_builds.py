@@ -43,6 +43,7 @@ def project(project):
     return project
 
 
+@pytest.mark.slow
 def test_a_cluster_runs_only_when_its_computation_or_data_changes(project):
     project.declare(CHAIN)
     assert project.build().ran == ["error", "predict", "save"]
@@ -113,6 +114,7 @@ def test_shards_on_two_devices_and_counts_that_do_not_fit(project):
     assert "uneven" in project.build("uneven").ran
 
 
+@pytest.mark.slow
 def test_a_loop_of_tasks_that_return_ops(project):
     project.declare("""
         import jax.numpy as jnp
@@ -134,6 +136,7 @@ def test_a_loop_of_tasks_that_return_ops(project):
     assert project.build().rested
 
 
+@pytest.mark.slow
 def test_a_script_feeds_values_and_changes_settings(project):
     printed = project.script("""
         import jax
@@ -171,6 +174,7 @@ def test_the_manual(project):
     assert_allclose(np.load(project / "build/w.npy"), jax.random.normal(jax.random.key(0), (3, 2)), atol=1e-6)
 
 
+@pytest.mark.slow
 def test_the_digits_example_learns_and_reuses_its_rounds(project):
     shutil.copy(REPOSITORY / "examples/digits/ensuefile.py", project.root)
     score = project.value("score")
@@ -179,6 +183,7 @@ def test_the_digits_example_learns_and_reuses_its_rounds(project):
     assert build.ran == ["round4"], build.stderr
 
 
+@pytest.mark.slow
 def test_a_file_that_a_caching_helper_reads_counts_for_those_who_use_the_helper(project):
     project.declare("""
         import functools

@@ -92,6 +92,7 @@ class WithLinen:
 
 
 @pytest.mark.parametrize("library", [WithNnx, WithEquinox, WithLinen])
+@pytest.mark.slow
 def test_training_goes_on_from_a_checkpoint_and_is_exported(bench, library):
     by_hand = library.start(0)
     for _ in range(3):
@@ -109,6 +110,7 @@ def test_training_goes_on_from_a_checkpoint_and_is_exported(bench, library):
 
 
 @pytest.mark.parametrize("keep", [False, True])
+@pytest.mark.slow
 def test_a_model_that_one_op_trains_is_unchanged_for_another(bench, keep):
     def kernels(before, after):
         return before[0].first.kernel[...], after[0].first.kernel[...], after[0].last.kernel[...]

@@ -117,6 +117,7 @@ def test_any_batch_size_costs_no_operators(bench):
         lambda x: x - x.mean(0),
     ],
 )
+@pytest.mark.slow
 def test_a_model_for_any_batch_size_is_right_for_each(bench, body):
     path = exported(bench, body, IMAGES, batch=True)
     for size in 1, 6, 70:

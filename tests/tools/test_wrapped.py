@@ -10,6 +10,7 @@ from scratch import Project
 from tools.recipes import RECIPES
 
 IGNORED = "build\ntarget\nnode_modules\ndist\noutputs\n__pycache__\n"
+SLOW = {"meson", "cargo", "go", "npm", "pytest", "sphinx"}
 COMMIT = "git add -A && git -c user.name=a -c user.email=a@example.org commit -q --allow-empty -m all"
 
 
@@ -23,7 +24,9 @@ def is_here(need, path):
     return importlib.util.find_spec(need[1:]) if need.startswith(":") else shutil.which(need, path=path)
 
 
-@pytest.mark.parametrize("name", RECIPES)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=pytest.mark.slow) if name in SLOW else name for name in RECIPES]
+)
 def test_a_wrapped_tool_does_what_it_does_by_hand(project, name):
     recipe = RECIPES[name]
     if not all(is_here(need, project.env["PATH"]) for need in recipe.needs.split()):

@@ -116,6 +116,7 @@ def test_a_large_array_is_stored_without_a_copy_and_mapped_privately(tmp_path, w
     assert file.read_bytes() == before
 
 
+@pytest.mark.slow
 def test_many_loaded_arrays_do_not_use_up_descriptors(tmp_path):
     file = tmp_path / "value"
     file.write_bytes(stored(np.zeros(1 << 20, "u1")))
