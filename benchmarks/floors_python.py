@@ -104,8 +104,8 @@ files = [path for module in list(sys.modules.values()) if (path := getattr(modul
 n = 20
 print_median(lambda: len([os.lstat(path) for path in files]), lambda: @body)
 """
-# A pipeline's tasks are replaced by their results from other forks, but for the last, which is what an edit reruns.
-ONE_STEP = """
+# A pipeline's calls are noted, and then timed. An edit of the code reruns the last one, and an edit of the data all.
+STEPS = """
 import builtins
 calls = []
 
@@ -117,9 +117,10 @@ def task(function):
 
 builtins.task = task
 import ensuefile
-function, arguments = calls[-1]
+steps = [lambda function=function, data=data: function(*pickle.loads(data)) for function, data in calls]
 source = open("ensuefile.py").read()
-print_median(lambda: compile(source, "", "exec").co_code, lambda: function(*pickle.loads(arguments)))
+print_median(lambda: compile(source, "", "exec").co_code, steps[-1])
+print_median(*steps)
 """
 
 
@@ -142,8 +143,8 @@ def calls(scratch):
 def pipelines(scratch):
     for number, (shape, files) in enumerate(edits.PIPELINES.items()):
         place, blanks = Path(scratch, f"pipeline{number}"), edits.FOR_ENSUE | {"@import": ""}
-        ours = edits.Copy(place / "floor", files | {"floor.py": IN_FORKS + ONE_STEP}, blanks, [])
-        floor = float(ours.call(sys.executable, "floor.py"))
+        ours = edits.Copy(place / "floor", files | {"floor.py": IN_FORKS + STEPS}, blanks, [])
+        floor, all_steps = map(float, ours.call(sys.executable, "floor.py").split())
         theirs = edits.Copy(place / "joblib", files, edits.FOR_JOBLIB, [sys.executable, "ensuefile.py"])
         times = []
         for change in range(3):
@@ -152,6 +153,7 @@ def pipelines(scratch):
         peer = statistics.median(times)
         work = f"A pipeline in {shape}, one function edited: two bare forks"
         print(f"| {work} | {floor:.3f} | joblib {peer:.3f} | {floor / peer:.2f} | 0.1 |", flush=True)
+        print(f"| … the data edited: each step in a bare fork, in turn | {all_steps:.3f} | | | 0.2 s |", flush=True)
 
 
 SECTIONS = {section.__name__: section for section in (functions, calls, pipelines)}
