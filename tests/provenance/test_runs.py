@@ -85,6 +85,22 @@ def test_the_table_shows_what_varies_once(project):
     assert heads == ["task", "run", "arguments.rate", "result.loss", "seconds"]
 
 
+def test_a_history_of_several_batches_is_filtered_sorted_and_written_whole(project):
+    project.declare("""
+        @task
+        def fit(number):
+            return {"loss": 1 / (number + 1), "odd": number % 2, "gap": float("nan") if number == 1 else 0.5}
+        for number in range(210):
+            fit(number)
+    """)
+    project.build()
+    assert sorted(row["arguments"]["number"] for row in asked(project, "history", "fit")) == list(range(210))
+    words = "history", "fit", "odd=1", "--sort", "loss", "--reverse"
+    assert [row["arguments"]["number"] for row in asked(project, *words)] == list(range(1, 210, 2))
+    lines = project.ensue(*words, "--csv", "--columns", "number,loss,gap").stdout.split()
+    assert lines[:3] == ["arguments.number,result.loss,result.gap", "1,0.5,NaN", "3,0.25,0.5"] and len(lines) == 106
+
+
 def test_the_commit_and_uncommitted_code_are_kept(project):
     project.write("make.sh", "echo one\n")
     project.declare('sh("sh make.sh > {to}", to=out("build/a"))')

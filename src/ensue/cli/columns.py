@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import csv
 import itertools
+import math
 import sys
-from collections.abc import Sequence
+from functools import cached_property
+from types import NoneType
 from typing import Any
 
 from ensue.errors import Mistake, suggestion
@@ -25,10 +27,21 @@ class Table:
     """It works a column at a time, which is several times as quick as a row at a time."""
 
     def __init__(self, rows: list[Row]) -> None:
-        self.rows = rows
-        self._flat = [flattened(row) for row in rows]
+        self._all = rows
+        self._places = list(range(len(rows)))  # The rows that are shown, in their order.
+
+    @property
+    def rows(self) -> list[Row]:
+        return [self._all[at] for at in self._places]
+
+    @cached_property
+    def _flat(self) -> list[Row]:
+        return [flattened(row) for row in self._all]
+
+    @cached_property
+    def names(self) -> list[str]:
         names = dict.fromkeys(itertools.chain.from_iterable(self._flat))
-        self.names = sorted(names, key=lambda name: _ORDER.index(name.partition(".")[0]))
+        return sorted(names, key=lambda name: _ORDER.index(name.partition(".")[0]))
 
     def column(self, word: str) -> str:
         """Return the column that a full or a short name means, such as `result.loss` or `loss`."""
@@ -39,22 +52,19 @@ class Table:
         raise Mistake(f"this history has no column '{word}'.{suggestion(word, self.names) or listed}")
 
     def keep(self, word: str, wanted: str) -> None:
-        name = self.column(word)
-        self._arrange([at for at, row in enumerate(self._flat) if name in row and _is_equal(row[name], wanted)])
+        name, flat = self.column(word), self._flat
+        self._places = [at for at in self._places if name in flat[at] and _is_equal(flat[at][name], wanted)]
 
     def sort(self, word: str) -> None:
-        ranks = [_rank(cell) for cell in self._cells(self.column(word))]
-        self._arrange(sorted(range(len(ranks)), key=ranks.__getitem__))
+        name, flat = self.column(word), self._flat
+        self._places.sort(key=lambda at: _rank(flat[at].get(name)))
 
     def reverse(self) -> None:
-        self._arrange(range(len(self.rows))[::-1])
-
-    def _arrange(self, places: Sequence[int]) -> None:
-        self.rows = [self.rows[at] for at in places]
-        self._flat = [self._flat[at] for at in places]
+        self._places.reverse()
 
     def _cells(self, name: str) -> list[Any]:
-        return [row.get(name) for row in self._flat]
+        flat = self._flat
+        return [flat[at].get(name) for at in self._places]
 
     def columns(self, names: list[str]) -> Columns:
         return {name: self._cells(name) for name in names}
@@ -62,7 +72,7 @@ class Table:
     def telling(self) -> Columns:
         """Return the columns worth a terminal's width: the run, the results, and whatever else varies, once."""
         chosen, seen = {}, []
-        for name in self.names if self.rows else ():
+        for name in self.names if self._places else ():
             cells = self._cells(name)
             group, _, leaf = name.partition(".")
             varies = cells.count(cells[0]) < len(cells) or (len(cells) == 1 and group in _GROUPS)
@@ -121,7 +131,15 @@ def aligned(columns: Columns) -> list[str]:
 def write_csv(columns: Columns) -> None:
     writer = csv.writer(sys.stdout)
     writer.writerow(map(_inert, columns))
-    writer.writerows(zip(*(map(_inert, cells) for cells in columns.values()), strict=True))
+    writer.writerows(zip(*map(_inert_column, columns.values()), strict=True))
+
+
+def _inert_column(cells: list[Any]) -> list[Any]:
+    """The writer of CSV needs no help with a column of finite numbers, or an empty one."""
+    kinds = set(map(type, cells))
+    if kinds <= {int, NoneType} or (kinds == {float} and all(map(math.isfinite, cells))):
+        return cells
+    return [_inert(cell) for cell in cells]
 
 
 def _inert(item: Any) -> str:

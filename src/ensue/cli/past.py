@@ -120,7 +120,7 @@ def history(invocation: Invocation) -> int:
 
 def _json_of(rows: list[answers.Row]) -> str | None:
     try:
-        return json.dumps(rows, allow_nan=False)
+        return json.dumps(rows, allow_nan=False, check_circular=False)
     except ValueError:  # JSON has no NaN. This slower writer gives null for it.
         return values.to_json(rows)
 

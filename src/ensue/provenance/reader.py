@@ -19,6 +19,8 @@ from ensue.provenance.model import Details, Result, Standing, StoredValue
 from ensue.records import Origin, Outcome, States
 
 _MOST_SUGGESTED = 20_000
+_BATCH = 200
+_NUMBER_IN = "number IN (SELECT value FROM json_each(?))"
 _ABOVE_ALL = b"\xff\xff"  # It sorts after any rest of a name.
 _RUNS = """SELECT id, time, host, git_commit, status, seconds, code, tasks, number,
     printf('[%s,%s,%s]', params, targets, counts) FROM runs"""
@@ -133,10 +135,13 @@ class Reader:
         rows = self.execute(query, (*sorted([one.number, other.number]), most)).fetchall()
         return tasks if len(rows) == most else tasks.intersection(os.fsdecode(task) for (task,) in rows)
 
-    def results_of(self, tasks: list[str]) -> list[Result]:
-        """Return every result that these tasks have had, oldest first."""
-        found = [result for task in tasks for result in self._results_where("task = ?", os.fsencode(task))]
-        return sorted(found, key=lambda result: result.number)
+    def results_of(self, tasks: list[str]) -> Iterator[Result]:
+        """Yield every result that these tasks have had, oldest first. Only a batch is in memory at a time."""
+        query = "SELECT number FROM results WHERE task = ?"
+        numbers = sorted(number for task in tasks for (number,) in self.execute(query, (os.fsencode(task),)))
+        for start in range(0, len(numbers), _BATCH):
+            self._runs.clear()
+            yield from self._results_where(f"{_NUMBER_IN} ORDER BY number", json.dumps(numbers[start : start + _BATCH]))
 
     def result_from(self, task: str, origin: Origin) -> Result | None:
         return next(iter(self._results_where("task = ? AND origin_run = ?", os.fsencode(task), origin.run)), None)
@@ -162,7 +167,7 @@ class Reader:
     def _results_where(self, condition: str, *values: object) -> list[Result]:
         rows = self._rows(f"{_RESULTS} WHERE {condition}", values)
         if unknown := {row[0] for row, _ in rows}.difference(self._runs):
-            runs = self._runs_where("number IN (SELECT value FROM json_each(?))", json.dumps(list(unknown)))
+            runs = self._runs_where(_NUMBER_IN, json.dumps(list(unknown)))
             self._runs.update({run.number: run for run in runs})
         found = []
         for row, details in rows:
