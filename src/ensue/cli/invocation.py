@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import os
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ensue import paths, settings
 from ensue.certificate.check import Check
-from ensue.cli.display import Display
 from ensue.cli.flags import Call
-from ensue.engine.build import Build, Parts
 from ensue.engine.events import Dependencies, Listener, Request
-from ensue.engine.foreground import Services
 from ensue.errors import Mistake
 from ensue.frontends.hosts import Source
 from ensue.frontends.preloaded import NothingPreloaded, Preloaded
 from ensue.settings import Settings
+
+if TYPE_CHECKING:  # A question about past runs needs no engine, and does not pay for importing it.
+    from ensue.engine.build import Build, Parts
+    from ensue.engine.foreground import Services
 
 
 def enter_project() -> None:
@@ -39,6 +40,9 @@ def _enter_scripts_project() -> bool:
 
 
 def build_for(chosen: Settings, request: Request, listener: Listener, parts: Parts) -> Build:
+    from ensue.cli.display import Display
+    from ensue.engine.build import Build
+
     if chosen.cluster:
         from ensue.cluster import executor_for
 
@@ -116,6 +120,8 @@ class Invocation:
 
     def parts(self, dependencies: Dependencies | None = None) -> Parts:
         """A project without a build file of Ensue's is a folder that `ensue-ninja` has built."""
+        from ensue.engine.build import Parts
+
         parts = Parts(preloaded=self.preloaded, dependencies=dependencies)
         if os.path.isfile(paths.BUILD_FILE):
             return parts
