@@ -107,11 +107,11 @@ def long_history(scratch, runs, tasks):
     return contest
 
 
-def first_question(contest):
+def first_question(contest, start):
     """A question first moves the journal into the database."""
     root = str(contest.roots["ensue"])
     with journal.Journal(root) as opened:
-        for number in range(10_000, 10_000 + archive.MOST_RUNS_UNFOLDED):
+        for number in range(start, start + archive.MOST_RUNS_UNFOLDED):
             if opened.size < 0.95 * archive.LARGEST_JOURNAL:
                 opened.append(like(contest.model, number), "")
     return contest.call("ensue", [ENSUE, "history", "train[0]"])
@@ -136,7 +136,8 @@ def questions(scratch):
     ]:
         cells = [statistics.median(one.call("ensue", [ENSUE, *words.split()]) for _ in range(3)) for one in contests]
         print(f"| `{words}` | {' | '.join(f'{seconds:.2f}' for seconds in cells)} |", flush=True)
-    cells = " | ".join(f"{first_question(one):.2f}" for one in contests)
+    cells = [statistics.median(first_question(one, 10_000 + 100 * turn) for turn in range(5)) for one in contests]
+    cells = " | ".join(f"{seconds:.2f}" for seconds in cells)
     print(f"| `history train[0]`, with the fullest journal that a run leaves | {cells} |")
 
 
