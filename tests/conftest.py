@@ -3,8 +3,9 @@ import signal
 import pytest
 from scratch import Project
 
-# A shell starts background jobs with this signal ignored, and the commands under test would inherit that.
+# A shell's background jobs and `nohup` ignore these signals, and the commands under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 
 @pytest.fixture

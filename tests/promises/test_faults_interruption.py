@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 
 import pytest
 from promises.processes import kill_tree, working_in
@@ -236,3 +237,27 @@ def test_what_a_running_neighbour_adds_to_a_shared_folder_does_not_count(project
     """)
     project.build("-j", "2")
     assert project.build().rested
+
+
+@pytest.mark.parametrize("words", ["run -n", "why build/o", "clean --orphans", "run --watch"])
+def test_ctrl_c_while_a_command_only_decides_ends_it(project, words):
+    """Decisions take milliseconds, so the signal is raised from inside them."""
+    project.declare('sh("echo made > {o}", o=out("build/o")).options(always=True)')
+    project.build()
+    script = """if True:
+        import signal
+        from ensue.cli.start import main
+        from ensue.engine.build import Build, Mode
+
+        def interrupted(self, *arguments, plain=Build._until_settled):
+            if self.request.mode is Mode.DRY:
+                signal.raise_signal(signal.SIGINT)
+            plain(self, *arguments)
+
+        Build._until_settled = interrupted
+        main()
+    """
+    command = [sys.executable, "-c", script, *words.split()]
+    done = subprocess.run(command, cwd=project.root, env=project.env, capture_output=True, text=True, timeout=30)
+    assert (done.returncode, done.stdout) == (130, ""), done.stderr
+    assert project.read("build/o") == "made\n"

@@ -204,6 +204,8 @@ class Build:
         if self.request.mode is not Mode.DRY:
             with contextlib.suppress(OSError):
                 self._write_up()
+        elif self.is_stopping:  # Half an answer must not be acted on, and the request to stop must not be lost.
+            raise KeyboardInterrupt
 
     @contextlib.contextmanager
     def _on_record(self, instead_of_defaults: list[str] | None) -> Iterator[None]:
