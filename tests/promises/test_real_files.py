@@ -1,6 +1,7 @@
 """Lock files, snapshots, logs, journals and secrets: what real tools keep, and what must happen to it."""
 
 import ast
+import os
 import sqlite3
 import subprocess
 import sys
@@ -179,3 +180,31 @@ def test_a_run_on_kept_state_leaves_the_outputs_of_a_clean_run(project, write):
 def test_the_plan_does_not_rest_on_whether_state_exists(project):
     project.declare('print("planning")\nsh("mkdir -p {w}; touch {o}", w=state("work/tool"), o=out("o"))')
     assert (project.build().stderr + project.build().stderr).count("planning") == 1
+
+
+BY_TIMES = "mkdir -p {w}; test {w}/copy -nt in || cp in {w}/copy; cat {w}/copy > {o}"
+
+
+def write_backdated(project, text):
+    os.utime(project.write("in", text), (1e9, 1e9))
+
+
+@pytest.mark.parametrize("changed", ["", "; true"], ids=["renamed", "renamed and changed"])
+def test_a_renamed_task_does_not_trust_state_of_which_it_inherits_nothing(project, changed):
+    project.declare(f'sh("{BY_TIMES}", w=state("work"), o=out("o")).options(name="old")')
+    write_backdated(project, "one")
+    project.build()
+    project.declare(f'sh("{BY_TIMES}{changed}", w=state("work"), o=out("o")).options(name="renamed")')
+    project.build()
+    write_backdated(project, "two")
+    project.build()
+    assert project.read("o") == "two"
+
+
+def test_a_backdated_file_is_noticed_where_only_another_task_has_read_it(project):
+    project.declare("\n".join(f'sh("{BY_TIMES}", w=state("work"), o=out("{name}"))' for name in "ab"))
+    write_backdated(project, "one")
+    project.build("a"), project.build("b")
+    write_backdated(project, "two")
+    project.build("b")
+    assert project.read("b") == "two"

@@ -106,6 +106,11 @@ def begin(context: Context, task: Task, decision: Decision, checker: Checker) ->
         return StateStart()
     last = next((log.runs[task.name] for log in logs.values() if task.name in log.runs), None)
     start = StateStart(logs)
+    if not last and not task.spec.options.effect:
+        # Nothing would be inherited, though the tool may skip what a task that is gone has read, as after a rename.
+        if orphaned := [path for path, log in logs.items() if _is_orphaned(project, task, path, log)]:
+            distrust(project, orphaned)
+            return None
     if last:
         kept = _outputs_to_keep(context, task, last, list(logs))
         if kept is None and not task.spec.options.always:
@@ -117,6 +122,16 @@ def begin(context: Context, task: Task, decision: Decision, checker: Checker) ->
     for path, log in logs.items():  # If the run is killed, nothing will say what it had read.
         _write_log(project, path, log._replace(is_known=False))
     return start
+
+
+def _is_orphaned(project: Project, task: Task, path: str, log: StateLog) -> bool:
+    """Tell whether a task that is gone has worked on this state. A renamed one leaves no record under its old name."""
+    absent = [name for name in log.runs if name not in project.graph]
+    if any(not project.history.record(name) for name in absent):
+        return True
+    # The plan of `ensue.run` has a goal, and `ensue do` declares no state. Neither knows the tasks of other calls.
+    knows_all_tasks = path in task.spec.options.state and not project.graph.plan.goal
+    return knows_all_tasks and any(not project.ownership.planned_ancestor(name) for name in absent)
 
 
 def clean(context: Context, task: Task) -> None:
@@ -228,7 +243,7 @@ def _backdated(project: Project, changed: Observed, last_ended: int) -> str:
     """Return a changed file that looks older than the state. That one step has read it says nothing of the others."""
     places = paths.Places(project.root)
     for key, now in changed.items():
-        if key[0] == READ and states.is_file(now):
+        if key[0] in (READ, EXAMINED) and states.is_file(now):
             with contextlib.suppress(OSError):
                 if os.stat(path := places.local(key[1:])).st_mtime_ns < last_ended:
                     return path
